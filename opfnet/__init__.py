@@ -1,0 +1,28 @@
+"""AC optimal power flow for people who solve one grid thousands of times."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name is imported on first use, so that a program pays only for the libraries that it needs.
+_HOMES = {
+    "InputError": "opfnet.errors",
+    "Case": "opfnet.grid.case",
+    "Scenarios": "opfnet.grid.scenarios",
+    "Solution": "opfnet.grid.solution",
+    "sample": "opfnet.grid.sampling",
+    "load_case": "opfnet.io",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("opfnet")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opfnet' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,33 @@
+"""The one error that bad input raises, and the checks of plain arguments."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad input. The message names the item, what was expected and what arrived."""
+
+
+def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return `value` as an int, or refuse it if it is no whole number in the range."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name}: expected a whole number {span}, got {value!r}")
+    return int(value)
+
+
+def require_number(name: str, value: object, least: float = 0.0, most: float = math.inf) -> float:
+    """Return `value` as a float, or refuse it if it is no finite number in the range."""
+    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
+        span = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise InputError(f"{name}: expected a number {span}, got {value!r}")
+    return float(value)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """Return the choice that `value` spells, in any letter case, or refuse it."""
+    for choice in choices:
+        if isinstance(value, str) and value.strip().lower() == choice.lower():
+            return choice
+    raise InputError(f"{name}: expected one of {', '.join(choices)}, got {value!r}")

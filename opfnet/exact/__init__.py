@@ -1,0 +1,1 @@
+"""Exact AC optimal power flow: the block interior point, and Ipopt."""

@@ -1,0 +1,94 @@
+"""What a method finds for a batch, in per unit and radians."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from opfnet.grid.case import Array
+from opfnet.grid.network import Network
+
+
+class Status(IntEnum):
+    FAILED = 0
+    OPTIMAL = 1
+    APPROXIMATE = 2
+    BOUND = 3
+    INFEASIBLE = 4
+
+
+ENGINES = ("none", "block", "ipopt", "clarabel", "mosek", "network", "highs", "scip", "scs")
+
+
+class Point(NamedTuple):
+    """Primal and dual values, a row for each scenario. Duals are in $/h for each p.u. or radian.
+
+    The dual of a limit is what easing it would save. For a range it is positive at the top and negative at the bottom.
+    """
+
+    va: Array  #: (n, n_bus)
+    vm: Array  #: (n, n_bus)
+    injection: Array  #: (n, n_injection)
+    price: Array  #: (n, 2 n_bus) of P and then Q demand
+    vm_dual: Array  #: (n, n_bus)
+    rating_dual: Array  #: (n, 2 n_branch) from ends and then to ends
+    angle_dual: Array  #: (n, n_branch)
+    capability_dual: Array  #: (n, n_line)
+
+    def take(self, rows: Array | slice) -> Point:
+        return Point(*(values[rows] for values in self))
+
+
+def point_widths(network: Network) -> tuple[int, ...]:
+    """The number of columns in each field of a Point."""
+    n_bus, n_branch, injections = network.n_bus, network.n_branch, network.injections
+    return n_bus, n_bus, len(injections), 2 * n_bus, n_bus, 2 * n_branch, n_branch, len(injections.capability_limit)
+
+
+class Answers(NamedTuple):
+    """Arrays that a method fills in place. What it does not give stays NaN."""
+
+    point: Point
+    flow: Array  #: (n, 4 n_branch) p_from, p_to, q_from, q_to
+    shed: Array  #: (n, n_bus) P demand that is not served, at most the bus's demand
+    imbalance: Array  #: (n, 2 n_bus) P and Q that is still missing after shedding; negative is a surplus
+    cost: Array  #: (n,) $/h of the dispatch in `point`, or the bound of a relaxation
+    violation: Array  #: (n,) the checker's worst violation
+    status: Array  #: (n,) Status
+    engine: Array  #: (n,) position in ENGINES
+    iterations: Array  #: (n,)
+    time: Array  #: (n,) seconds
+    extrapolating: Array  #: (n,) a model was used outside its training data
+
+    @classmethod
+    def blank(cls, network: Network, n: int) -> Answers:
+        """Answers for `n` scenarios, all failed so far."""
+        answers = cls.allocate(network, n)
+        answers.clear()
+        return answers
+
+    @classmethod
+    def allocate(cls, network: Network, n: int) -> Answers:
+        """Uninitialised answers, for threads that each `clear` their own part."""
+        wide = [np.empty((n, width)) for width in (4 * network.n_branch, network.n_bus, 2 * network.n_bus)]
+        narrow = [np.empty(n, kind) for kind in (float, float, np.int8, np.int8, np.int32, float, bool)]
+        return cls(Point(*(np.empty((n, width)) for width in point_widths(network))), *wide, *narrow)
+
+    def arrays(self) -> Iterator[Array]:
+        yield from self.point
+        yield from self[1:]
+
+    def clear(self, rows: Array | slice = slice(None)) -> None:
+        for values in self.arrays():
+            values[rows] = np.nan if values.dtype == float else 0
+
+    def take(self, rows: Array | slice) -> Answers:
+        """A view for a slice; a copy for positions or a mask."""
+        return Answers(self.point.take(rows), *(values[rows] for values in self[1:]))
+
+    def put(self, rows: Array | slice, other: Answers) -> None:
+        for ours, theirs in zip(self.arrays(), other.arrays(), strict=True):
+            ours[rows] = theirs

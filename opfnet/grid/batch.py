@@ -1,0 +1,193 @@
+"""Scenarios as solvers take them: in per unit, with outages resolved into islands."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from opfnet.errors import InputError
+from opfnet.grid.case import Array, Case
+from opfnet.grid.network import Network, network_of
+from opfnet.grid.scenarios import Scenarios, nominal, reactive_demand
+from opfnet.grid.validation import refuse
+
+
+class Batch(NamedTuple):
+    """`load` has a row for each scenario. Any other array has that too, or a single row that holds for all.
+
+    An island with no running generator is dead: its branches and shunts are off, and its demand is `stranded`.
+    """
+
+    load: Array  #: (n, 2 n_bus) P and then Q demand
+    lower: Array  #: (n, n_injection) may be infinite; both bounds are 0 for a unit that is off
+    upper: Array
+    cost: Array  #: (n, n_injection, >= 3) $/h; column k multiplies the injection to the power k
+    capability_limit: Array  #: (n, n_line) infinite for a unit that is off
+    branch_on: Array  #: (n, n_branch)
+    reference: Array  #: (n, n_bus) the angle reference of each bus's island; -1 if dead, out of service or fused
+    stranded: Array  #: (n, n_bus) P demand in dead islands, which is not in `load`
+
+    @property
+    def n(self) -> int:
+        return len(self.load)
+
+    def take(self, rows: Array | slice) -> Batch:
+        """The scenarios at `rows`: positions, a mask or a slice."""
+        return Batch(self.load[rows], *(values if len(values) == 1 else values[rows] for values in self[1:]))
+
+    def row(self, k: int) -> Batch:
+        """Scenario `k`, with no scenario axis."""
+        return Batch(*(values[min(k, len(values) - 1)] for values in self))
+
+
+def make_batch(case: Case, scenarios: Scenarios | None = None) -> Batch:
+    """The batch of scenarios that are aligned with `case`, or of the case itself."""
+    base = case.built(_nominal_batch)
+    if scenarios is None:
+        return base
+    given = scenarios.given()
+    if given.keys() <= {"pd", "qd"} and base.reference.min() >= 0 and not len(case.dc_lines):
+        return base._replace(load=_demand(case, given, len(scenarios)))
+    return _resolve(case, given, len(scenarios))
+
+
+def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
+    """Align scenarios with their case, and refuse any that contradicts itself."""
+    if not isinstance(scenarios, Scenarios):
+        raise InputError(f"scenarios: expected opfnet.Scenarios(pd=..., qd=...), got {type(scenarios).__name__}")
+    scenarios = scenarios.aligned(case)
+    given, units, branches = scenarios.given(), case.generators, case.branches
+
+    def reject(bad: Array, ids: Array, noun: str, expected: str) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            raise InputError(f"scenario {row}, {noun} {ids[column]}: expected {expected}")
+
+    for low, high in (("pg_min", "pg_max"), ("qg_min", "qg_max")):
+        if given.keys() & {low, high, "generator_on"}:
+            crossed = _value(case, given, low) > _value(case, given, high)
+            reject(crossed & _value(case, given, "generator_on"), units.id, "generator", f"{low} at or below {high}")
+    if "cost_quadratic" in given:
+        piecewise = (~np.isnan(units.cost_points)).any(axis=(1, 2))
+        reject(
+            piecewise & (given["cost_quadratic"] != 0), units.id, "generator", "no quadratic term on a piecewise cost"
+        )
+    if "branch_on" in given:
+        ends = network_of(case).ends
+        unusable = (branches.r == 0) & (branches.x == 0) | (ends[0] == ends[1])
+        reject(unusable & given["branch_on"], branches.id, "branch", "two buses and an impedance, as it is switched on")
+    return scenarios
+
+
+def _nominal_batch(case: Case) -> Batch:
+    batch = _resolve(case, {}, 1)
+    dead = batch.reference[0][network_of(case).node] < 0
+    unsupplied = dead & case.buses.in_service & (case.pd != 0)
+    refuse(case.buses, unsupplied, "a path to a running generator, but its island has load and no supply", "pd")
+    return batch
+
+
+def _value(case: Case, given: dict[str, Array], name: str) -> Array:
+    return given[name] if name in given else nominal(case, name)[None]
+
+
+def _demand(case: Case, given: dict[str, Array], n: int) -> Array:
+    load = np.empty((n, 2, case.n_bus))
+    np.divide(_value(case, given, "pd"), case.base_mva, out=load[:, 0])
+    np.divide(given["qd"] if "qd" in given else reactive_demand(case, given.get("pd")), case.base_mva, out=load[:, 1])
+    return load.reshape(n, -1)
+
+
+def _resolve(case: Case, given: dict[str, Array], n: int) -> Batch:
+    network, units, lines = network_of(case), case.generators, case.dc_lines
+    injections, node, in_service = network.injections, network.node, case.buses.in_service
+    unit_on = _value(case, given, "generator_on") & in_service[units.bus]
+    line_on = lines.in_service & in_service[lines.bus_from] & in_service[lines.bus_to]
+    branch_on = _value(case, given, "branch_on") & in_service[case.branches.bus_from] & in_service[case.branches.bus_to]
+
+    fed = np.zeros((len(unit_on), case.n_bus), bool)
+    scenario, unit = np.nonzero(unit_on & np.isnan(units.q_per_p))
+    fed[scenario, node[units.bus[unit]]] = True
+    fed[:, node[np.r_[lines.bus_from[line_on], lines.bus_to[line_on]]]] = True
+    reference = _references(network, branch_on, fed)
+    live = reference >= 0
+    unit_on = unit_on & live[:, node[units.bus]]
+
+    own_demand = _demand(case, given, n).reshape(n, 2, -1) * in_service
+    load = own_demand * (node == np.arange(case.n_bus))
+    fused = np.flatnonzero(case.buses.fused_to >= 0)
+    np.add.at(load, (slice(None), slice(None), node[fused]), own_demand[:, :, fused])
+    np.add.at(load, (slice(None), 0, node[lines.bus_to]), line_on * lines.loss / case.base_mva)
+
+    on = _side_by_side(unit_on, unit_on, line_on, line_on, line_on)
+    lower, upper = (injections.split(np.where(on, limit, 0) / case.base_mva) for limit in _limits(case, given))
+    return Batch(
+        *map(
+            np.ascontiguousarray,
+            (
+                (load * live[:, None]).reshape(n, -1),
+                lower,
+                upper,
+                _costs(case, given) * on[:, injections.quantity, None],
+                np.where(unit_on[:, injections.capability_generator], injections.capability_limit, np.inf),
+                branch_on & live[:, network.ends[0]],
+                reference,
+                load[:, 0] * ~live,
+            ),
+        )
+    )
+
+
+def _side_by_side(*parts: Array) -> Array:
+    n = max(len(np.atleast_2d(part)) for part in parts)
+    return np.hstack([np.broadcast_to(part, (n, part.shape[-1])) for part in parts])
+
+
+def _limits(case: Case, given: dict[str, Array]) -> tuple[Array, Array]:
+    """Lower and upper limits of the quantities, in MW and MVAr. At a fixed power factor, pg carries qg's limits."""
+    pg_min, pg_max, qg_min, qg_max = (_value(case, given, name) for name in ("pg_min", "pg_max", "qg_min", "qg_max"))
+    lines, ratio = case.dc_lines, case.generators.q_per_p
+    tied = ~np.isnan(ratio)
+    if tied.any():
+        bounding = tied & (ratio != 0)
+        at_min, at_max = (limit / np.where(bounding, ratio, 1) for limit in (qg_min, qg_max))
+        pg_max = np.where(bounding, np.clip(np.maximum(at_min, at_max), pg_min, pg_max), pg_max)
+        pg_min = np.where(bounding, np.clip(np.minimum(at_min, at_max), pg_min, pg_max), pg_min)
+        qg_min, qg_max = np.where(tied, 0, qg_min), np.where(tied, 0, qg_max)
+    return (
+        _side_by_side(pg_min, qg_min, -lines.p_max, lines.q_from_min, lines.q_to_min),
+        _side_by_side(pg_max, qg_max, -lines.p_min, lines.q_from_max, lines.q_to_max),
+    )
+
+
+def _costs(case: Case, given: dict[str, Array]) -> Array:
+    injections = network_of(case).injections
+    cost = injections.cost[None]
+    of_pg = np.flatnonzero(injections.quantity < case.n_gen)
+    for power, name in ((1, "cost_linear"), (2, "cost_quadratic")):
+        if name in given:
+            change = (given[name] - nominal(case, name)) * case.base_mva**power
+            cost = np.array(np.broadcast_to(cost, (len(change), *cost.shape[1:])))
+            cost[:, of_pg, power] += change[:, injections.quantity[of_pg]]
+    return cost
+
+
+def _references(network: Network, branch_on: Array, fed: Array) -> Array:
+    """Each bus's reference: the case's own where its island has one, else the island's first bus that is `fed`."""
+    n, n_bus = max(len(branch_on), len(fed)), network.n_bus
+    # All scenarios are searched at once, as one graph with a copy of the buses for each.
+    scenario, branch = np.nonzero(np.broadcast_to(branch_on, (n, network.n_branch)))
+    edges = tuple(scenario * n_bus + network.ends[:, branch])
+    graph = sparse.csr_array((np.ones(len(branch)), edges), shape=(n * n_bus, n * n_bus))
+    n_island, island = connected_components(graph, directed=False)
+    island = island.reshape(n, n_bus)
+    chosen = np.full(n_island, -1)
+    for candidates in (fed, network.is_reference):
+        scenario, bus = np.nonzero(np.broadcast_to(candidates, island.shape))
+        found, first = np.unique(island[scenario, bus], return_index=True)
+        chosen[found] = np.where((candidates is fed) | (chosen[found] >= 0), bus[first], -1)
+    reference = chosen[island]
+    return np.where(network.is_reference & (reference >= 0), np.arange(n_bus), reference)

@@ -1,0 +1,95 @@
+"""A solution as DataFrames under the user's own ids."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.answers import Status
+from opfnet.grid.case import Array, Table
+from opfnet.grid.scenarios import nominal, reactive_demand
+
+if TYPE_CHECKING:
+    from opfnet.grid.solution import Solution
+
+NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
+
+
+def scenario_index(solution: Solution) -> pd.Index:
+    labels = None if solution.scenarios is None else solution.scenarios.index
+    index = pd.RangeIndex(len(solution)) if labels is None else pd.Index(labels)
+    return index.rename(index.name or "scenario")
+
+
+def summary(solution: Solution) -> pd.DataFrame:
+    columns = {name: np.atleast_1d(getattr(solution, name)) for name in ("status", "cost", "served_cost")}
+    columns["unserved"] = np.atleast_2d(solution.unserved).sum(axis=1)
+    columns["surplus"] = np.maximum(np.atleast_2d(solution.surplus), 0).sum(axis=1)
+    for name in ("violation", "iterations", "engine", "time", "extrapolating"):
+        columns[name] = np.atleast_1d(getattr(solution, name))
+    return pd.DataFrame(columns, index=scenario_index(solution))
+
+
+def buses(solution: Solution) -> pd.DataFrame:
+    case, given = solution.case, {} if solution.scenarios is None else solution.scenarios.given()
+    demand = {"pd": given.get("pd", nominal(case, "pd")), "qd": given.get("qd", reactive_demand(case, given.get("pd")))}
+    names = ("vm", "va", "price", "price_q", "vm_price", "unserved", "surplus", "surplus_q")
+    return _frame(solution, case.buses, demand, names)
+
+
+def generators(solution: Solution) -> pd.DataFrame:
+    case = solution.case
+    where = {"bus": case.buses.id[case.generators.bus]}
+    return _frame(solution, case.generators, where, ("pg", "qg", "pg_price", "qg_price"))
+
+
+def branches(solution: Solution) -> pd.DataFrame:
+    case = solution.case
+    where = {end: case.buses.id[getattr(case.branches, end)] for end in ("bus_from", "bus_to")}
+    names = ("p_from", "q_from", "p_to", "q_to", "loading", "rating_price", "angle_price")
+    return _frame(solution, case.branches, where, names)
+
+
+def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tuple[str, ...]) -> pd.DataFrame:
+    index = pd.Index(table.id, name=table.noun)
+    if solution.scenarios is not None:
+        index = pd.MultiIndex.from_product([scenario_index(solution), index])
+    columns = inputs | {name: getattr(solution, name) for name in names}
+    shape = (len(solution), len(table))
+    return pd.DataFrame({name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}, index=index)
+
+
+def binding(solution: Solution) -> pd.DataFrame:
+    """`price` is in $/h and `relief` in MW of unserved load, for each MVA, degree, p.u., MW or MVAr of easing."""
+    case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
+    base, n_gen, dispatch = case.base_mva, case.n_gen, network.injections.dispatch
+    angle = point.va[:, network.ends[0]] - point.va[:, network.ends[1]]
+    at_rating = solution._end_loading.max(axis=1) > 1 - 10 * NEAR
+    below_top, above_bottom = (batch.upper - point.injection) @ dispatch.T, (point.injection - batch.lower) @ dispatch.T
+    unit_duals, pg, qg = solution._unit_duals / base, slice(n_gen), slice(n_gen, 2 * n_gen)
+    limits = [
+        (case.branches, "rating", at_rating, solution._rating_dual / base),
+        (case.branches, "angle_max", network.angle_max - angle < NEAR, np.radians(point.angle_dual)),
+        (case.branches, "angle_min", angle - network.angle_min < NEAR, -np.radians(point.angle_dual)),
+        (case.buses, "vm_max", network.vm_max - point.vm < NEAR, point.vm_dual),
+        (case.buses, "vm_min", point.vm - network.vm_min < NEAR, -point.vm_dual),
+        (case.generators, "pg_max", below_top[:, pg] < NEAR, unit_duals[:, pg]),
+        (case.generators, "pg_min", above_bottom[:, pg] < NEAR, -unit_duals[:, pg]),
+        (case.generators, "qg_max", below_top[:, qg] < NEAR, unit_duals[:, qg]),
+        (case.generators, "qg_min", above_bottom[:, qg] < NEAR, -unit_duals[:, qg]),
+    ]
+    infeasible = solution.answers.status == Status.INFEASIBLE
+    parts = []
+    for table, limit, tight, dual in limits:
+        # The duals of an infeasible scenario are in p.u. of unserved load.
+        value = dual * np.where(infeasible, base, 1)[:, None]
+        scenario, row = np.nonzero(tight & (value > 1e-3))
+        price, relief = (np.where(infeasible[scenario] == flag, value[scenario, row], np.nan) for flag in (False, True))
+        columns = {"element": table.noun, "id": table.id[row].astype(object), "limit": limit}
+        parts.append(pd.DataFrame(columns | {"price": price, "relief": relief}, index=scenario))
+    frame = pd.concat(parts).sort_index(kind="stable")
+    if solution.scenarios is None:
+        return frame.reset_index(drop=True)
+    return frame.set_index(scenario_index(solution)[frame.index])

@@ -1,0 +1,109 @@
+"""Everything that a dispatch chooses, as one vector of boxed variables with separable costs, in per unit.
+
+The vector starts with pg and qg of each generator, then p, q_from and q_to of each DC line: the "quantities".
+A quantity with a piecewise cost is the sum of its own entry and one more, at the end, for each later segment.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from opfnet.grid.case import Array, Case
+
+
+@dataclass(frozen=True, eq=False)
+class Injections:
+    quantity: Array  #: (n_injection,) the quantity that each entry is a part of
+    segment_start: Array  #: (n_injection,) the stretch of its quantity that each entry covers
+    segment_end: Array
+    cost: Array  #: (n_injection, >= 3) $/h; column k multiplies the entry to the power k
+    row: Array  #: (n_injection,) the balance that each entry feeds: P of bus i is i, its Q is n_bus + i
+    second_row: Array  #: (n_injection,) another balance that it feeds, as a DC line or a fixed power factor does
+    second_share: Array  #: (n_injection,) by how much; 0 for most
+    supply: sparse.csr_array  #: (2 n_bus, n_injection) the two above as a matrix
+    dispatch: sparse.csr_array  #: (n_quantity, n_injection) gives pg, qg and the DC lines' -p, q_from and q_to
+    capability: sparse.csr_array  #: (n_line, n_injection) capability curves: capability @ injection <= capability_limit
+    capability_limit: Array  #: (n_line,)
+    capability_generator: Array  #: (n_line,)
+
+    def __len__(self) -> int:
+        return len(self.quantity)
+
+    def split(self, quantities: Array) -> Array:
+        """The entries (..., n_injection) that add up to `quantities` (..., n_quantity) at the least cost."""
+        start, end = self.segment_start, self.segment_end
+        return np.clip(quantities[..., self.quantity], start, end) - np.clip(0, start, end)
+
+
+def build_injections(case: Case, node: Array) -> Injections:
+    """`node` gives the bus whose balance each bus belongs to."""
+    units, lines, base, n_bus, n_gen = case.generators, case.dc_lines, case.base_mva, case.n_bus, case.n_gen
+    at_unit, at_from, at_to = node[units.bus], node[lines.bus_from], node[lines.bus_to]
+    row = np.concatenate([at_unit, n_bus + at_unit, at_from, n_bus + at_from, n_bus + at_to])
+    q_per_p = np.nan_to_num(units.q_per_p)
+    second_row, second_share = row.copy(), np.zeros(len(row))
+    dc_power = 2 * n_gen + np.arange(len(lines))
+    second_row[:n_gen], second_share[:n_gen] = n_bus + at_unit, q_per_p
+    second_row[dc_power], second_share[dc_power] = at_to, lines.loss_share - 1
+
+    # A DC line's entry is what it injects at its from bus, which is -p.
+    dc_cost = lines.cost * (-1.0) ** np.arange(lines.cost.shape[1])
+    polynomials = [units.cost, units.q_cost, dc_cost, np.zeros((2 * len(lines), 3))]
+    width = max(part.shape[1] for part in polynomials)
+    cost = np.vstack([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in polynomials])
+    curves = {
+        first + int(k): points[k][~np.isnan(points[k, :, 0])]
+        for first, points in (
+            (0, units.cost_points),
+            (n_gen, units.q_cost_points),
+            (2 * n_gen, lines.cost_points[:, ::-1] * [-1, 1]),
+        )
+        for k in np.flatnonzero((~np.isnan(points[:, :, 0])).sum(axis=1) > 1)
+    }
+    quantity, start, end, cost = _segments(cost, curves)
+
+    entries = np.arange(len(quantity))
+    parts = sparse.csr_array((np.ones(len(entries)), (quantity, entries)), shape=(len(row), len(entries)))
+    dispatch = (sparse.eye_array(len(row)) + _diagonal_below(q_per_p, n_gen, len(row))) @ parts
+    row, second_row, second_share = row[quantity], second_row[quantity], second_share[quantity]
+    supply = sparse.csr_array(
+        (np.r_[np.ones(len(entries)), second_share], (np.r_[row, second_row], np.r_[entries, entries])),
+        shape=(2 * n_bus, len(entries)),
+    )
+    supply.eliminate_zeros()
+    unit, line = np.nonzero(~np.isnan(units.capability[:, :, 0]))
+    of_p, of_q, limit = units.capability[unit, line].T
+    dispatch = sparse.csr_array(dispatch)
+    capability = sparse.csr_array(dispatch[unit] * of_p[:, None] + dispatch[n_gen + unit] * of_q[:, None])
+    return Injections(
+        quantity, start / base, end / base, cost * float(base) ** np.arange(width),
+        row, second_row, second_share, supply, dispatch, capability, limit / base, unit,
+    )  # fmt: skip
+
+
+def _diagonal_below(values: Array, offset: int, size: int) -> sparse.csr_array:
+    columns = np.flatnonzero(values)
+    return sparse.csr_array((values[columns], (columns + offset, columns)), shape=(size, size))
+
+
+def _segments(cost: Array, curves: dict[int, Array]) -> tuple[Array, Array, Array, Array]:
+    """Turn each piecewise curve, (points, 2), into entries of constant slope. The outer segments have no end."""
+    n = len(cost)
+    quantity, start, end, costs = [np.arange(n)], [np.full(n, -np.inf)], [np.full(n, np.inf)], [cost]
+    for k, points in curves.items():
+        power, price = points.T
+        slope = np.diff(price) / np.diff(power)
+        at_zero = min(np.searchsorted(power[1:], 0), len(slope) - 1)
+        pieces = np.zeros((len(slope), cost.shape[1]))
+        pieces[:, 1] = cost[k, 1] + slope
+        pieces[0, 0] = cost[k, 0] + price[at_zero] - slope[at_zero] * power[at_zero]
+        ends = np.r_[power[1:-1], np.inf]
+        cost[k], end[0][k] = pieces[0], ends[0]
+        quantity.append(np.full(len(slope) - 1, k))
+        start.append(ends[:-1])
+        end.append(ends[1:])
+        costs.append(pieces[1:])
+    return np.concatenate(quantity), np.concatenate(start), np.concatenate(end), np.vstack(costs)

@@ -1,0 +1,88 @@
+"""A case in per unit and radians. Every bus and branch keeps its row; one that is out of service is an outage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opfnet.grid.case import Array, Case
+from opfnet.grid.injections import Injections, build_injections
+from opfnet.grid.validation import refuse
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The power that enters a branch at one end is own·|V|² + mutual·V·conj(V at the other end).
+
+    Arrays of shape (2, n_branch) hold the from ends and then the to ends.
+    """
+
+    node: Array  #: (n_bus,) the bus that carries each bus's voltage and balance: itself unless it is fused
+    shunt: Array  #: (n_bus,) complex; the power drawn is shunt·|V|²
+    vm_min: Array  #: (n_bus,)
+    vm_max: Array
+    is_reference: Array  #: (n_bus,) the references that the case names
+    va_reference: Array  #: (n_bus,) the angle that each bus has when it is a reference
+    ends: Array  #: (2, n_branch) bus
+    own: Array  #: (2, n_branch) complex
+    mutual: Array  #: (2, n_branch) complex
+    rating: Array  #: (2, n_branch) bound on |S|, or on |S| / |V| where `limits_current`; may be infinite
+    limits_current: Array  #: (n_branch,)
+    angle_min: Array  #: (n_branch,) may be infinite
+    angle_max: Array
+    injections: Injections
+
+    @property
+    def n_bus(self) -> int:
+        return len(self.node)
+
+    @property
+    def n_branch(self) -> int:
+        return self.ends.shape[1]
+
+
+def network_of(case: Case) -> Network:
+    return case.built(_build)
+
+
+def _build(case: Case) -> Network:
+    buses, branches = case.buses, case.branches
+    rows = np.arange(case.n_bus)
+    node = np.where(buses.fused_to < 0, rows, buses.fused_to)
+    live = buses.in_service
+    shunt = np.zeros(case.n_bus, complex)
+    np.add.at(shunt, node, live * (buses.gs - 1j * buses.bs) / case.base_mva)
+    vm_min, vm_max = np.where(live, np.maximum(buses.vm_min, 0), 0.9), np.where(live, buses.vm_max, 1.1)
+    np.maximum.at(vm_min, node[live], vm_min[live])
+    np.minimum.at(vm_max, node[live], vm_max[live])
+    refuse(buses, vm_min > vm_max, "a voltage range that overlaps those of the buses fused to it", "vm_min", "vm_max")
+    is_reference, va_reference = np.zeros(case.n_bus, bool), np.zeros(case.n_bus)
+    references = np.flatnonzero(buses.is_reference & live)
+    is_reference[node[references]], va_reference[node[references]] = True, np.radians(buses.va[references])
+
+    ends = node[np.stack([branches.bus_from, branches.bus_to])]
+    refuse(branches, branches.in_service & (ends[0] == ends[1]), "two buses that no closed switch joins")
+    impedance = branches.r + 1j * branches.x
+    series = np.divide(1, impedance, out=np.zeros(case.n_branch, complex), where=impedance != 0)
+    ratio = branches.tap * np.exp(1j * np.radians(branches.shift))
+    own = [
+        (series + branches.g_from + 1j * branches.b_from) / branches.tap**2,
+        series + branches.g_to + 1j * branches.b_to,
+    ]
+    return Network(
+        node=node,
+        shunt=shunt,
+        vm_min=vm_min,
+        vm_max=vm_max,
+        is_reference=is_reference,
+        va_reference=va_reference,
+        ends=ends,
+        own=np.conj(own),
+        mutual=np.conj([-series / ratio.conj(), -series / ratio]),
+        rating=np.stack([branches.rating_from, branches.rating_to]) / case.base_mva,
+        limits_current=branches.limits_current.copy(),
+        angle_min=np.radians(branches.angle_min),
+        angle_max=np.radians(branches.angle_max),
+        injections=build_injections(case, node),
+    )

@@ -1,0 +1,151 @@
+"""What changes between solves of one case."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opfnet.errors import InputError
+from opfnet.grid.case import Array, Case, Table
+
+#: For each quantity that a scenario may set, the table whose rows are its columns.
+QUANTITIES = {
+    "pd": "buses",
+    "qd": "buses",
+    "pg_min": "generators",
+    "pg_max": "generators",
+    "qg_min": "generators",
+    "qg_max": "generators",
+    "cost_linear": "generators",
+    "cost_quadratic": "generators",
+    "generator_on": "generators",
+    "branch_on": "branches",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Scenarios:
+    """Arrays with a row for each scenario and a column for each row of the case's table.
+
+    What is left out keeps the case's value, except that without `qd` each bus keeps its power factor.
+    A DataFrame is matched by its column labels, which are the case's ids, and may name only some of them.
+    """
+
+    pd: Any = None  #: (n, n_bus) MW
+    qd: Any = None  #: (n, n_bus) MVAr
+    pg_min: Any = None  #: (n, n_gen) MW
+    pg_max: Any = None
+    qg_min: Any = None  #: (n, n_gen) MVAr
+    qg_max: Any = None
+    cost_linear: Any = None  #: (n, n_gen) $/MWh
+    cost_quadratic: Any = None  #: (n, n_gen) $/MW²h
+    generator_on: Any = None  #: (n, n_gen) False is an outage
+    branch_on: Any = None  #: (n, n_branch)
+    index: Any = None  #: (n,) labels, such as timestamps
+    labels: dict[str, Any] = field(default_factory=dict)  #: the column labels of quantities that came as DataFrames
+
+    def __post_init__(self) -> None:
+        labels = dict(self.labels)
+        for name, given in self.given().items():
+            if hasattr(given, "columns"):
+                labels[name] = given.columns
+                if self.index is None:
+                    object.__setattr__(self, "index", given.index)
+            object.__setattr__(self, name, _as_matrix(name, given))
+        object.__setattr__(self, "labels", labels)
+        counts = {name: len(values) for name, values in self.given().items()}
+        if not counts:
+            raise InputError(f"Scenarios: expected at least one of {', '.join(QUANTITIES)}, got none")
+        if self.index is not None:
+            object.__setattr__(self, "index", self.index if hasattr(self.index, "dtype") else np.array(self.index))
+            counts["index"] = len(self.index)
+        if len(set(counts.values())) > 1:
+            raise InputError(f"Scenarios: expected the same number of rows in each, got {counts}")
+
+    def given(self) -> dict[str, Array]:
+        """The quantities that these scenarios set."""
+        return {name: values for name in QUANTITIES if (values := getattr(self, name)) is not None}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.given().values())))
+
+    def __getitem__(self, rows: Any) -> Scenarios:
+        """The scenarios at a position, slice, list of positions or mask."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        index = None if self.index is None else self.index.take(np.arange(len(self))[rows])
+        return replace(self, index=index, **{name: values[rows] for name, values in self.given().items()})
+
+    def aligned(self, case: Case) -> Scenarios:
+        """These scenarios with one column for each row of the case's tables, in the case's order."""
+        changed: dict[str, Any] = {}
+        for name, values in self.given().items():
+            table = getattr(case, QUANTITIES[name])
+            columns = _columns(name, self.labels[name], table) if name in self.labels else None
+            if columns is not None:
+                unnamed = reactive_demand(case, changed.get("pd", self.pd)) if name == "qd" else nominal(case, name)
+                changed[name] = np.array(np.broadcast_to(unnamed, (len(self), len(table))))
+                changed[name][:, columns] = values
+            elif values.shape[1] != len(table):
+                raise InputError(
+                    f"{name}: expected {len(table)} columns, one for each {table.noun} of {case.name}, "
+                    f"got shape {values.shape}"
+                )
+        return replace(self, labels={}, **changed) if self.labels else self
+
+    def __repr__(self) -> str:
+        return f"<Scenarios: {len(self)} of {', '.join(self.given())}>"
+
+
+def nominal(case: Case, name: str) -> Array:
+    """The case's own value of a quantity that scenarios may set."""
+    table = getattr(case, QUANTITIES[name])
+    if name.startswith("cost_"):
+        return table.cost[:, 1 if name == "cost_linear" else 2]
+    return table.in_service if name.endswith("_on") else getattr(table, name)
+
+
+def reactive_demand(case: Case, pd: Array | None) -> Array:
+    """The demand in MVAr that keeps each bus's power factor. A bus with no nominal MW keeps its MVAr."""
+    if pd is None:
+        return case.qd[None]
+    return case.qd * np.divide(pd, case.pd, out=np.ones(pd.shape), where=case.pd != 0)
+
+
+def _as_matrix(name: str, given: Any) -> Array:
+    try:
+        values = np.atleast_2d(np.asarray(given))
+        if values.dtype.kind in "cmM":
+            raise TypeError(f"they are {values.dtype}")
+        values = values if values.dtype == bool and name.endswith("_on") else values.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: expected a table of real numbers ({error})") from error
+    if values.ndim != 2 or not len(values):
+        raise InputError(f"{name}: expected shape (scenarios, columns) with at least one row, got {values.shape}")
+    if name.endswith("_on"):
+        good, expected = (values == 0) | (values == 1), "True or False"
+    elif name.endswith(("_min", "_max")):
+        good, expected = values < np.inf if name.endswith("_min") else values > -np.inf, "a limit"
+    else:
+        good, expected = np.isfinite(values), "a finite number"
+    if not good.all():
+        row, col = np.argwhere(~good)[0]
+        raise InputError(f"{name}[{row}, {col}] (scenario {row}): expected {expected}, got {values[row, col]}")
+    return values.astype(bool, copy=False) if name.endswith("_on") else values
+
+
+def _columns(name: str, labels: Any, table: Table) -> list[int] | None:
+    """The row of `table` that each label names, or None for a DataFrame that was given no labels."""
+    rows = {str(id_): row for row, id_ in enumerate(table.id.tolist())}
+    names = [str(label).strip().removesuffix(".0") for label in labels]
+    unknown = [label for label in names if label not in rows]
+    if unknown and names == [str(position) for position in range(len(table))]:
+        return None
+    if unknown:
+        raise InputError(f"{name}: expected {table.noun} ids as column labels, got the unknown {unknown[0]!r}")
+    label, count = Counter(names).most_common(1)[0] if names else ("", 0)
+    if count > 1:
+        raise InputError(f"{name}: expected one column for {table.noun} {label}, got {count}")
+    return [rows[label] for label in names]

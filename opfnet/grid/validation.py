@@ -1,0 +1,87 @@
+"""The checks that a case passes before any method sees it. Each names the first row at fault."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opfnet.errors import InputError, require_number
+
+if TYPE_CHECKING:
+    from opfnet.grid.case import Array, Case, Table
+
+MAX_BUSES = 1_000_000
+
+
+def validate(case: Case) -> None:
+    require_number("base_mva", case.base_mva, 1e-9)
+    buses, generators, branches, dc_lines = case.buses, case.generators, case.branches, case.dc_lines
+    if not 0 < len(buses) <= MAX_BUSES:
+        raise InputError(f"{case.name}: expected 1 to {MAX_BUSES:,} buses, got {len(buses):,}")
+    repeated = np.ones(len(buses), bool)
+    repeated[np.unique(buses.id, return_index=True)[1]] = False
+    refuse(buses, repeated, "an id that no earlier bus has", "id")
+    _finite(buses, "pd", "qd", "gs", "bs", "va", "vm_max")
+    _ordered(buses, "vm_min", "vm_max")
+    refuse(buses, buses.in_service & (buses.vm_max <= 0), "a positive upper voltage limit", "vm_max")
+
+    _connected(case, generators, "bus")
+    _finite(generators, "cost", "q_cost")
+    _ordered(generators, "pg_min", "pg_max")
+    _ordered(generators, "qg_min", "qg_max")
+    _convex(generators, "cost_points")
+    _convex(generators, "q_cost_points")
+
+    _connected(case, branches, "bus_from", "bus_to")
+    _finite(branches, "r", "x", "g_from", "b_from", "g_to", "b_to", "tap", "shift")
+    _ordered(branches, "angle_min", "angle_max")
+    on = branches.in_service
+    refuse(branches, on & (branches.r == 0) & (branches.x == 0), "a non-zero impedance", "r", "x")
+    refuse(branches, branches.tap <= 0, "a positive ratio", "tap")
+    for rating in ("rating_from", "rating_to"):
+        refuse(branches, ~(getattr(branches, rating) > 0), "a positive rating", rating)
+    refuse(branches, on & (branches.bus_from == branches.bus_to), "two different buses")
+
+    _connected(case, dc_lines, "bus_from", "bus_to")
+    _finite(dc_lines, "loss", "loss_share", "cost")
+    for quantity in ("p", "q_from", "q_to"):
+        _ordered(dc_lines, f"{quantity}_min", f"{quantity}_max")
+    _convex(dc_lines, "cost_points")
+
+
+def refuse(table: Table, bad: Array, expected: str, *shown: str) -> None:
+    """Raise for the first row in the mask `bad`, quoting its columns `shown`."""
+    if bad.any():
+        row = int(np.argmax(bad))
+        got = ", ".join(f"{name} = {getattr(table, name)[row].tolist()}" for name in shown)
+        raise InputError(f"{table.noun} {table.id[row]} (row {row + 1}): expected {expected}{got and ', got '}{got}")
+
+
+def _finite(table: Table, *names: str) -> None:
+    for name in names:
+        finite = np.isfinite(getattr(table, name))
+        refuse(table, ~finite.all(axis=tuple(range(1, finite.ndim))), "a finite number", name)
+
+
+def _ordered(table: Table, low: str, high: str) -> None:
+    columns = table.columns()
+    lower, upper = columns[low], columns[high]
+    refuse(table, np.isnan(lower) | np.isnan(upper), "numbers as limits", low, high)
+    empty = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+    refuse(table, columns["in_service"] & empty, f"{low} at or below {high}", low, high)
+
+
+def _connected(case: Case, table: Table, *names: str) -> None:
+    for name in names:
+        rows = getattr(table, name)
+        refuse(table, (rows < 0) | (rows >= case.n_bus), "a row of the bus table", name)
+
+
+def _convex(table: Table, name: str) -> None:
+    steps = np.diff(getattr(table, name), axis=1)
+    refuse(table, (steps[:, :, 0] <= 0).any(axis=1), "cost points in order of rising power", name)
+    slopes = steps[:, :, 1] / steps[:, :, 0]
+    # Points that were rounded for printing leave a straight line slightly bent.
+    falling = np.diff(slopes, axis=1) < -1e-4 * np.abs(slopes[:, 1:])
+    refuse(table, table.columns()["in_service"] & falling.any(axis=1), "a convex piecewise cost", name)
