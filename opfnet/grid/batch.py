@@ -83,6 +83,11 @@ def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
 
 
 def _nominal_batch(case: Case) -> Batch:
+    if not (case.has_costs or network_of(case).injections.cost.any()):
+        raise InputError(
+            f"{case.name} has no generator costs: add them, or minimise losses "
+            'with load_case(..., objective="losses") or --objective losses'
+        )
     batch = _resolve(case, {}, 1)
     dead = batch.reference[0][network_of(case).node] < 0
     unsupplied = dead & case.buses.in_service & (case.pd != 0)

@@ -148,6 +148,7 @@ class Case:
     generators: Generators
     branches: Branches
     dc_lines: DcLines = field(default_factory=lambda: DcLines(id=np.arange(0)))
+    has_costs: bool = True  #: False if the source gave none; solving it then needs another objective
     _built: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -188,7 +189,7 @@ class Case:
 
     def to_arrays(self) -> dict[str, Array]:
         """Every column under the name `table.column`, as numbers: text ids become rows of code points."""
-        arrays = {"base_mva": np.array([self.base_mva], float)}
+        arrays = {"base_mva": np.array([self.base_mva], float), "has_costs": np.array([self.has_costs])}
         for table in TABLES:
             for name, values in getattr(self, table).columns().items():
                 is_text = values.dtype.kind == "U"
@@ -204,7 +205,8 @@ class Case:
             if columns["id"].ndim == 2:
                 columns["id"] = np.ascontiguousarray(columns["id"]).view(f"U{columns['id'].shape[1]}")[:, 0]
             tables[table] = kind(**columns)
-        return cls(name=name, base_mva=float(arrays["base_mva"][0]), **tables)
+        has_costs = bool(arrays.get("has_costs", [True])[0])
+        return cls(name=name, base_mva=float(arrays["base_mva"][0]), has_costs=has_costs, **tables)
 
     def difference(self, other: Case) -> str | None:
         """The first column in which `other` is another case, or None. Names of cases do not count."""

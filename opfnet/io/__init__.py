@@ -1,0 +1,64 @@
+"""Cases and scenarios in, results out. Each format's libraries are imported when a file of that format arrives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from opfnet.errors import InputError, require_choice
+from opfnet.files import PathLike
+from opfnet.grid.case import Case
+from opfnet.io import matpower, pglib
+from opfnet.io.ppc import case_from_tables
+from opfnet.io.sources import reading
+
+OBJECTIVES = ("cost", "losses")
+
+
+def load_case(source: Case | PathLike | Mapping[str, Any], *, objective: str = "cost") -> Case:
+    """Read a PGLib name, a file (.m, .json, .raw), a pandapower net or a PYPOWER dict. A Case passes through.
+
+    With `objective="losses"` every MW generated costs 1, whatever the source says, so the optimum has the least losses.
+    """
+    objective = require_choice("objective", objective, OBJECTIVES)
+    case = _read(source)
+    return case.built(_minimising_losses) if objective == "losses" else case
+
+
+def _read(source: object) -> Case:
+    if isinstance(source, Case):
+        return source
+    if isinstance(source, Mapping):
+        return case_from_tables(source, "ppc")
+    if not isinstance(source, str | os.PathLike):
+        expected = "a PGLib name, a path, a pandapower net or a PYPOWER dict"
+        raise InputError(f"case: expected {expected}, got {type(source).__name__}")
+    typed = os.fspath(source)
+    if os.path.isfile(os.path.expanduser(typed)):
+        return _read_file(typed)
+    if pglib.plain_name(typed) in pglib.files():
+        return _read_pglib(pglib.plain_name(typed))
+    close = pglib.suggestions(typed)
+    hint = f"did you mean {' or '.join(close)}?" if close else "an example is case118_ieee"
+    raise InputError(f"case: expected a file or a PGLib name, got {typed!r}; {hint}")
+
+
+@lru_cache(maxsize=8)
+def _read_pglib(name: str) -> Case:
+    return _read_file(pglib.files()[name])
+
+
+def _read_file(source: PathLike) -> Case:
+    with reading(source, (".m", ".json", ".raw")) as path:
+        name = path.stem.removeprefix(pglib.PREFIX)
+        return matpower.read_case(path, name)
+
+
+def _minimising_losses(case: Case) -> Case:
+    free: dict[str, Any] = {"cost": None, "cost_points": None}
+    generators = case.generators.replace(**free | {"cost": np.array([0, 1, 0])}, q_cost=None, q_cost_points=None)
+    return case.replace(generators=generators, dc_lines=case.dc_lines.replace(**free), has_costs=True)
