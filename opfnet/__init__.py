@@ -10,6 +10,7 @@ _HOMES = {
     "Scenarios": "opfnet.grid.scenarios",
     "Solution": "opfnet.grid.solution",
     "sample": "opfnet.grid.sampling",
+    "solve": "opfnet.solving",
     "load_case": "opfnet.io",
 }
 __all__ = sorted(_HOMES)

@@ -113,8 +113,7 @@ class _Model:
             point, flow = self._point(result, scenario), np.empty(answers.flow.shape)
             verdict = check(self.network, batch, point, flow)
             if verdict.optimal[0]:
-                for ours, found in zip(answers.point, point, strict=True):
-                    ours[:] = found
+                answers.point.put(slice(None), point)
                 answers.flow[:], answers.shed[:], answers.imbalance[:] = flow, 0, 0
                 answers.status[0], answers.cost[:], answers.violation[:] = Status.OPTIMAL, *verdict[:2]
                 return

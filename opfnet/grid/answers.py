@@ -41,6 +41,10 @@ class Point(NamedTuple):
     def take(self, rows: Array | slice) -> Point:
         return Point(*(values[rows] for values in self))
 
+    def put(self, rows: Array | slice, other: Point) -> None:
+        for ours, theirs in zip(self, other, strict=True):
+            ours[rows] = theirs
+
 
 def point_widths(network: Network) -> tuple[int, ...]:
     """The number of columns in each field of a Point."""

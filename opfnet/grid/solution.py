@@ -101,6 +101,11 @@ class Solution:
         return np.degrees(self._by_bus(self.answers.point.va))
 
     @field
+    def voltage(self) -> Array:
+        """Complex, p.u."""
+        return self._by_bus(self.answers.point.vm * np.exp(1j * self.answers.point.va))
+
+    @field
     def price(self) -> Array:
         """$/MWh."""
         return self._priced(self._by_bus(self.answers.point.price[:, : self.case.n_bus])) / self.case.base_mva
