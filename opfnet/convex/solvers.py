@@ -1,0 +1,73 @@
+"""Solvers other than Clarabel, reached through CVXPY's own interfaces."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterable
+from functools import cache
+
+import cvxpy as cp
+import numpy as np
+
+from opfnet.convex.model import Model
+from opfnet.convex.program import Outcome, Values
+from opfnet.errors import InputError, require_choice
+from opfnet.grid.answers import Status
+
+#: The options that make each solver as accurate as a bound needs.
+SOLVERS: dict[str, dict[str, float]] = {"clarabel": {}, "mosek": {}, "scs": {"eps_abs": 1e-8, "eps_rel": 1e-8}}
+
+#: CVXPY keeps global state while it compiles, and a problem holds the values of its last solve.
+CVXPY_LOCK = threading.RLock()
+
+
+def require_solver(solver: object) -> str:
+    name = require_choice("solver", solver, SOLVERS)
+    if name != "clarabel":
+        _require_usable(name)
+    return name
+
+
+@cache
+def _require_usable(name: str) -> None:
+    if name.upper() not in cp.installed_solvers():
+        raise InputError(f"solver {name.upper()} is not installed: run `pip install {name}`, or leave out `solver`")
+    x = cp.Variable()
+    try:
+        with CVXPY_LOCK:
+            cp.Problem(cp.Minimize(x), [x >= 1]).solve(solver=name.upper())
+    except Exception as error:  # MOSEK raises its own class, which exists only where it is installed
+        reason = " ".join(str(error).split())
+        state = "has no valid licence" if "licen" in reason.lower() else "does not run"
+        raise InputError(f"solver {name.upper()} {state}; leave out `solver` to use Clarabel ({reason})") from error
+
+
+def pose(model: Model, constraints: Iterable[cp.Constraint] = (), objective: cp.Expression | None = None) -> cp.Problem:
+    """The model as a CVXPY problem, with more constraints, and with `objective` in place of its cost if given."""
+    goal = (model.cost if objective is None else objective) + model.penalty
+    return cp.Problem(cp.Minimize(goal), [*model.constraints.values(), *constraints])
+
+
+def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) -> Outcome:
+    """Solve a problem from `pose`. `Model.write` turns the outcome into answers."""
+    with CVXPY_LOCK, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        for name, parameter in model.parameters.items():
+            parameter.value = values[name]
+        try:
+            problem.solve(solver=solver.upper(), canon_backend="COO", warm_start=False, **SOLVERS.get(solver, {}))
+        except cp.SolverError:
+            return Outcome(Status.FAILED, 0, {}, {})
+        iterations = problem.solver_stats.num_iters or 0
+        if problem.status != cp.OPTIMAL:
+            return Outcome(Status.INFEASIBLE if problem.status == cp.INFEASIBLE else Status.FAILED, iterations, {}, {})
+        outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
+        duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}
+        return Outcome(Status.APPROXIMATE, iterations, outputs, duals, problem.value)
+
+
+def _dual(constraint: cp.Constraint) -> np.ndarray:
+    """NaN for a problem with integers, which has none."""
+    value = constraint.dual_variables[0].value
+    return np.array(np.nan) if value is None else np.ravel(value)
