@@ -10,8 +10,13 @@ _HOMES = {
     "Scenarios": "opfnet.grid.scenarios",
     "Solution": "opfnet.grid.solution",
     "sample": "opfnet.grid.sampling",
+    "repair": "opfnet.repairing",
     "solve": "opfnet.solving",
     "load_case": "opfnet.io",
+    "read_scenarios": "opfnet.io.tables",
+    "write_results": "opfnet.io.results",
+    "write_case": "opfnet.io.matpower",
+    "write_back": "opfnet.io.pandapower",
 }
 __all__ = sorted(_HOMES)
 

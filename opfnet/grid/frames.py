@@ -52,6 +52,12 @@ def branches(solution: Solution) -> pd.DataFrame:
     return _frame(solution, case.branches, where, names)
 
 
+def dc_lines(solution: Solution) -> pd.DataFrame:
+    case = solution.case
+    where = {end: case.buses.id[getattr(case.dc_lines, end)] for end in ("bus_from", "bus_to")}
+    return _frame(solution, case.dc_lines, where, ("dc_line_p", "dc_line_q_from", "dc_line_q_to"))
+
+
 def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tuple[str, ...]) -> pd.DataFrame:
     index = pd.Index(table.id, name=table.noun)
     if solution.scenarios is not None:

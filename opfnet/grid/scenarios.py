@@ -114,6 +114,20 @@ def reactive_demand(case: Case, pd: Array | None) -> Array:
     return case.qd * np.divide(pd, case.pd, out=np.ones(pd.shape), where=case.pd != 0)
 
 
+def case_in(case: Case, scenarios: Scenarios) -> Case:
+    """The case as the first of some aligned scenarios changes it."""
+    given = scenarios[0].given()
+    value = {name: given[name][0] if name in given else nominal(case, name) for name in QUANTITIES}
+    cost = case.generators.cost.copy()
+    cost[:, 1], cost[:, 2] = value["cost_linear"], value["cost_quadratic"]
+    limits = {name: value[name] for name in ("pg_min", "pg_max", "qg_min", "qg_max")}
+    return case.replace(
+        buses=case.buses.replace(pd=value["pd"], qd=given.get("qd", reactive_demand(case, given.get("pd")))[0]),
+        generators=case.generators.replace(**limits, cost=cost, in_service=value["generator_on"]),
+        branches=case.branches.replace(in_service=value["branch_on"]),
+    )
+
+
 def _as_matrix(name: str, given: Any) -> Array:
     try:
         values = np.atleast_2d(np.asarray(given))

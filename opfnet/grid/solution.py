@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import opfnet
+from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Array, Case
@@ -232,6 +235,13 @@ class Solution:
     def binding(self) -> DataFrame:
         """The limits that raise the cost or, in an infeasible scenario, the unserved load."""
         return _frames().binding(self)
+
+    def to_csv(self, directory: PathLike) -> list[Path]:
+        """Write the tables above into a folder, a file each."""
+        return opfnet.write_results(self, directory, "csv")
+
+    def to_parquet(self, directory: PathLike) -> list[Path]:
+        return opfnet.write_results(self, directory, "parquet")
 
     def __len__(self) -> int:
         return len(self.answers.status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,7 +15,7 @@ from opfnet.files import PathLike
 from opfnet.grid.case import Case
 from opfnet.io import matpower, pglib
 from opfnet.io.ppc import case_from_tables
-from opfnet.io.sources import reading
+from opfnet.io.sources import damaged, reading, text_of
 
 OBJECTIVES = ("cost", "losses")
 
@@ -32,6 +33,8 @@ def load_case(source: Case | PathLike | Mapping[str, Any], *, objective: str = "
 def _read(source: object) -> Case:
     if isinstance(source, Case):
         return source
+    if any(kind.__name__ == "pandapowerNet" for kind in type(source).__mro__):
+        return _read_net(source)
     if isinstance(source, Mapping):
         return case_from_tables(source, "ppc")
     if not isinstance(source, str | os.PathLike):
@@ -55,7 +58,35 @@ def _read_pglib(name: str) -> Case:
 def _read_file(source: PathLike) -> Case:
     with reading(source, (".m", ".json", ".raw")) as path:
         name = path.stem.removeprefix(pglib.PREFIX)
-        return matpower.read_case(path, name)
+        if path.suffix.lower() == ".m":
+            return matpower.read_case(text_of(path), name)
+        if path.suffix.lower() == ".json":
+            return _read_json(text_of(path), name)
+        from opfnet.io.powerio import read_psse
+
+        return read_psse(text_of(path), name)
+
+
+def _read_json(text: str, name: str) -> Case:
+    with damaged("JSON"):
+        document = json.loads(text)
+    if isinstance(document, dict) and document.get("_class") == "pandapowerNet":
+        from opfnet.io.pandapower_json import read_net
+
+        return _read_net(read_net(document), name)
+    if not isinstance(document, dict) or not ("baseMVA" in document or "nw" in document):
+        raise InputError("expected a pandapower net or PowerModels data, got other JSON")
+    if isinstance(document.get("bus"), list):
+        return case_from_tables(document, name)
+    from opfnet.io.powerio import read_powermodels
+
+    return read_powermodels(text, document, name)
+
+
+def _read_net(net: Any, name: str | None = None) -> Case:
+    from opfnet.io.pandapower import case_from_net
+
+    return case_from_net(net, name)
 
 
 def _minimising_losses(case: Case) -> Case:

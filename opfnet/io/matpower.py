@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opfnet.errors import InputError
+from opfnet.files import PathLike, atomic
 from opfnet.grid.case import Case
 from opfnet.io import matlab
 from opfnet.io.pglib import BANNER, PREFIX
 from opfnet.io.ppc import COLUMNS, case_from_tables
+
+if TYPE_CHECKING:
+    from opfnet.grid.solution import Solution
 
 _BUS_TYPES, _COST_MODELS = ["PQ", "PV", "REF", "NONE"], ["PW_LINEAR", "POLYNOMIAL"]
 _BUS, _GEN, _BRANCH, _COST = (COLUMNS[table] for table in ("bus", "gen", "branch", "gencost"))
@@ -25,8 +30,7 @@ _INDEX_FUNCTIONS = {
 }
 
 
-def read_case(path: Path, name: str) -> Case:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+def read_case(text: str, name: str) -> Case:
     program = matlab.run(text, _FUNCTIONS, {"define_constants": _CONSTANTS})
     # Version 1 of the format returns its tables one by one.
     outputs = program.outputs or ["mpc"]
@@ -35,6 +39,21 @@ def read_case(path: Path, name: str) -> Case:
         raise InputError(f"expected a MATPOWER case, but the file sets no struct {outputs[0]}")
     is_pglib = program.name.startswith(PREFIX) or BANNER in text[:1000]
     return case_from_tables(tables, name, loads_keep_power_factor=not is_pglib)
+
+
+def write_case(source: Case | Solution, path: PathLike) -> Path:
+    """Write a case, or a solution of at most one scenario, as an .m file. What the format cannot hold is refused."""
+    from opfnet.io.matpower_writer import case_text
+
+    target = Path(path).expanduser()
+    if target.suffix.lower() != ".m":
+        raise InputError(f"{path}: expected a name that ends in .m")
+    # The prefix would make a reader apply PGLib's rules.
+    name = re.sub(r"\W", "_", target.stem, flags=re.ASCII).replace(PREFIX, "")
+    text = case_text(source, name if name[:1].isalpha() else f"case{name}")
+    with atomic(target) as scratch:
+        scratch.write_text(text, encoding="ascii")
+    return target
 
 
 def _numbered(*groups: list[str]) -> dict[str, Any]:

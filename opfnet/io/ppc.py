@@ -68,7 +68,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _numbers(tables: Mapping[str, Any], field: str) -> Array:
-    given = tables.get(field)
+    given: Any = tables.get(field)
     try:
         if np.iscomplexobj(given):
             raise TypeError("they are complex")

@@ -31,6 +31,25 @@ def reading(source: PathLike, suffixes: Collection[str]) -> Iterator[Path]:
         raise InputError(f"{source}: {error}") from error
 
 
+@contextmanager
+def damaged(expected: str) -> Iterator[None]:
+    """Turn whatever another library raises on a user's data into a refusal. Parsers raise errors of many kinds."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"expected {expected} ({type(error).__name__}: {first_line(error)})") from error
+
+
+def text_of(path: Path) -> str:
+    """Other encodings differ from UTF-8 only in names and comments, which carry no numbers."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text[:1000]:
+        raise InputError("expected UTF-8 text, got UTF-16 or binary data")
+    return text
+
+
 def first_line(error: object) -> str:
     """Another library's message, cut to fit in ours."""
     return str(error).strip().partition("\n")[0][:200]
