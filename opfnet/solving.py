@@ -147,7 +147,9 @@ def _given_start(case: Case, method: str, model: Model | None, start: Any, n: in
     point = start.answers.point if isinstance(start, Solution) else _from_voltages(case, start)
     widths = tuple(values.shape[1] for values in point)
     if widths != point_widths(network_of(case)) or len(point.va) not in (1, n):
-        raise InputError(f"start: expected 1 or {n} rows for the {case.n_bus} buses of {case.name}, got {point.va.shape}")
+        raise InputError(
+            f"start: expected 1 or {n} rows for the {case.n_bus} buses of {case.name}, got {point.va.shape}"
+        )
     return point
 
 

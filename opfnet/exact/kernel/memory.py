@@ -1,0 +1,139 @@
+"""The workspace: arrays of records in which each field holds its lanes side by side.
+
+numpy sees lane 0, as structured arrays with gaps. In compiled code `lane` moves that view to another lane,
+and `all_lanes` retypes it so that each field is a Real or a Quad.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core.datamodel.models import RecordModel
+from numba.extending import intrinsic, register_model
+
+from opfnet.exact.kernel.lanes import Vector, real_type
+from opfnet.grid.case import Array
+
+Record = Any
+Layout = tuple[Any, ...]  # each entry is the name of a Real, or (name, layout)
+
+#: The unknowns of a bus: angle, relative change of magnitude, and the two prices. `.all` is the four as a Quad.
+FOUR: Layout = ("va", "vm", "p", "q")
+#: A 4x4 block of the KKT matrix, by columns.
+BLOCK: Layout = tuple((name, FOUR) for name in FOUR)
+#: An inequality h <= 0 with its slack s and dual z, their steps, and 1 / (s + PROXIMAL·z).
+LIMIT: Layout = ("h", "s", "z", "ds", "dz", "inverse")
+#: Four limits as one, whose fields are Quads.
+QUAD: Layout = ("first", "second", "third", "fourth")
+FOUR_LIMITS: Layout = tuple((name, QUAD) for name in LIMIT)
+
+BUS: Layout = (
+    ("x", FOUR), ("residual", FOUR), ("step", FOUR), ("pivots", FOUR),
+    "real", "imag", "pd", "qd", "live", "va_free",
+    ("low", LIMIT), ("high", LIMIT), ("elastic", FOUR_LIMITS),
+)  # fmt: skip
+UNIT: Layout = (
+    "x", "step", "residual", "inverse", "lower", "upper", "free", "linear", "quadratic", ("low", LIMIT), ("high", LIMIT)
+)  # fmt: skip
+#: A branch end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
+END: Layout = (("limit", LIMIT), "by_angle", "by_own", "by_other")
+BRANCH: Layout = ("on", ("near", END), ("far", END))
+ANGLE: Layout = ("on", ("low", LIMIT), ("high", LIMIT))
+CONTROL: Layout = (
+    "scenario", "iterations", "factorisations", "fresh", "cost_scale",
+    "gap", "primal", "dual", "price", "turnover", "elastic", "negative",
+    "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "moved",
+    "best", "best_at",
+)  # fmt: skip
+
+
+class Work(NamedTuple):
+    buses: Array
+    units: Array
+    branches: Array
+    angles: Array
+    blocks: Array
+    control: Array  #: one record
+
+
+LAYOUTS = (BUS, UNIT, BRANCH, ANGLE, BLOCK, CONTROL)
+
+
+def allocate(sizes: tuple[int, ...], width: int) -> Work:
+    """A zeroed workspace with `sizes` records in its arrays, aligned for vector loads."""
+    arrays = []
+    for size, layout in zip(sizes, LAYOUTS, strict=True):
+        dtype = _dtype(layout, width)
+        raw = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
+        arrays.append(np.ndarray(size, dtype, raw, -raw.ctypes.data % ALIGNMENT))
+    return Work(*arrays)
+
+
+ALIGNMENT = 256
+
+
+@cache
+def _dtype(layout: Layout, width: int) -> np.dtype:
+    names, formats, offsets, size = [], [], [], 0
+    for entry in layout:
+        name, kind = (entry, np.dtype(float)) if isinstance(entry, str) else (entry[0], _dtype(entry[1], width))
+        names.append(name)
+        formats.append(kind)
+        offsets.append(size)
+        size += 8 * width if isinstance(entry, str) else kind.itemsize
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+
+
+class _WideRecord(types.Record):
+    """A record of vectors, which numpy knows only as bytes."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype((np.void, self.size))
+
+
+register_model(_WideRecord)(RecordModel)
+
+
+def _widened(kind: types.Type, width: int) -> types.Type:
+    if not isinstance(kind, types.Record):
+        return real_type(width)
+    names = tuple(name for name, _ in kind.members)
+    if names == QUAD:
+        return Vector(4 * width)
+    fields = [(name, {"type": _widened(inner, width), "offset": kind.offset(name)}) for name, inner in kind.members]
+    if names == FOUR and kind.typeof("va") == types.float64:
+        fields.append(("all", {"type": Vector(4 * width), "offset": 0}))
+    return _WideRecord(fields, kind.size, aligned=False)
+
+
+def _width(work: Any) -> int:
+    return work[-1].dtype.size // (8 * len(CONTROL))
+
+
+@intrinsic
+def count_lanes(_: Any, work: Any) -> Any:
+    return types.intp(work), lambda context, *_: context.get_constant(types.intp, _width(work))
+
+
+@intrinsic
+def all_lanes(_: Any, work: Any) -> Any:
+    wide = types.NamedTuple([array.copy(dtype=_widened(array.dtype, _width(work))) for array in work], Work)
+    return wide(work), lambda context, builder, signature, arguments: arguments[0]
+
+
+@intrinsic
+def lane(_: Any, work: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shifted = []
+        for k, kind in enumerate(work):
+            array = context.make_array(kind)(context, builder, builder.extract_value(arguments[0], k))
+            as_floats = builder.bitcast(array.data, context.get_data_type(types.float64).as_pointer())
+            array.data = builder.bitcast(builder.gep(as_floats, [arguments[1]]), array.data.type)
+            shifted.append(array._getvalue())
+        return context.make_tuple(builder, work, shifted)
+
+    return work(work, types.intp), emit
