@@ -352,7 +352,9 @@ class _Interpreter:
                 with self.blaming(position):
                     rows.append(self.counted(values.join([element() for element in elements], 1)))
                     if len(rows) > 1 and isinstance(rows[0], np.ndarray):
-                        values.join([rows[0][:1], rows[-1][:1]], 0)  # names the line of a row that is too short
+                        values.join(
+                            [rows[0][:1], values.matrix(rows[-1])[:1]], 0
+                        )  # names the line of a row that is too short
             return self.counted(values.join(rows, 0))
 
         return stack

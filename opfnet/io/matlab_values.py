@@ -86,6 +86,8 @@ def put(value: Any, subscripts: Sequence[Any], new: Any) -> Array:
     """A copy after value(subscripts) = new, which may grow it or, where `new` is [], delete rows or columns."""
     array, new = matrix(value), matrix(new)
     if len(subscripts) == 1:
+        if new.shape == (0, 0) and min(array.shape) == 1:
+            return put(array, [EVERY, subscripts[0]] if len(array) == 1 else [subscripts[0], EVERY], new)
         if min(array.shape) <= 1:
             return put(array, [1, subscripts[0]] if len(array) <= 1 else [subscripts[0], 1], new)
         flat = put(array.reshape(-1, 1, order="F"), [subscripts[0], 1], new)

@@ -137,7 +137,8 @@ def _results(case: Case, solution: Solution) -> Tables:
     at_from = np.hypot(get("p_from"), get("q_from")) >= np.hypot(get("p_to"), get("q_to"))
     return {
         "bus": {
-            "VM": vm, "VA": get("va"), "LAM_P": get("price"), "LAM_Q": get("price_q"),
+            "VM": vm, "VA": np.where(case.buses.is_reference, case.buses.va, get("va")),
+            "LAM_P": get("price"), "LAM_Q": get("price_q"),
             **duals("vm_price", "MU_VMIN", "MU_VMAX"),
         },
         "gen": {

@@ -78,8 +78,8 @@ def write_back(solution: Solution, net: Any) -> None:
             raise InputError(f"write_back: expected the net that {case.name} was read from, but the {table} differ")
 
     grid = _Grid(net)
-    work, ppc = grid.work, grid.work._ppc
-    ppc["bus"][grid.node, idx_bus.VM], ppc["bus"][grid.node, idx_bus.VA] = solution.vm, solution.va
+    work, ppc = grid.work, grid.ppc
+    ppc["bus"][grid.node, idx_bus.VM], ppc["bus"][grid.node, idx_bus.VA] = solution.vm, _wrapped(solution.va)
     flows = np.c_[solution.p_from, solution.q_from, solution.p_to, solution.q_to]
     ppc["branch"][:, [idx_brch.PF, idx_brch.QF, idx_brch.PT, idx_brch.QT]] = flows
     _set_dispatch(solution, work)
@@ -130,6 +130,7 @@ class _Grid:
 
     def __init__(self, net: Any) -> None:
         from pandapower.converter.pypower import to_ppc
+        from pandapower.pd2ppc import _pd2ppc
 
         self.net, self.work = net, copy.deepcopy(net)
         work = self.work
@@ -137,17 +138,19 @@ class _Grid:
         work.ext_grid["vm_pu"], work.ext_grid["va_degree"], work.gen["vm_pu"] = 1.0, 0.0, 1.0
         work["dcline"] = work.dcline.iloc[:0]
         with warnings.catch_warnings(action="ignore"):
-            to_ppc(work, init="flat", mode="pf")
+            to_ppc(work, init="flat", mode="pf")  # sets the options, but returns only what is in service
+            self.ppc = work["_ppc"] = _pd2ppc(work)[0]
         own = work._pd2ppc_lookups["bus"][net.bus.index]
-        self.node = np.r_[own, np.setdiff1d(np.arange(len(work._ppc["bus"])), own)]  #: each bus's row in the model
-        self.first = np.zeros(len(work._ppc["bus"]), int)  #: the first bus of each row in the model
+        self.ends = self.ppc["branch"][:, :2].real.astype(int).T
+        self.node = np.r_[own, np.setdiff1d(self.ends, own)]  #: each bus's row in the model
+        self.first = np.zeros(len(self.ppc["bus"]), int)  #: the first bus of each row in the model
         self.first[self.node[::-1]] = np.arange(len(self.node))[::-1]
 
     def buses(self, branches: Branches, xward_buses: Array) -> Buses:
         from pandapower.pypower import idx_bus
 
         net, n = self.net, len(self.node)
-        model, n_inner = self.work._ppc["bus"][self.node], n - len(net.bus)
+        model, n_inner = self.ppc["bus"][self.node], n - len(net.bus)
         leads = self.first[self.node] == np.arange(n)
         in_service = model[:, idx_bus.BUS_TYPE] != idx_bus.NONE
         demand = np.r_[units.demand(net), np.zeros(n_inner)]
@@ -201,9 +204,9 @@ class _Grid:
         from pandapower.pypower import idx_brch as column
         from pandapower.pypower.idx_bus import BASE_KV
 
-        net, model = self.net, self.work._ppc["branch"].real
-        ends = self.first[model[:, [column.F_BUS, column.T_BUS]].astype(int).T]
-        base_kv = self.work._ppc["bus"][self.node[ends], BASE_KV]
+        net, model = self.net, self.ppc["branch"].real
+        ends = self.first[self.ends]
+        base_kv = self.ppc["bus"][self.node[ends], BASE_KV]
         ids: list[str] = []
         rating = np.empty(ends.shape)
         for kind in self.work._pd2ppc_lookups["branch"]:
@@ -231,12 +234,17 @@ class _Grid:
             g_to=(g + model[:, column.BR_G_ASYM]) / 2,
             b_to=(b + model[:, column.BR_B_ASYM]) / 2,
             tap=model[:, column.TAP],
-            shift=model[:, column.SHIFT],
+            shift=_wrapped(model[:, column.SHIFT]),
             rating_from=rating[0],
             rating_to=rating[1],
             limits_current=np.ones(len(ids), bool),
             in_service=model[:, column.BR_STATUS] > 0,
         )
+
+
+def _wrapped(degrees: Array) -> Array:
+    """Within ±180, as pandapower gives angles."""
+    return degrees - 360 * np.round(degrees / 360)
 
 
 def _rating(table: pd.DataFrame, kind: str, bus_column: str, base_kv: Array) -> Any:
@@ -278,7 +286,7 @@ def _dc_line_results(solution: Solution, table: pd.DataFrame) -> pd.DataFrame:
         "p_{}_mw": np.stack([sent, lost - sent]),
         "q_{}_mvar": -np.stack([solution.dc_line_q_from, solution.dc_line_q_to]),
         "vm_{}_pu": solution.vm[bus],
-        "va_{}_degree": solution.va[bus],
+        "va_{}_degree": _wrapped(solution.va[bus]),
     }
     columns = {
         name.format(end): np.where(units.is_backward(table), values[1 - k], values[k])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Array, Case, DcLines
 from opfnet.io.groups import first_of_group
 from opfnet.io.ppc import ISOLATED, POLYNOMIAL, case_from_tables
 from opfnet.io.sources import damaged, extra, first_line
@@ -21,6 +21,14 @@ _BUS_TYPES = {"PQ": 1, "PV": 2, "REF": 3, "ISOLATED": ISOLATED}
 _BRANCH = "from_id to_id r x b rate_a rate_b rate_c tap shift in_service angmin angmax"
 _GENERATOR = "bus pg qg qmax qmin vg mbase in_service pmax pmin"
 _DC_LINE = "from to in_service pf pt qf qt vf vt pmin pmax qminf qmaxf qmint qmaxt loss0 loss1"
+_REQUIRED = {
+    "bus": "bus_i bus_type vmin vmax",
+    "load": "load_bus pd qd",
+    "shunt": "shunt_bus gs bs",
+    "gen": "gen_bus pmin pmax qmin qmax",
+    "branch": "f_bus t_bus br_r br_x",
+    "dcline": "f_bus t_bus pminf pmaxf pmint pmaxt loss0 loss1",
+}
 #: What powerio leaves out of these changes no optimum.
 _BOOKKEEPING = re.compile(r"\b(ZONE|OWNER|AREA|INTER-AREA TRANSFER|MULTI-SECTION LINE|SUBSTATION|SYSTEM-WIDE)\b")
 
@@ -28,16 +36,36 @@ _BOOKKEEPING = re.compile(r"\b(ZONE|OWNER|AREA|INTER-AREA TRANSFER|MULTI-SECTION
 def read_powermodels(text: str, document: Record, name: str) -> Case:
     if document.get("multinetwork") or "conductors" in document:
         raise InputError("PowerModels multinetwork and multiconductor data are not supported")
-    network = _parse(text, "powermodels-json", "PowerModels JSON").value
-    case = _case(network, name)
     with damaged("PowerModels JSON"):
+        records = {key: _checked_records(document, key) for key in _REQUIRED}
+        unit = document["baseMVA"] if document.get("per_unit", True) else 1
+        case = _case(_parse(text, "powermodels-json", "PowerModels JSON").value, name, unit)
         # powerio keeps the order of the indices but not the indices themselves.
-        renamed = {
-            table: getattr(case, table).replace(id=sorted(int(row.get("index", k)) for k, row in document[key].items()))
+        tables = {
+            table: getattr(case, table).replace(id=np.array(list(records[key]), int))
             for table, key in (("generators", "gen"), ("branches", "branch"), ("dc_lines", "dcline"))
-            if document.get(key)
         }
-    return case.replace(**renamed)
+        tables["dc_lines"] = _limited_at_both_ends(tables["dc_lines"], list(records["dcline"].values()), unit)
+    return case.replace(**tables)
+
+
+def _checked_records(document: Record, key: str) -> dict[int, Record]:
+    """In the order of their indices. powerio would take a default for a value that is missing or no number."""
+    records = {int(record.get("index", index)): record for index, record in document.get(key, {}).items()}
+    for index, record in records.items():
+        for field in _REQUIRED[key].split():
+            value = record.get(field, "nothing")
+            is_infinite = value is None and re.match("[pq]m(in|ax)", field)  # JSON has no other way to say so
+            if not (isinstance(value, int | float) or is_infinite):
+                raise InputError(f"{key} {index}: expected a number as {field}, got {value!r:.40}")
+    return dict(sorted(records.items()))
+
+
+def _limited_at_both_ends(lines: DcLines, records: list[Record], unit: float) -> DcLines:
+    """PowerModels bounds the power into a DC line at each end. powerio reads the from end alone."""
+    from_min, from_max, to_min, to_max = unit * _table(records, "pminf pmaxf pmint pmaxt").T
+    low, high = ((lines.loss - into) / (1 - lines.loss_share) for into in (to_max, to_min))
+    return lines.replace(p_min=np.fmax(np.fmax(from_min, low), -np.inf), p_max=np.fmin(np.fmin(from_max, high), np.inf))
 
 
 def read_psse(text: str, name: str) -> Case:
@@ -66,7 +94,8 @@ def _parse(text: str, format: str, kind: str) -> Any:
     return module
 
 
-def _case(network: Any, name: str) -> Case:
+def _case(network: Any, name: str, current_unit: float = 1) -> Case:
+    """powerio leaves current ratings as the file has them; `current_unit` makes them MVA at 1 p.u."""
     for kind in ("storage", "static_var_compensators"):
         if any(element["in_service"] for element in getattr(network, kind)):
             raise InputError(f"{kind.replace('_', ' ')} in service: not supported")
@@ -78,7 +107,7 @@ def _case(network: Any, name: str) -> Case:
     for k in np.flatnonzero(current):
         if branches[k]["rate_a"]:
             raise InputError(f"branch row {k + 1}: a power rating and a current rating together are not supported")
-        branches[k]["rate_a"] = branches[k]["c_rating_a"]
+        branches[k]["rate_a"] = branches[k]["c_rating_a"] * current_unit
     kinds = [_BUS_TYPES[bus["kind"].upper()] for bus in buses]
     tables = {
         "baseMVA": network.base_mva,
