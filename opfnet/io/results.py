@@ -14,6 +14,7 @@ from opfnet.errors import InputError, require_choice
 from opfnet.files import PathLike, atomic
 from opfnet.grid import frames
 from opfnet.grid.solution import Solution
+from opfnet.parallel import count_workers, in_order
 
 FORMATS = ("csv", "parquet")
 
@@ -36,11 +37,17 @@ def write_results(solution: Solution, directory: PathLike, format: str = "csv") 
             with stack.enter_context(atomic(path)).open("wb") as file:
                 if format == "csv":
                     file.write(",".join(table.column_names).encode() + b"\n")
-                    csv.write_csv(table, file, csv.WriteOptions(include_header=False))
+                    file.writelines(in_order(_csv_rows, table.to_batches(20_000), count_workers(None)))
                 else:
                     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
                     parquet.write_table(table, file, use_dictionary=repeating)
     return paths
+
+
+def _csv_rows(rows: pa.RecordBatch) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    csv.write_csv(rows, text, csv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
 def _table(frame: pd.DataFrame, has_scenario: bool, for_csv: bool) -> pa.Table:

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from opfnet.errors import InputError
 from opfnet.grid.case import Array
@@ -119,6 +121,10 @@ def read_sheets(path: Path, find_header: HeaderFinder) -> list[Sheet]:
         return [_parquet(path)]
     if path.suffix.lower() == ".xlsx":
         return _workbook(path, find_header)
+    return [_text_table(path, find_header)]
+
+
+def _text_table(path: Path, find_header: HeaderFinder) -> Sheet:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file, damaged("a text table"):
         head = list(islice(file, 4 * HEAD))
         if any("\0" in line for line in head):
@@ -127,35 +133,52 @@ def read_sheets(path: Path, find_header: HeaderFinder) -> list[Sheet]:
         counts = {mark: sum(mark in line for line in head if not line.startswith("#")) for mark in ";\t|,"}
         separator = next(mark for mark, count in counts.items() if 2 * count > max(counts.values()) or mark == ",")
         rows = csv.reader(chain(head, file), delimiter=separator, skipinitialspace=True)
-        return [_sheet("", ((rows.line_num, row) for row in rows), find_header, separator)]
+        (line, header), body = _split(((rows.line_num, row) for row in rows), find_header)
+        quotes_after_spaces = any(f'{separator} "' in text for text in head)
+        even = None if quotes_after_spaces else _even_columns(path, separator, line, len(header))
+        return Sheet("", header, *(even or _columns(body, len(header))), separator)
 
 
-def _sheet(name: str, rows: Iterable[Row], find_header: HeaderFinder, separator: str = "") -> Sheet:
+def _split(rows: Iterable[Row], find_header: HeaderFinder) -> tuple[Row, Iterator[Row]]:
+    """The header, and the rows below it that are not empty."""
     filled = (row for row in rows if any(map(str.strip, row[1])) and not _is_comment(row[1]))
-    head = list(islice(filled, HEAD))
+    head = [(number, [cell.strip() for cell in cells]) for number, cells in islice(filled, HEAD)]
     if not head:
         raise InputError("expected a table, got only empty rows")
-    first = find_header([[cell.strip() for cell in cells] for _, cells in head])
-    header = [cell.strip() for cell in head[first][1]]
-    body, width = chain(head[first + 1 :], filled), len(header)
+    first = find_header([cells for _, cells in head])
+    if first == len(head) - 1:
+        raise InputError(f"expected rows of numbers below the header in row {head[first][0]}, got none")
+    return head[first], chain(head[first + 1 :], filled)
+
+
+def _even_columns(path: Path, separator: str, skipped: int, width: int) -> tuple[list[pa.ChunkedArray], Array] | None:
+    """As `_columns` and ten times as fast, but None unless every row has exactly `width` cells."""
+    names = list(map(str, range(width)))
+    try:
+        with path.open("rb") as file:
+            table = arrow_csv.read_csv(
+                file,
+                arrow_csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=2**26, use_threads=False),
+                arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+    except pa.ArrowInvalid:
+        return None
+    _require_size(table.num_rows * width)
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    filled = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
+    return [column.filter(filled) for column in columns], skipped + 1 + np.flatnonzero(filled)
+
+
+def _columns(body: Iterator[Row], width: int) -> tuple[list[pa.ChunkedArray], Array]:
+    """The columns of text, and the rows' numbers."""
     numbers: list[int] = []
     blocks = []
-    while block := list(islice(body, 1 + 1_000_000 // width)):
-        numbers += [number for number, _ in block]
+    while rows := list(islice(body, 1 + 1_000_000 // width)):
+        numbers += [number for number, _ in rows]
         _require_size(len(numbers) * width)
-        cells = pa.array(
-            [row[1] if len(row[1]) == width else _fitted(row, width) for row in block], pa.list_(pa.string())
-        )
-        blocks.append(
-            pc.utf8_trim_whitespace(cells.flatten()).take(np.arange(len(block) * width).reshape(-1, width).T.ravel())
-        )
-    if not numbers:
-        raise InputError(f"expected rows of numbers below the header in row {head[first][0]}, got none")
-    columns = [
-        pa.chunked_array([block.slice(k * len(block) // width, len(block) // width) for block in blocks])
-        for k in range(width)
-    ]
-    return Sheet(name, header, columns, np.array(numbers), separator)
+        blocks.append([pa.array(cells) for cells in zip(*(_fitted(row, width) for row in rows), strict=True)])
+    return [pc.utf8_trim_whitespace(pa.chunked_array(parts)) for parts in zip(*blocks, strict=True)], np.array(numbers)
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -192,7 +215,8 @@ def _workbook(path: Path, find_header: HeaderFinder) -> list[Sheet]:
             has_numbers = any(re.fullmatch(r"[-+\d.,]+", cell) for _, cells in head for cell in cells)
             if has_numbers and worksheet.sheet_state == "visible":
                 try:
-                    sheets.append(_sheet(worksheet.title, chain(head, rows), find_header))
+                    (_, header), body = _split(chain(head, rows), find_header)
+                    sheets.append(Sheet(worksheet.title, header, *_columns(body, len(header))))
                 except InputError as error:
                     raise InputError(f"sheet {worksheet.title!r}: {error}") from error
     if not sheets:

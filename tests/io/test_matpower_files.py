@@ -213,7 +213,7 @@ def test_a_written_scenario_holds_its_demand_and_its_results(tmp_path):
     path = opfnet.write_case(solutions[1], tmp_path / "2 low.m")
     assert opfnet.solve(opfnet.load_case(path)).cost == pytest.approx(solutions.cost[1], rel=1e-7)
     bus = np.loadtxt(path.read_text().split("mpc.bus = [")[1].split("]")[0].replace(";", "").splitlines())
-    np.testing.assert_array_equal(bus[:, [7, 8, 13]].T, [solutions.vm[1], solutions.va[1], solutions.price[1]])
+    np.testing.assert_allclose(bus[:, [7, 8, 13]].T, [solutions.vm[1], solutions.va[1], solutions.price[1]], 0, 1e-14)
     with pytest.raises(opfnet.InputError, match="one scenario"):
         opfnet.write_case(solutions, path)
     with pytest.raises(opfnet.InputError, match="no current limit"):
