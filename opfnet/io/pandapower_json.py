@@ -7,6 +7,7 @@ are rebuilt, so a file can run nothing. Controllers and other objects play no pa
 from __future__ import annotations
 
 import json
+import re
 import warnings
 from typing import Any
 
@@ -14,6 +15,7 @@ import pandas as pd
 
 from opfnet.io.sources import damaged, extra
 
+_PLAIN_TYPE = re.compile(r"bool|boolean|object|(u?int|float)(8|16|32|64)", re.IGNORECASE)
 _SETTINGS = {"sn_mva": float, "f_hz": float, "version": str, "format_version": str}
 
 
@@ -43,4 +45,5 @@ def _frame(content: dict[str, Any], dtypes: dict[str, str]) -> pd.DataFrame:
     frame = pd.DataFrame(content["data"], index=content["index"] or pd.Index([], int), columns=content["columns"])
     if "geo" in frame:
         frame["geo"] = None
-    return frame.astype({name: str(dtype) for name, dtype in dtypes.items() if name in frame}, errors="ignore")
+    plain = {name: dtype for name, dtype in dtypes.items() if name in frame and _PLAIN_TYPE.fullmatch(str(dtype))}
+    return frame.astype(plain, errors="ignore")

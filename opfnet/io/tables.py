@@ -88,6 +88,8 @@ def _scenarios(case: Case, index: pd.Index | None, blocks: list[_Block]) -> Scen
 
 def _words(text: str) -> str:
     text = re.sub(r"(?<=\d)[.,]0+$", "", text.strip().lower())
+    if re.fullmatch(r"\d(\.\d+)?e\+\d\d", text):  # as numpy.savetxt spells a bus number
+        text = f"{float(text):.15g}"
     return " ".join(word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|(?:^-)?\d+(?:[.,]\d+)?", text))
 
 
@@ -107,7 +109,7 @@ def _parse(header: str, default: str = "pd") -> _Column:
     if kind == "q" and (after or before) in (None, "load", "loads", "demand") and quantity == "pd":
         quantity = "qd"
     if (before and after and before != "load") or (kind and not quantity.startswith(kind)):
-        return _Column(quantity, _words(header), 1.0)
+        return _Column(quantity, _words(header), 1.0)  # contradicts itself, so it matches no id
     return _Column(quantity, name, scale)
 
 
@@ -146,21 +148,24 @@ def _find_header(case: Case, rows: list[list[str]]) -> int:
 
 
 def _read_sheet(sheet: Sheet, case: Case) -> tuple[pd.Index, list[_Block]]:
+    """Labels come from the columns that are named like labels or, failing those, from text or a leading counter."""
     default = _parse(sheet.name).quantity if not _parse(sheet.name).id else "pd"
-    keys, labels = {}, []
-    values: dict[int, _Column] = {}
-    for k, header in enumerate(sheet.header):
-        column = _parse(header, default)
+    used = [k for k, header in enumerate(sheet.header) if header or pc.any(pc.not_equal(sheet.text(k), "")).as_py()]
+    keys, labels, texts, counters, values = {}, [], [], [], {}
+    for k in used:
+        header, column = sheet.header[k], _parse(sheet.header[k], default)
+        is_blank = re.fullmatch(r"|unnamed \d+", _words(header)) is not None
+        names_nothing = is_blank or (column.id and not re.search(r"\d", header))
         if table := _key_table(header):
             keys[k] = table
-        elif not header and not pc.any(pc.not_equal(sheet.text(k), "")).as_py():
-            continue
-        elif _is_label(header) or (k == 0 and column.id and not re.search(r"\d", header)):
-            if not header and values and not _is_text(sheet, k):
-                raise sheet.refusal(0, k, "expected a header above this column")
+        elif _is_label(header) and not is_blank:
             labels.append(k)
-        elif column.id and not re.search(r"\d", header) and _is_text(sheet, k):
-            labels.append(k)
+        elif names_nothing and not _only(sheet, k, r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?"):
+            texts.append(k)
+        elif names_nothing and k == used[0] and _only(sheet, k, r"\d+"):
+            counters.append(k)
+        elif is_blank:
+            raise sheet.refusal(0, k, "expected a header above this column")
         else:
             values[k] = column
     if not values:
@@ -168,16 +173,15 @@ def _read_sheet(sheet: Sheet, case: Case) -> tuple[pd.Index, list[_Block]]:
         raise InputError(f"expected bus numbers in the header, or the columns bus and pd, got {got!r}")
     if len(keys) > 1:
         raise InputError(f"expected one column of ids, got {' and '.join(sheet.header[k] for k in keys)}")
-    # A row counter that a program put beside the real labels says nothing.
-    labels = [k for k in labels if not re.fullmatch(r"|unnamed \d+", _words(sheet.header[k]))] or labels
     if keys:
-        labels = [k for k in labels if sheet.header[k] or _is_text(sheet, k)]
-        return _long(sheet, case, *keys.popitem(), labels, values)
-    return _wide(sheet, case, labels, values)
+        # Without a header, a counter in a long table numbers the rows and not the scenarios.
+        counters = [k for k in counters if not _is_label(sheet.header[k])]
+        return _long(sheet, case, *keys.popitem(), labels or counters or texts[:1], values)
+    return _wide(sheet, case, labels or texts[:1] or counters, values)
 
 
-def _is_text(sheet: Sheet, column: int) -> bool:
-    return re.fullmatch(r"[-+]?\d*[.,]?\d*(e[-+]?\d+)?", sheet.text(column)[0].as_py(), re.IGNORECASE) is None
+def _only(sheet: Sheet, column: int, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(sheet.text(column), f"^{pattern}$")).as_py()
 
 
 def _numbers(sheet: Sheet, columns: dict[int, _Column]) -> Array:

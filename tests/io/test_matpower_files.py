@@ -107,7 +107,7 @@ def test_a_file_without_costs_offers_loss_minimisation(load):
     text = PLAIN[: PLAIN.index("mpc.gencost")]
     case = load(text)
     assert not opfnet.Case.from_arrays("stored", case.to_arrays()).has_costs
-    with pytest.raises(opfnet.InputError, match='no generator costs.*objective="losses"'):
+    with pytest.raises(opfnet.InputError, match=r'no generator costs.*objective="losses"'):
         opfnet.solve(case)
     least = opfnet.solve(load(text, objective="losses"))
     assert least.cost == pytest.approx(least.pg.sum())

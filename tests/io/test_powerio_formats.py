@@ -42,8 +42,23 @@ def document():
 
 @pytest.mark.parametrize(
     "name",
-    "angle_limit_binding branch_off bus_numbers_unordered capability_curve cubic_cost dc_line generator_off "
-    "infinite_limits isolated_bus_with_generator mixed_costs phase_shifter shunts tap two_islands zero_rating".split(),
+    [
+        "angle_limit_binding",
+        "branch_off",
+        "bus_numbers_unordered",
+        "capability_curve",
+        "cubic_cost",
+        "dc_line",
+        "generator_off",
+        "infinite_limits",
+        "isolated_bus_with_generator",
+        "mixed_costs",
+        "phase_shifter",
+        "shunts",
+        "tap",
+        "two_islands",
+        "zero_rating",
+    ],
 )
 def test_powermodels_json_has_the_optimum_of_its_m_file(name, tmp_path):
     expected = opfnet.solve(opfnet.load_case(ODDITIES / f"{name}.m")).cost

@@ -36,11 +36,14 @@ def assert_is_loads(scenarios, index=HOURS):
     [
         "time,2,9\n2030-01-13 00:00,20.5,30\n2030-01-13 01:00,1022.25,-1.5\n",
         "\ufeff9;Timestamp;2\r\n30;13.01.2030 00:00;20,5\r\n-1,5;13.01.2030 01:00;1.022,25\r\n",
-        "Loads, in MW;;\nExported;2030-02-01;\n\n;Bus 2;BUS_09\n2030-01-13T00:00;20.5;30\n;;\n2030-01-13T01:00;1022.25;-1.5",
+        "Loads, in MW;;\nExported;2030-02-01;\n\n;Bus 2;BUS_09\n"
+        "2030-01-13T00:00;20.5;30\n;;\n2030-01-13T01:00;1022.25;-1.5",
         'Date,Time,P2 (MW),9 kW,\n1/13/2030,00:00, 20.5 ,3e4,\n1/13/2030,01:00,"1,022.25",−1500,\n',
         "sep=\t\nZeit\t2.0\tpd_9\n13/01/2030 00:00\t20,5\t30\n13/01/2030 01:00\t1 022,25\t-1,5\n",
+        "note,time,2.0e+00,9.0e+00\n,2030-01-13 00:00,20.5,30\nchecked,2030-01-13 01:00,1022.25,-1.5\n",
         ",time,2,9\n0,2030-01-13 00:00,20.5,30\n1,2030-01-13 01:00,1022.25,-1.5\n",
-        "MW,Bus,time\n-1.5,9,2030-01-13 01:00\n20.5,2,2030-01-13 00:00\n30,9,2030-01-13 00:00\n1022.25,2,2030-01-13 01:00",
+        "MW,Bus,time\n-1.5,9,2030-01-13 01:00\n20.5,2,2030-01-13 00:00\n"
+        "30,9,2030-01-13 00:00\n1022.25,2,2030-01-13 01:00",
     ],
 )
 def test_spellings_of_one_table(read, text):
@@ -101,6 +104,9 @@ def test_dates_with_two_readings_stay_text_and_offsets_are_honoured(read):
         ("2,3\n1,n/a\n", "row 2, column '3': expected a number, got 'n/a'"),
         ("2,3\n1,NaN\n", "row 2, column '3'"),
         ("2,3\n1,inf\n", "expected a finite number"),
+        ("hour,,3\n1,2,3\n", "expected a header"),
+        (",3\n1.5,2\n", "expected a header"),
+        ("two,3\n1.5,2\n", "got 'two'"),
         ("2,,3\n1,2,3\n", "expected a header"),
         ("2,3\n21,7,94,2\n", "row 2: expected 2 cells .*decimal commas"),
         ("2\n3,5\n4\n", "row 2: expected 1 cells .*decimal commas"),
