@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
-from opfnet.convex.model import Lifted, squares_below
+from opfnet.convex.model import Lifted, squares_below, weighted
 from opfnet.convex.program import Values
 from opfnet.convex.relaxations import pair_cone
 from opfnet.grid.answers import Point
@@ -17,28 +19,28 @@ from opfnet.grid.case import Array
 IDLE_LOADING = 0.7  #: a rating that the base point uses less of is left out until a solution breaks it
 IDLE_ANGLE = 0.1  #: likewise an angle limit that is further away, in radians
 
-T = dict(
-    floor=0.1,
-    neg=2.0,
-    spread=0.5,
-    loop=0.5,
-    hard=1e3,
-    bus=0.5,
-    blind=2.0,
-    mode="l1",
-    stiff=1.0,
-    rho=300,
-    tfloor=0.1,
-    own=0.0,
-)
+# Weights of the slacks, in price levels. The first three are for each p.u. of a pair's admittance.
+DROP_WEIGHT = 0.1
+UNPRICED_DROP_WEIGHT = 0.7  #: where the base point has no prices to say which pairs need more
+RISE_WEIGHT = 0.001
+TWIST_WEIGHT = 1000.0
+PUBLISHED_WEIGHT = 300.0
+MARGIN = 1.5  #: a pair that gains from a loose cone pays this many times its predicted gain
 
-QUICK = {"iterative_refinement_enable": False, "tol_gap_abs": 1e-6, "tol_gap_rel": 1e-6, "tol_feas": 1e-6}
+TOLERANCES = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-6)
+#: The models are scaled already, and far less exact than 1e-6. A solve that stalls is run again with more care.
+QUICK = {
+    **TOLERANCES,
+    **{f"reduced_{name}": value for name, value in TOLERANCES.items()},
+    "iterative_refinement_enable": False,
+    "equilibrate_enable": False,
+}
 
 
 class Approximation(Lifted):
     """A model in deviations from base voltages."""
 
-    attempts = (QUICK | {f"reduced_{name}": 1e-6 for name in QUICK if name.startswith("tol")}, *Lifted.attempts)
+    attempts = (QUICK, *Lifted.attempts)
 
     def values(self, scenario: Batch, base: Point | None = None, penalty: float = 1.0) -> Values:
         assert base is not None
@@ -68,7 +70,7 @@ class Approximation(Lifted):
             "angle_min": angle > network.angle_min + IDLE_ANGLE,
             "angle_max": angle < network.angle_max - IDLE_ANGLE,
         }
-        return {name: mask[rows[name]] for name, mask in far.items() if name in rows}
+        return super().idle(values) | {name: mask[rows[name]] for name, mask in far.items() if name in rows}
 
 
 class Rotating(Approximation):
@@ -81,7 +83,7 @@ class Rotating(Approximation):
         n_bus, n_pair = self.network.n_bus, self.equations.n_pair
         self.rise = cp.Variable(n_bus, name="rise")  #: u - 1
         self.add_angles(self.parameter("va", n_bus))
-        self.penalty = self.parameter("rise_weight", n_bus, nonneg=True) @ cp.square(self.rise)
+        self.penalty = weighted(self.parameter("rise_weight", n_bus, nonneg=True), cp.square(self.rise))
         w = cp.multiply(self.parameter("w", n_bus), 1 + self.rise)
         if not n_pair:
             return w, np.zeros(0), np.zeros(0)
@@ -95,51 +97,75 @@ class Rotating(Approximation):
         """The real and imaginary parts of z."""
         raise NotImplementedError
 
-    def multipliers(self, values: Values, base: Point) -> tuple[Array, Array, Array]:
-        """What the base point's prices charge for a pair's drop and for its twist, and how far that may be off."""
-        network, equations, level = self.network, self.equations, values["level"]
-        i, j, n_bus = equations.pair_from, equations.pair_to, network.n_bus
-        if np.isnan(base.price[:n_bus][self.live]).any():
-            return np.zeros(len(i)), np.zeros(len(i)), T["blind"] * self.admittance
-        price, p_q = np.nan_to_num(base.price) / level, values["flow"].reshape(2, -1)
-        pressure = np.maximum(np.nan_to_num(base.rating_dual), 0) / level / np.maximum(np.hypot(*p_q), 1e-9)
-        gradient = price @ equations.balance + (pressure * p_q).ravel() @ equations.flow
-        of_c, of_s = gradient[n_bus:].reshape(2, -1)
-        of_z = (of_c + 1j * of_s) * (values["c"] - 1j * values["s"])
-        size = np.hypot(*price.reshape(2, -1))
-        reactive = np.abs(price[n_bus:])
-        doubt = T["floor"] + T["spread"] * (reactive[i] + reactive[j]) / 2 + T["own"] * (size[i] + size[j]) / 2
-        return -of_z.real / 2, of_z.imag, doubt * self.admittance
+    def around(self, values: Values, base: Point, penalty: float) -> Values:
+        n_bus, admittance = self.network.n_bus, self.admittance
+        if not is_priced(base, self.live):
+            weight = UNPRICED_DROP_WEIGHT * admittance
+        else:
+            price = np.nan_to_num(base.price) / values["level"]
+            # A drop draws reactive power, whose price is the least certain part of a prediction.
+            reactive = (
+                np.abs(price[n_bus + self.equations.pair_from]) + np.abs(price[n_bus + self.equations.pair_to])
+            ) / 2
+            of_drop = self.price_of_drop(values, price, np.nan_to_num(base.rating_dual) / values["level"])
+            weight = (DROP_WEIGHT + reactive) * admittance + self.curvature(of_drop)
+        return {"drop_weight": penalty * weight, "rise_weight": penalty * RISE_WEIGHT * self.bus_admittance}
 
-    def on_buses(self, weights: Array) -> Array:
-        return weights @ abs(self.across)
+    def price_of_drop(self, values: Values, price: Array, rating_dual: Array) -> Array:
+        """(n_pair,) the slope of the Lagrangian in each drop, which lowers Re z by half as much."""
+        equations, p_q = self.equations, values["flow"].reshape(2, -1)
+        pressure = np.maximum(rating_dual, 0) / np.maximum(np.hypot(*p_q), 1e-9)
+        gradient = self._pricing @ np.r_[price, (pressure * p_q).ravel()]
+        of_c, of_s = gradient.reshape(2, equations.n_pair)
+        return -(of_c * values["c"] + of_s * values["s"]) / 2
+
+    def curvature(self, price_of_drop: Array) -> Array:
+        """What the price of a drop adds to its weight."""
+        raise NotImplementedError
+
+    @cached_property
+    def _pricing(self) -> sparse.csr_array:
+        both = sparse.vstack([self.equations.balance, self.equations.flow], format="csr")
+        return sparse.csr_array(both[:, self.network.n_bus :].T)
+
+    @cached_property
+    def bus_admittance(self) -> Array:
+        return self.admittance @ abs(self.across)
 
 
 class Qcac(Rotating):
-    """The SOC cone, its concave side linearised with a slack, and likewise the angle of each pair."""
+    """|z|² = u_from·u_to as a difference of convex functions: the cone, and the tangent of its concave side.
+
+    That tangent is u_from + u_to - 2 Re z <= drop. The slack `drop` is penalised, so this holds with equality.
+    """
 
     def relative_products(self, u_from: Any, u_to: Any) -> tuple[Any, Any]:
-        n_pair, stiffness = self.equations.n_pair, T["stiff"] * np.sqrt(np.maximum(self.admittance, 1))
+        n_pair, stiffness = self.equations.n_pair, self.stiffness
         self.drop = cp.multiply(stiffness**-2, cp.Variable(n_pair, name="drop"))
-        real, imaginary = (u_from + u_to - self.drop) / 2, self.across @ self.turn
-        if T["mode"] == "quad":
-            twist = cp.Variable(n_pair, name="twist")
-            imaginary = imaginary + cp.multiply((T["hard"] * self.admittance) ** -0.5, twist)
-            self.penalty += cp.sum_squares(twist)
-        elif T["mode"] == "l1":
-            twist = cp.Variable(n_pair, name="twist")
-            imaginary = imaginary + cp.multiply(1 / self.admittance, twist)
-            self.penalty += T["hard"] * cp.norm1(twist)
+        real, imaginary = (u_from + u_to - self.drop) / 2, self.across @ self.turn + self.twist()
         self.constraints["cone"] = pair_cone(u_from, u_to, real, imaginary, stiffness)
-        self.penalty += self.parameter("drop_weight", n_pair) @ self.drop
+        self.penalty += weighted(self.parameter("drop_weight", n_pair), self.drop)
         return real, imaginary
 
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
-        of_drop, of_twist, doubt = self.multipliers(values, base)
-        drop = np.maximum(doubt - np.where(of_drop < 0, T["neg"], 0.5) * of_drop, 0.1 * doubt) + T["loop"] * np.abs(
-            of_twist
-        )
-        return {"drop_weight": penalty * drop, "rise_weight": penalty * T["bus"] * self.on_buses(np.abs(of_twist))}
+    def twist(self) -> Any:
+        """The slack between Im z and the change of a pair's angle."""
+        return 0
+
+    def curvature(self, price_of_drop: Array) -> Array:
+        """A drop that costs money is kept on its cone by the model's own losses. One that pays must be outweighed."""
+        return MARGIN * np.maximum(-price_of_drop, 0)
+
+
+class ElasticQcac(Qcac):
+    """QCAC with a slack on the angles too, so that it has a solution around any base point if the grid has one.
+
+    The penalty is exact: while no loop of the grid is worth more than it, `Qcac` gives the same answer sooner.
+    """
+
+    def twist(self) -> Any:
+        power = cp.Variable(self.equations.n_pair, name="twist")
+        self.penalty += TWIST_WEIGHT * cp.norm1(power)
+        return cp.multiply(1 / self.admittance, power)
 
 
 class Tangent(Rotating):
@@ -147,17 +173,16 @@ class Tangent(Rotating):
 
     def relative_products(self, u_from: Any, u_to: Any) -> tuple[Any, Any]:
         weight, swing = self.parameter("drop_weight", self.equations.n_pair, nonneg=True), self.across @ self.turn
-        self.penalty += weight @ cp.square(swing) + weight @ cp.square(self.across @ self.rise / 2)
+        self.penalty += weighted(weight, cp.square(swing)) + weighted(weight, cp.square(self.across @ self.rise / 2))
         return (u_from + u_to) / 2, swing
 
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
-        of_drop, of_twist, doubt = self.multipliers(values, base)
-        drop = np.maximum(of_drop, 0) + T["tfloor"] * doubt + T["loop"] * np.abs(of_twist)
-        return {"drop_weight": penalty * drop, "rise_weight": penalty * T["bus"] * self.on_buses(np.abs(of_twist))}
+    def curvature(self, price_of_drop: Array) -> Array:
+        """The model has no losses of second order, so the penalty stands for them."""
+        return np.maximum(price_of_drop, 0)
 
 
 class PublishedQcac(Approximation):
-    """The split of Constante-Flores and Li (arXiv 2501.05623), in rectangular voltages, with one weight on all slacks."""
+    """The split of Constante-Flores and Li (arXiv 2501.05623): rectangular voltages, one weight on all slacks."""
 
     SCALE = 30.0  #: deviations of voltage times this are near 1
 
@@ -169,7 +194,7 @@ class PublishedQcac(Approximation):
         angle, held = network.va_reference, np.flatnonzero(self.held)
         self.constraints["reference"] = (cp.multiply(np.cos(angle), f) - cp.multiply(np.sin(angle), e))[held] == 0
         self.constraints["split_w"] = squares_below([e, f], slack, 1)
-        self.penalty = cp.sum(weight) * cp.sum(slack) / scale**2
+        self.penalty = weighted(weight, cp.sum(slack, keepdims=True)) / scale**2
         w = self.parameter("w", n_bus) + 2 * (cp.multiply(e0, e) + cp.multiply(f0, f)) / scale + slack / scale**2
         if not n_pair:
             return w, np.zeros(0), np.zeros(0)
@@ -180,7 +205,7 @@ class PublishedQcac(Approximation):
             rest, slack = cp.Variable(n_pair, name=f"rest_{name}"), cp.Variable(n_pair, name=f"slack_{name}")
             self.constraints[f"split_{name}_below"] = squares_below([x + u, y + v], slack + 4 * rest, 1)
             self.constraints[f"split_{name}_above"] = squares_below([x - u, y - v], slack - 4 * rest, 1)
-            self.penalty += cp.sum(weight) * cp.sum(slack) / scale**2
+            self.penalty += weighted(weight, cp.sum(slack, keepdims=True)) / scale**2
             tangent = cp.multiply(x0, u) + cp.multiply(y0, v) + cp.multiply(u0, x) + cp.multiply(v0, y)
             return self.parameter(name, n_pair) + tangent / scale + rest / scale**2
 
@@ -191,4 +216,12 @@ class PublishedQcac(Approximation):
         return w, self.c, self.s
 
     def around(self, values: Values, base: Point, penalty: float) -> Values:
-        return {"e": values["voltage"].real, "f": values["voltage"].imag, "weight": np.array([T["rho"] * penalty])}
+        return {
+            "e": values["voltage"].real,
+            "f": values["voltage"].imag,
+            "weight": np.array([PUBLISHED_WEIGHT * penalty]),
+        }
+
+
+def is_priced(base: Point, live: Array) -> bool:
+    return not np.isnan(base.price[..., np.tile(live, 2)]).any()

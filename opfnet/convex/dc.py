@@ -24,12 +24,12 @@ class Dc(Model):
         priced = units.q_cost.any(axis=1) | np.nan_to_num(units.q_cost_points[:, :, 1]).any(axis=1)
         refuse(units, units.in_service & priced, "no reactive cost, as method 'dc' has no reactive power")
         self.add_angles(network.va_reference)
-        across = difference(*network.ends, network.n_bus)
+        across = difference(network.ends, network.n_bus)
         susceptance = np.divide(1, branches.x * branches.tap, out=np.zeros(len(on)), where=on)
         self.flow = sparse.diags_array(susceptance) @ across @ self.va - susceptance * np.radians(branches.shift)
         self.add_balances(across.T @ self.flow + network.shunt.real)
         rating = np.where(on, network.rating.min(axis=0), np.inf)
-        self.add_range("flow", self.flow, -rating, rating)
+        self.add_range("rating", self.flow, -rating, rating)
         if network.n_branch:
             self.outputs["flow"] = self.flow
 
@@ -38,7 +38,7 @@ class Dc(Model):
         flow = outputs.get("flow", np.zeros(0))
         point.va[0], answers.flow[0, : 2 * network.n_branch] = outputs["va"], np.r_[flow, -flow]
         point.angle_dual[0] = self.range_dual("angle", duals, network.n_branch)
-        pressure = self.range_dual("flow", duals, network.n_branch)
+        pressure = self.range_dual("rating", duals, network.n_branch)
         point.rating_dual[0] = np.maximum(np.r_[pressure, -pressure], 0)
 
         vm = np.clip(1, network.vm_min, network.vm_max)

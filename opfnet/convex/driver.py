@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opfnet.convex.approximations import Approximation, PublishedQcac, Qcac, Tangent
+from opfnet.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent, is_priced
 from opfnet.convex.dc import Dc
 from opfnet.convex.model import Layout, Model
 from opfnet.convex.program import Outcome, Values
@@ -18,6 +18,7 @@ from opfnet.errors import InputError, require_choice, require_count, require_num
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
+from opfnet.parallel import checkpoint
 
 MODELS: dict[str, type[Model]] = {"qcac": Qcac, "tangent": Tangent, "soc": Soc, "sdp": Sdp, "dc": Dc}
 SPLITS: dict[str, type[Model]] = {"rotating": Qcac, "published": PublishedQcac}
@@ -56,40 +57,65 @@ def solve_convex(
     solver, rounds = require_solver(solver), require_count("rounds", rounds, 1, 1000)
     penalty = 1.0 if penalty is None else require_number("penalty", penalty, 1e-6, 1e6)
     if not issubclass(kind, Approximation):
-        base, rounds = None, 1
+        base = None
     elif base is None:
         raise InputError(f"method {method!r}: expected a base point, got none")
     for k in range(batch.n):
         rows = slice(k, k + 1)
-        start = None if base is None else base.take(slice(1) if len(base.va) == 1 else rows)
-        _solve_one(case, batch.take(rows), answers.take(rows), kind, start, solver, rounds, penalty)
+        job = _Job(case, batch.take(rows), answers.take(rows), solver, penalty)
+        if base is None:
+            job.finish(job.attempt(kind, None))
+        else:
+            job.finish(job.convexify(kind, base.take(slice(1) if len(base.va) == 1 else rows), rounds))
 
 
-def _solve_one(
-    case: Case, batch: Batch, answers: Answers, kind: type[Model], base: Point | None,
-    solver: str, rounds: int, penalty: float,
-) -> None:  # fmt: skip
-    scenario = batch.row(0)
-    model, solve = prepared(case, kind, Layout.of(scenario), solver)
-    began = time.perf_counter()
-    answers.engine[:] = ENGINES.index(solver)
-    for round_ in range(rounds):
-        values = model.values(scenario, base and Point(*(field[0] for field in base)), penalty)
-        outcome = solve(values)
-        answers.iterations[:] += outcome.iterations
-        if outcome.status != Status.APPROXIMATE:
-            if not round_:  # otherwise the round before stands
-                answers.status[:] = outcome.status
-            break
-        model.write(outcome, batch, values, answers)
-        base = answers.point
-    answers.time[:] = time.perf_counter() - began
-    if kind is Tangent and answers.status[0] == Status.INFEASIBLE:
-        # An empty linearisation proves nothing about the grid, but an empty relaxation does.
-        proof = Answers.blank(model.network, 1)
-        _solve_one(case, batch, proof, Soc, None, solver, 1, 1.0)
-        answers.time[:] += proof.time
-        answers.status[:] = np.where(proof.status == Status.INFEASIBLE, Status.INFEASIBLE, Status.FAILED)
+class _Job:
+    """One scenario. It may take several convex solves, whose iterations and times add up."""
+
+    def __init__(self, case: Case, batch: Batch, answers: Answers, solver: str, penalty: float) -> None:
+        self.case, self.batch, self.answers, self.solver, self.penalty = case, batch, answers, solver, penalty
+        self.scenario = batch.row(0)
+        self.layout = Layout.of(self.scenario)
+        self.iterations, self.time = 0, 0.0
+
+    def convexify(self, kind: type[Model], base: Point, rounds: int) -> Answers:
+        """The last of `rounds` solutions, each around the one before."""
+        if kind is Qcac and not is_priced(base, self.layout.reference >= 0):
+            # The weights of the slacks come from prices, and the tangent model gives them cheaply.
+            priced = self.attempt(Tangent, base).point
+            base = priced._replace(va=base.va, vm=base.vm)
+        found = self.attempt(kind, base)
+        if not _solved(found) and kind is not PublishedQcac:
+            # The angles may just be too far from this base point. Slacks on them lead to a better one.
+            found = self.attempt(ElasticQcac, base)
+            if _solved(found):
+                found = self.attempt(kind, found.point._replace(price=np.full_like(base.price, np.nan)))
+        for _ in range(rounds - 1):
+            if not (_solved(found) and _solved(following := self.attempt(kind, found.point))):
+                break
+            found = following
+        return found
+
+    def attempt(self, kind: type[Model], base: Point | None) -> Answers:
+        checkpoint()
+        model, solve = prepared(self.case, kind, self.layout, self.solver)
+        began = time.perf_counter()
+        values = model.values(self.scenario, base and Point(*(field[0] for field in base)), self.penalty)
+        outcome, found = solve(values), Answers.blank(model.network, 1)
+        found.status[:] = outcome.status
+        if _solved(found):
+            model.write(outcome, self.batch, values, found)
+        self.iterations += outcome.iterations
+        self.time += time.perf_counter() - began
+        return found
+
+    def finish(self, found: Answers) -> None:
+        found.engine[:], found.iterations[:], found.time[:] = ENGINES.index(self.solver), self.iterations, self.time
+        self.answers.put(slice(None), found)
+
+
+def _solved(found: Answers) -> bool:
+    return found.status[0] == Status.APPROXIMATE
 
 
 def prepared(case: Case, kind: type[Model], layout: Layout, solver: str) -> tuple[Model, Solve]:

@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, scenario: Batch) -> Layout:
         finite = np.isfinite(scenario.lower), np.isfinite(scenario.upper)
-        return cls(scenario.branch_on, scenario.reference, *finite, scenario.cost[:, 3:].any(axis=1))
+        return cls(scenario.branch_on, scenario.reference, *finite, np.count_nonzero(scenario.cost[:, 3:], axis=1) > 0)
 
 
 class Model:
@@ -62,7 +62,7 @@ class Model:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.cost + self.penalty, self.constraints, self.outputs, self.parameters)
+        return Program(self.cost + self.penalty, self.constraints, self.outputs)
 
     def parameter(self, name: str, size: int, nonneg: bool = False) -> Any:
         if not size:
@@ -87,10 +87,11 @@ class Model:
             self.constraints["injection_max"] = step[capped] <= self.parameter("step_max", len(capped))
         if n_line := len(injections.capability_limit):
             self.constraints["capability"] = injections.capability @ self.injection <= self.parameter("curve", n_line)
-        self.cost = cp.sum(self.parameter("cost_0", 1)) + self.parameter("cost_1", n) @ step
-        self.cost += self.parameter("cost_2", n, nonneg=True) @ cp.square(step)
+        self.cost = cp.sum(self.parameter("cost_0", 1)) + weighted(self.parameter("cost_1", n), step)
+        self.cost += weighted(self.parameter("cost_2", n, nonneg=True), cp.square(step))
         for power in range(3, injections.cost.shape[1] if len(curved) else 0):
-            self.cost += self.parameter(f"cost_{power}", len(curved), nonneg=True) @ cp.power(step[curved], power)
+            coefficient = self.parameter(f"cost_{power}", len(curved), nonneg=True)
+            self.cost += weighted(coefficient, cp.power(step[curved], power))
 
     def add_balances(self, drawn: cp.Expression) -> None:
         """`drawn` is what branches and shunts take from each bus: P and then, if it is that long, Q."""
@@ -114,7 +115,7 @@ class Model:
         self.turn = spread(~self.held, "turn")
         self.va = self.outputs["va"] = start + self.turn
         limits = np.where(on, network.angle_min, -np.inf), np.where(on, network.angle_max, np.inf)
-        self.add_range("angle", difference(*network.ends, network.n_bus) @ self.va, *limits)
+        self.add_range("angle", difference(network.ends, network.n_bus) @ self.va, *limits)
 
     def values(self, scenario: Batch, base: Point | None = None, penalty: float = 1.0) -> Values:
         """The parameters for a scenario and a base point, both without a scenario axis, and the price `level`."""
@@ -123,7 +124,7 @@ class Model:
         # A higher power is convex only on one side, so such a cost is written from the lower limit.
         origin = np.where(~free | (layout.curved & layout.has_lower), scenario.lower, 0.0)
         cost = _shifted(scenario.cost, origin) / level
-        cost[~free, 1:] = 0
+        cost[~free, 1:] = np.arange(1, cost.shape[1]) == 2  # holds the unused step at 0
         self._require_convex((cost[:, 2:] < 0).any(axis=1) | (layout.curved & ~layout.has_lower))
         return {
             "level": np.array(level),
@@ -141,7 +142,8 @@ class Model:
 
     def idle(self, values: Values) -> Values:
         """Masks of the members of inequalities that are unlikely to bind."""
-        return {}
+        fixed = values["free"] == 0
+        return {"injection_min": fixed[self.layout.has_lower], "injection_max": fixed[self.layout.has_upper]}
 
     def write(self, outcome: Outcome, batch: Batch, values: Values, answers: Answers) -> None:
         """Fill the answers of a batch of one from a solution."""
@@ -230,10 +232,15 @@ class Lifted(Model):
         on = self.layout.branch_on
         return np.bincount(self.equations.pair[on], np.abs(self.network.mutual[0, on]), self.equations.n_pair)
 
+    @property
+    def stiffness(self) -> Array:
+        """(n_pair,) a factor that brings the difference of a pair's voltages near 1."""
+        return np.sqrt(np.maximum(self.admittance, 1))
+
     @cached_property
     def across(self) -> sparse.csr_array:
         """(n_pair, n_bus) takes the to bus's value from the from bus's."""
-        return difference(self.equations.pair_from, self.equations.pair_to, self.network.n_bus)
+        return difference(np.stack([self.equations.pair_from, self.equations.pair_to]), self.network.n_bus)
 
     def fit_angles(self, product: Array) -> Array:
         """The bus angles that best fit c + js of the pairs, weighted by admittance. Exact if any fit."""
@@ -266,15 +273,20 @@ class Lifted(Model):
         return point
 
 
+def weighted(weights: Any, terms: Any) -> cp.Expression:
+    """The sum of the terms, each times a parameter, in the form that the compiler takes."""
+    return cp.sum(cp.multiply(weights, terms))
+
+
 def squares_below(terms: list[Any], first: Any, second: Any) -> cp.SOC:
     """The sum of the squares of `terms` is at most first·second, entry by entry."""
     return cp.SOC(first + second, cp.vstack([first - second, *(2 * term for term in terms)]))
 
 
-def difference(plus: Array, minus: Array, width: int) -> sparse.csr_array:
-    """The matrix that gives x[plus] - x[minus]."""
+def difference(ends: Array, width: int) -> sparse.csr_array:
+    """The matrix that gives x[ends[0]] - x[ends[1]]."""
     pick = sparse.eye_array(width, format="csr")
-    return pick[plus] - pick[minus]
+    return pick[ends[0]] - pick[ends[1]]
 
 
 def spread(mask: Array, name: str) -> cp.Expression:

@@ -16,6 +16,7 @@ from opfnet.errors import InputError
 from opfnet.grid.answers import Status
 from opfnet.grid.case import Array
 
+FILL_STIFFNESS = 2.0  #: of two buses that share a clique and no branch
 MAX_SDP_ENTRIES = 100_000_000  #: in the dense blocks of the cliques; the solver needs about 60 bytes for each
 
 
@@ -32,11 +33,6 @@ class Soc(Lifted):
         self.add_cones()
         self.add_cuts()
         return self.w, self.c, self.s
-
-    @property
-    def stiffness(self) -> Array:
-        """(n_pair,) a factor that brings the difference of a pair's voltages near 1."""
-        return np.sqrt(np.maximum(self.admittance, 1))
 
     def products(self, i: Array, j: Array, stiffness: Array) -> tuple[Any, Any]:
         """c and s for pairs of buses. The variable behind c is |V_i - V_j|², as c itself is w up to a rounding."""
@@ -96,7 +92,7 @@ class Sdp(Soc):
         c, s, stiffness = self.c, self.s, self.stiffness
         if len(position) > len(edges):
             i, j = np.array(list(position)[len(edges) :]).T
-            stiffness = np.r_[stiffness, np.full(len(i), FILL)]
+            stiffness = np.r_[stiffness, np.full(len(i), FILL_STIFFNESS)]
             c_fill, s_fill = self.products(i, j, stiffness[len(edges) :])
             c, s = stack(c, c_fill), stack(s, s_fill)
         lifted = stack(self.w, c, s)
@@ -104,9 +100,6 @@ class Sdp(Soc):
             blocks = [_block(clique, position, stiffness, n_bus) for clique in cliques if len(clique) == size]
             matrices = cp.reshape(sparse.vstack(blocks) @ lifted, (len(blocks), 2 * size, 2 * size), order="C")
             self.constraints[f"cliques_of_{size}"] = cp.PSD(matrices)
-
-
-FILL = 2.0
 
 
 def pair_cone(w_from: Any, w_to: Any, c: Any, s: Any, stiffness: Array) -> cp.SOC:

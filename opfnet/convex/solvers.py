@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -17,6 +18,8 @@ from opfnet.grid.answers import Status
 
 #: The options that make each solver as accurate as a bound needs.
 SOLVERS: dict[str, dict[str, float]] = {"clarabel": {}, "mosek": {}, "scs": {"eps_abs": 1e-8, "eps_rel": 1e-8}}
+
+COMPILED_BUSES = 1500  #: above this, CVXPY needs less memory to compile each scenario than all at once
 
 #: CVXPY keeps global state while it compiles, and a problem holds the values of its last solve.
 CVXPY_LOCK = threading.RLock()
@@ -55,8 +58,9 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         for name, parameter in model.parameters.items():
             parameter.value = values[name]
+        compiling: dict[str, Any] = {"canon_backend": "COO", "ignore_dpp": model.network.n_bus > COMPILED_BUSES}
         try:
-            problem.solve(solver=solver.upper(), canon_backend="COO", warm_start=False, **SOLVERS.get(solver, {}))
+            problem.solve(solver=solver.upper(), warm_start=False, **compiling, **SOLVERS.get(solver, {}))
         except cp.SolverError:
             return Outcome(Status.FAILED, 0, {}, {})
         iterations = problem.solver_stats.num_iters or 0
@@ -64,7 +68,7 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
             return Outcome(Status.INFEASIBLE if problem.status == cp.INFEASIBLE else Status.FAILED, iterations, {}, {})
         outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
         duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}
-        return Outcome(Status.APPROXIMATE, iterations, outputs, duals, problem.value)
+        return Outcome(Status.APPROXIMATE, iterations, outputs, duals, problem.solution.opt_val)
 
 
 def _dual(constraint: cp.Constraint) -> np.ndarray:
