@@ -13,25 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.io import matlab_values as values
+from opfnet.io.matlab_tokens import Tokens
 
 MAX_STATEMENTS = 100_000
 MAX_COMPUTED = 500_000_000  #: numbers, over a whole file
 
 Expression = Callable[[], Any]
 
-_TOKEN = re.compile(
-    r"""(?P<gap>(?:[^\S\n]++|\.\.\.[^\n]*+\n?|[%\#][^\n]*+)*+)
-    (?:(?P<number>(?:\d++(?:\.(?![*/^']|\.\.)\d*+)?|\.\d++)(?:[eEdD][-+]?\d++)?(?![\w]|\.\d))
-      |(?P<name>[A-Za-z]\w*+)
-      |(?P<symbol>\.[*/^']|[<>=~]=|&&|\|\||\d[\w.]*+|.|\n)
-      |(?P<eof>\Z))""",
-    re.VERBOSE | re.ASCII,
-)
 _TEXT = re.compile(r"""'(?:[^'\n]|'')*+'|"(?:[^"\n]|"")*+\"""")
 _PLAIN_ROWS = re.compile(r"(?:[-+\d.eE \t,]*+(?:;[ \t]*+(?:%[^\n]*+)?\n?|(?:%[^\n]*+)?\n)){1,2000}+", re.ASCII)
-_BLOCK_MARK = re.compile(r"^[ \t]*%([{}])[ \t]*$", re.MULTILINE)
 _LEVELS = (
     ("||",),
     ("&&",),
@@ -60,78 +51,17 @@ class _Return(Exception):
 def run(text: str, functions: Mapping[str, Callable[..., Any]], scripts: Mapping[str, dict[str, Any]]) -> Program:
     """Run a file. `functions` return a tuple for several outputs; each of `scripts` defines some variables."""
     with np.errstate(all="ignore"):
-        return _Interpreter(_without_block_comments(text), values.FUNCTIONS | dict(functions), scripts).program()
+        return _Interpreter(text, values.FUNCTIONS | dict(functions), scripts).program()
 
 
-def _without_block_comments(text: str) -> str:
-    if "%{" not in text:
-        return text
-    kept, depth, start = [], 0, 0
-    for mark in _BLOCK_MARK.finditer(text):
-        part = text[start : mark.end()]
-        kept.append("\n" * part.count("\n") if depth else part)
-        depth, start = max(depth + (1 if mark[1] == "{" else -1), 0), mark.end()
-    if depth:
-        raise InputError(f"line {text.count(chr(10), 0, start) + 1}: expected %}} to close the block comment")
-    return "".join(kept) + text[start:]
-
-
-class _Interpreter:
+class _Interpreter(Tokens):
     def __init__(self, text: str, functions: dict[str, Callable[..., Any]], scripts: Mapping[str, Any]) -> None:
-        self.source, self.functions, self.scripts = text, functions, scripts
+        super().__init__(text)
+        self.functions, self.scripts = functions, scripts
         self.variables: dict[str, Any] = {}
         self.lengths: list[int] = []  # what `end` stands for in each subscript that is being evaluated
         self.in_brackets = False  # where a space separates elements
         self.statements = self.computed = 0
-        self.seek(0)
-
-    # Tokens
-
-    def seek(self, position: int) -> None:
-        token = _TOKEN.match(self.source, position)
-        assert token is not None and token.lastgroup is not None
-        self.kind: str = token.lastgroup
-        self.token: str = token[self.kind]
-        self.start, self.stop = token.span(self.kind)
-        self.spaced = self.start > position
-
-    def take(self, *tokens: str) -> str:
-        """Step over the current token and return it, if it is one of `tokens` or none are given."""
-        token = self.token
-        if tokens and token not in tokens:
-            return ""
-        self.seek(self.stop)
-        return token
-
-    def expect(self, token: str) -> None:
-        if not self.take(token):
-            raise self.unexpected(repr(token))
-
-    def name(self) -> str:
-        if self.kind != "name":
-            raise self.unexpected("a name")
-        return self.take()
-
-    def unexpected(self, expected: str) -> InputError:
-        got = {"": "the end of the file; is it cut short?", "\n": "the end of the line"}.get(self.token)
-        return self.error(self.start, f"expected {expected}, got {got or repr(self.token[:30])}")
-
-    def error(self, position: int, message: str) -> InputError:
-        line = self.source.count("\n", 0, position) + 1
-        start = self.source.rfind("\n", 0, position) + 1
-        quoted = " ".join(self.source[start : start + 200].partition("\n")[0].split())
-        return InputError(f"line {line}: {message}" + (f", in {quoted[:70]!r}" if quoted else ""))
-
-    @contextmanager
-    def blaming(self, position: int) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (ValueError, IndexError) as error:
-            raise self.error(position, str(error)) from error
-        except RecursionError:
-            raise self.error(position, "the statement is nested too deeply") from None
 
     @contextmanager
     def inside(self, brackets: bool) -> Iterator[None]:
