@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -38,7 +38,7 @@ def count_workers(workers: int | None) -> int:
     return require_count("workers", workers, 1, MAX_WORKERS)
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+def in_order(work: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
     """`map` on threads. It runs only a few items ahead of the caller, so `items` may be endless."""
     if workers == 1:
         yield from map(work, items)

@@ -15,9 +15,6 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.solving import in_chunks
 
-#: An interior point stays about the root of its gap away from a limit that the nearest dispatch only touches.
-TOLERANCE = 1e-9
-
 
 def repair(solution: Solution, *, workers: int | None = None, progress: bool | None = None) -> Solution:
     """The AC-feasible point whose pg is nearest to that of `solution`, in the sum of squares.
@@ -48,7 +45,7 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     distance = np.zeros((batch.n, limits.lower.shape[1], 3))
     distance[:, : case.n_gen] = np.stack([pg**2, -2 * pg, np.ones_like(pg)], axis=2)
     found = Answers.blank(network_of(plain), batch.n)
-    solve_exactly(plain, limits._replace(cost=distance), found, None, width, TOLERANCE)
+    solve_exactly(plain, limits._replace(cost=distance), found, None, width)
 
     answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
     for duals in answers.point[3:]:

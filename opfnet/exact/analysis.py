@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+import qdldl
 from numba import njit
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.csgraph import depth_first_order
 
 from opfnet.exact.kernel.factor import Schedule
 from opfnet.exact.kernel.model import ANGLE, BRANCH, BUS, UNIT, Model
@@ -29,8 +30,7 @@ def build_model(case: Case, sheds: bool) -> Model:
     own_bus, second_bus = injections.row % n_bus, injections.second_row % n_bus
     spans = own_bus != second_bus
     edges = np.hstack([network.ends[:, usable], [own_bus[spans], second_bus[spans]]])
-    position = _elimination_order(edges, n_bus)
-    start, row = _pattern(*_below_diagonal(position[edges], n_bus))
+    position, start, row = _order(edges, n_bus)
     keys = np.repeat(np.arange(n_bus), np.diff(start)) * n_bus + row
 
     def block_of(a: Array, b: Array) -> Array:
@@ -65,7 +65,7 @@ def cold_start(case: Case) -> Point:
 
     def smooth(across: Array, stiffness: float, towards: Array | float) -> Array:
         matrix = laplacian + stiffness * sparse.eye_array(n_bus)
-        return _factored(matrix).solve(incidence @ (weight * across) + stiffness * towards)
+        return qdldl.Solver(sparse.csc_array(matrix)).solve(incidence @ (weight * across) + stiffness * towards)
 
     va = smooth(np.radians(branches.shift[on]), 1e-6, 0.0)
     vm = np.exp(smooth(np.log(branches.tap[on]), 10.0, np.log((network.vm_min + network.vm_max) / 2)))
@@ -73,52 +73,28 @@ def cold_start(case: Case) -> Point:
     return Point(va[None], vm[None], np.full((1, len(network.injections)), np.nan), *duals)
 
 
-def _factored(matrix: sparse.sparray) -> sparse.linalg.SuperLU:
-    options = {"SymmetricMode": True}
-    return splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+def _order(edges: Array, n_bus: int) -> tuple[Array, Array, Array]:
+    """The position of each bus in the elimination, and the factor's pattern: where columns start, and their rows.
 
-
-def _elimination_order(edges: Array, n_bus: int) -> Array:
-    """The position of each bus in a minimum-degree order, which SuperLU finds as it factors a Laplacian."""
-    graph = sparse.csr_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n_bus, n_bus))
+    QDLDL finds a minimum-degree order and its fill as it factors a Laplacian of the same graph.
+    """
+    graph = sparse.csc_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n_bus, n_bus))
     graph = graph + graph.T
-    return _factored(sparse.diags_array(graph.sum(axis=0) + 1.0) - graph).perm_c.astype(np.int64)
-
-
-def _below_diagonal(edges: Array, n_bus: int) -> tuple[Array, Array]:
-    """For each row of the lower triangle, the columns that hold an edge."""
-    matrix = sparse.csr_array((np.ones(edges.shape[1]), (edges.max(axis=0), edges.min(axis=0))), shape=(n_bus, n_bus))
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
-
-
-@njit(cache=True, nogil=True)
-def _pattern(row_start: Array, columns: Array) -> tuple[Array, Array]:
-    """The factor's pattern by columns. A row reaches the columns on the paths up the elimination tree from its edges."""
-    n = len(row_start) - 1
-    parent, start, row = np.full(n, -1), np.zeros(n + 1, np.int64), np.empty(0, np.int64)
-    for is_filling in range(2):
-        seen, count = np.full(n, -1), np.full(n, 1)
-        for i in range(n):
-            seen[i] = i
-            if is_filling:
-                row[start[i]] = i
-            for at in range(row_start[i], row_start[i + 1]):
-                k = columns[at]
-                while seen[k] != i:
-                    if parent[k] < 0:
-                        parent[k] = i
-                    if is_filling:
-                        row[start[k] + count[k]] = i
-                    seen[k], count[k], k = i, count[k] + 1, parent[k]
-        if not is_filling:
-            for k in range(n):
-                start[k + 1] = start[k] + count[k]
-            row = np.empty(start[n], np.int64)
-    return start, row
+    lower, _, order = qdldl.Solver(sparse.csc_array(sparse.diags_array(graph.sum(axis=0) + 1.0) - graph)).factors()
+    # Finishing each subtree of the elimination before the next leaves the fill as it is, and keeps the work in cache.
+    buses, heights = np.arange(n_bus), np.diff(lower.indptr)
+    parent = np.where(heights > 0, np.r_[lower.indices, 0][lower.indptr[:-1]], n_bus)
+    tree = sparse.csr_array((np.ones(n_bus), (parent, buses)), shape=(n_bus + 1, n_bus + 1))
+    moved = np.argsort(depth_first_order(tree, n_bus, return_predecessors=False)[:0:-1])
+    rows, columns = moved[np.r_[buses, lower.indices]], moved[np.r_[buses, np.repeat(buses, heights)]]
+    pattern = sparse.csc_array((np.ones(len(rows)), (rows, columns)), shape=(n_bus, n_bus))
+    pattern.sort_indices()
+    return moved[np.argsort(order)], pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64)
 
 
 @njit(cache=True, nogil=True)
 def _targets(start: Array, row: Array) -> Array:
+    """The block that each pair of blocks in a column updates."""
     size = 0
     for k in range(len(start) - 1):
         size += (start[k + 1] - start[k]) * (start[k + 1] - start[k] - 1) // 2
@@ -171,10 +147,6 @@ def _angles(network: Network, branches: Array) -> Array:
     widest = _widest_angle(network)
     middle = np.angle(-network.mutual[1] / np.where(network.mutual[0] == 0, 1, -network.mutual[0])) / 2
     needed = (network.angle_min > middle - widest) | (network.angle_max < middle + widest)
-    import os
-
-    if os.environ.get("ALLANG"):
-        needed |= True
     branches = branches[needed[branches["row"]]]
     rows = branches["row"]
     sign = np.where(branches["near"]["dual_row"] < network.n_branch, 1.0, -1.0)
@@ -190,10 +162,10 @@ def _widest_angle(network: Network) -> Array:
 
     An end's current is own·V + mutual·V', which is at least |mutual|·|V'|·|sin| of the angle between the two terms.
     """
-    vm_min, vm_max = network.vm_min[network.ends], network.vm_max[network.ends]
+    vm_min = network.vm_min[network.ends]
     with np.errstate(divide="ignore", invalid="ignore"):
         current = network.rating / np.where(network.limits_current, 1, vm_min)
         sine = current / (np.abs(network.mutual) * vm_min[::-1])
         shift = np.angle(network.mutual[1] / network.mutual[0]) / 2
         skew = np.abs(np.angle(-network.own / network.mutual * np.exp(1j * np.outer([-1, 1], shift))))
-        return np.where((sine < 1) & (vm_max > 0), np.arcsin(sine) + skew, np.inf).min(axis=0)
+        return np.where(sine < 1, np.arcsin(sine) + skew, np.inf).min(axis=0)

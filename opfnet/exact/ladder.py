@@ -9,7 +9,7 @@ import numpy as np
 
 from opfnet.exact.analysis import cold_start
 from opfnet.exact.block import run_block
-from opfnet.exact.kernel.control import CONVERGED, NEEDS_ELASTIC
+from opfnet.exact.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.exact.kernel.model import Settings
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
@@ -20,10 +20,12 @@ from opfnet.grid.network import network_of
 COLD = Settings()
 WARM = COLD._replace(barrier=1e-3, floor=1e-2, elastic_start=0.0, max_iterations=40, patience=10)
 #: Only these may call a scenario infeasible. Shedding costs 100,000 times the dearest unit, and other power more.
-SHEDDING = COLD._replace(cost_weight=1e-2, shed_price=1e3, elastic_price=1e4, give_up_elastic=False)
+SHEDDING = COLD._replace(
+    cost_weight=1e-2, shed_price=1e3, elastic_price=1e4, doubtful_price=np.inf, barrier=3.0, elastic_start=0.1
+)
 RECOVERY = (
-    SHEDDING._replace(to_boundary=0.95, barrier=10.0, max_iterations=400, patience=80),
-    SHEDDING._replace(cost_weight=1e-4, shed_price=10.0, elastic_price=100.0, to_boundary=0.9, patience=80),
+    SHEDDING._replace(primal_stride=0.95, dual_stride=0.95, barrier=10.0, max_iterations=400),
+    SHEDDING._replace(cost_weight=1e-4, shed_price=10.0, elastic_price=100.0, primal_stride=0.9, dual_stride=0.9),
 )
 
 
@@ -44,9 +46,7 @@ def chunk_size(case: Case) -> int:
     return int(np.clip(32_768 // case.n_bus // 8 * 8, 32 if case.n_bus < 5000 else 8, 1024))
 
 
-def solve_exactly(
-    case: Case, batch: Batch, answers: Answers, start: Point | None, width: int, tolerance: float = COLD.tolerance
-) -> None:
+def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | None, width: int) -> None:
     """Fill blank `answers`. `start` has one row, or a row for each scenario."""
     cold = case.built(cold_start)
     rows = np.arange(batch.n)
@@ -56,7 +56,7 @@ def solve_exactly(
         """The rows that are still open afterwards, and how each of them ended."""
         if not len(rows):
             return rows, rows
-        outcomes = run_block(case, batch, rows, begin, answers, settings._replace(tolerance=tolerance), width)
+        outcomes = run_block(case, batch, rows, begin, answers, settings, width)
         _judge(case, batch, answers, rows[outcomes == CONVERGED], settings)
         still_open = answers.status[rows] == Status.FAILED
         return rows[still_open], outcomes[still_open]
@@ -66,7 +66,7 @@ def solve_exactly(
         doubtful = rows[:0]
         if start is not None:
             rows, outcomes = attempt(rows, *_usable(start, cold))
-            rows, doubtful = rows[outcomes != NEEDS_ELASTIC], rows[outcomes == NEEDS_ELASTIC]
+            rows, doubtful = rows[outcomes != DOUBTFUL], rows[outcomes == DOUBTFUL]
         rows = np.concatenate([attempt(rows, cold, COLD)[0], doubtful])
         for settings in (SHEDDING, *RECOVERY):
             rows, _ = attempt(rows, cold, settings)

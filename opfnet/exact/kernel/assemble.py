@@ -43,7 +43,8 @@ class Terms(NamedTuple):
 def assemble(model: Model, settings: Settings, work: Work, any_fresh: bool) -> None:
     """Also leave the measures of the iterate in `work.control`."""
     control = work.control[0]
-    move = Move(control.primal_step, control.dual_step, control.fresh, any_fresh, settings.barrier, settings.floor)
+    steps = control.primal_step, control.dual_step
+    move = Move(*steps, control.fresh, any_fresh, settings.barrier, settings.floor, settings.least_kept)
     zero = 0.0 * control.fresh
     control.gap = control.primal = control.dual = control.turnover = zero
     for index in model.schedule.fill:
@@ -62,7 +63,7 @@ def _buses(model: Model, settings: Settings, work: Work, move: Move) -> None:
     gap, primal, zero = control.gap, control.primal, 0.0 * move.fresh
     elastic = quad(zero, zero, zero, zero)
     # Power that appears or vanishes at a price is the dual of a limit on the bus's price, so the steps change places.
-    swapped = Move(move.dual, move.primal, move.fresh, move.any_fresh, move.barrier, move.floor)
+    swapped = Move(move.dual, move.primal, move.fresh, move.any_fresh, move.barrier, move.floor, move.least_kept)
     for i in range(len(work.buses)):
         bus, data, block = work.buses[i], model.buses[i], work.blocks[model.schedule.start[i]]
         bus.x.all += bus.step.all * quad(move.primal, move.primal * bus.x.vm, move.dual, move.dual)
@@ -126,7 +127,7 @@ def _units(model: Model, work: Work, move: Move) -> None:
         gap += product_low + product_high
         primal = larger(larger(unit.low.h, unit.high.h), primal)
         dual = larger(abs(unit.residual), dual)
-        turnover += abs((unit.linear + unit.quadratic * x) * x)
+        turnover += abs(unit.constant + (unit.linear + unit.quadratic * x) * x)
     control.gap, control.primal, control.dual, control.turnover = gap, primal, dual, turnover
 
 

@@ -8,34 +8,41 @@ from opfnet.exact.kernel.lanes import inlined
 from opfnet.exact.kernel.memory import Record
 from opfnet.exact.kernel.model import Settings
 
-RUNNING, CONVERGED, NEEDS_ELASTIC, STALLED = range(4)
+RUNNING, CONVERGED, DOUBTFUL, STALLED = range(4)
 
-
-@inlined
-def _size(control: Record, settings: Settings) -> float:
-    """What the gap is relative to: the objective, with a floor for one that is nearly zero."""
-    floor = 1e-3 * max(control.price, 1 / control.cost_scale)
-    return max(control.turnover + settings.elastic_price * control.elastic * (control.elastic > 1e-5), floor)
+# Each is well inside the checker's.
+GAP = 1e-6  #: of the objective
+PRIMAL = 5e-7  #: p.u.
+DUAL = 5e-5  #: of the largest price
 
 
 @inlined
 def outcome(control: Record, settings: Settings) -> int:
     if not math.isfinite(control.gap + control.turnover):
         return STALLED
-    gap = control.gap / (settings.tolerance * _size(control, settings))
-    dual = control.dual / (100 * settings.tolerance * max(control.price, 1e-2 * settings.cost_weight))
-    error = max(gap, dual, control.primal / settings.feasible)
+    gap = control.gap / (GAP * _objective_size(control, settings))
+    error = max(gap, control.primal / PRIMAL, control.dual / (DUAL * _price_size(control)))
     if error <= 1:
         return CONVERGED
-    penalty = settings.elastic_price * control.elastic
-    if settings.give_up_elastic and control.gap < 0.1 * penalty and control.primal < 0.1 * control.elastic:
-        return NEEDS_ELASTIC
+    if control.price > settings.doubtful_price:
+        return DOUBTFUL
     if error < 0.9 * control.best:
         control.best, control.best_at = error, control.iterations
     out_of_patience = control.iterations - control.best_at > settings.patience
-    if out_of_patience or control.iterations >= settings.max_iterations or control.shift > 1e10:
+    if out_of_patience or control.iterations >= settings.max_iterations or control.shift > 1e12:
         return STALLED
     return RUNNING
+
+
+@inlined
+def _price_size(control: Record) -> float:
+    return max(control.price, 1 / control.cost_scale)
+
+
+@inlined
+def _objective_size(control: Record, settings: Settings) -> float:
+    charge = settings.elastic_price * control.elastic if control.elastic > 1e-5 else 0.0
+    return max(control.turnover + charge, 5e-3 * _price_size(control))
 
 
 @inlined
@@ -46,34 +53,36 @@ def has_minimum(control: Record, n_bus: int) -> bool:
 
 @inlined
 def choose_target(control: Record, settings: Settings, n_limit: int) -> None:
-    """Mehrotra's rule, from how far the predictor got, with floors that keep the barrier from collapsing."""
+    """Mehrotra's rule, from how far the predictor got."""
     barrier = control.gap / n_limit
-    target = barrier * min(1.0, (control.affine / control.gap) ** 3)
-    enough = 0.3 * settings.tolerance * _size(control, settings) / n_limit
-    while_infeasible = min(0.3 * barrier, 1e-3 * control.primal)
+    target = barrier * min(1.0, control.affine / control.gap) ** 3
+    enough = 0.3 * GAP * _objective_size(control, settings) / n_limit
+    # While the Hessian needs a shift the iterate is still travelling, and a barrier that collapses would jam the steps.
     while_shifted = min(barrier, 3 * control.shift * control.moved**2)
-    control.target = max(target, enough, while_infeasible, while_shifted)
-    reached = control.primal_step * control.dual_step
-    control.damping = reached if reached < 0.1 else 1.0
+    control.target = max(target, enough, while_shifted)
+    reached = min(control.primal_step, 1.0) * min(control.dual_step, 1.0)
+    control.damping = reached if reached < 0.07 else 1.0
 
 
 @inlined
 def accept_step(control: Record, settings: Settings) -> None:
-    if control.primal_step < 1:
-        control.primal_step *= settings.to_boundary
-    if control.dual_step < 1:
-        control.dual_step *= settings.to_boundary
+    """Of thousands of limits a few always block early. Stepping past those, which `advance` clips, saves iterations."""
+    control.primal_step = min(1.0, settings.primal_stride * control.primal_step)
+    control.dual_step = min(1.0, settings.dual_stride * control.dual_step)
     control.moved = control.primal_step * control.length
     control.iterations += 1
     if control.shift > 0:
-        control.last_shift, control.shift = control.shift, 0.0
+        control.last_shift = control.shift
+        control.shift = control.shift / 3 if control.rejected else 0.0
+    control.rejected = 0.0
 
 
 @inlined
-def reject_step(control: Record, settings: Settings) -> None:
+def reject_step(control: Record) -> None:
     """Stay, and try again with a more convex Hessian."""
     control.primal_step = control.dual_step = 0.0
+    control.rejected = 1.0
     if control.shift > 0:
-        control.shift *= 3
+        control.shift *= 8
     else:
-        control.shift = control.last_shift / 3 if control.last_shift > 0 else 1e-3
+        control.shift = control.last_shift / 3 if control.last_shift > 0 else 2e-3

@@ -25,8 +25,9 @@ class Move(NamedTuple):
     dual: Real
     fresh: Real  #: 1 in a lane that has just been given a scenario, whose limits have a dual but no slack yet
     any_fresh: bool
-    barrier: float  #: the least s·z of a fresh limit
-    floor: float  #: the least slack of a fresh limit that has no dual
+    barrier: float  #: as in Settings
+    floor: float
+    least_kept: float
 
 
 class Aim(NamedTuple):
@@ -49,7 +50,8 @@ class Reach(NamedTuple):
 @inlined
 def advance(limit: Record, h: Real, move: Move) -> tuple[Real, Real, Real]:
     """Take the step and note the new `h`. Return the dual, the weight and s·z."""
-    s, z = limit.s + move.primal * limit.ds, limit.z + move.dual * limit.dz
+    s = larger(move.least_kept * limit.s, limit.s + move.primal * limit.ds)
+    z = larger(move.least_kept * limit.z, limit.z + move.dual * limit.dz)
     if move.any_fresh:
         given = larger(limit.z, move.barrier / move.floor)
         centred = larger(-h, move.barrier / given)

@@ -72,5 +72,5 @@ def iterate(
             elif has_minimum(control, n_bus):
                 accept_step(control, settings)
             else:
-                reject_step(control, settings)
+                reject_step(control)
     return taken

@@ -36,7 +36,8 @@ BUS: Layout = (
     ("low", LIMIT), ("high", LIMIT), ("elastic", FOUR_LIMITS),
 )  # fmt: skip
 UNIT: Layout = (
-    "x", "step", "residual", "inverse", "lower", "upper", "free", "linear", "quadratic", ("low", LIMIT), ("high", LIMIT)
+    "x", "step", "residual", "inverse", "lower", "upper", "free", "constant", "linear", "quadratic",
+    ("low", LIMIT), ("high", LIMIT)
 )  # fmt: skip
 #: A branch end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
 END: Layout = (("limit", LIMIT), "by_angle", "by_own", "by_other")
@@ -46,7 +47,7 @@ CONTROL: Layout = (
     "scenario", "iterations", "factorisations", "fresh", "cost_scale",
     "gap", "primal", "dual", "price", "turnover", "elastic", "negative",
     "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "moved",
-    "best", "best_at",
+    "rejected", "best", "best_at",
 )  # fmt: skip
 
 

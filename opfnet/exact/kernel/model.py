@@ -38,23 +38,17 @@ class Model(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """Prices are in units of the dearest marginal cost of the scenario."""
+    """Costs and prices are in units of the scenario's dearest marginal cost, divided by `cost_weight`."""
 
-    tolerance: float = 1e-6  #: of the duality gap, relative to the cost
-    feasible: float = 5e-7  #: of each balance and limit
-    max_iterations: int = 200
-    patience: int = 30  #: iterations without progress after which to give up
     cost_weight: float = 1.0
     elastic_price: float = 1e3  #: of power that appears or vanishes at a bus
-    shed_price: float = 0.0
-    give_up_elastic: bool = True  #: stop early once it is plain that the balances need such power
-    barrier: float = 1.0  #: the least s·z at the start
-    floor: float = 0.1  #: the least slack at the start
-    elastic_start: float = 0.01
-    to_boundary: float = 0.995  #: how much of the way to the nearest limit a step may go
-    x1: float = 0.0
-    x2: float = 0.0
-    x3: float = 0.0
-    x4: float = 0.0
-    x5: float = 0.0
-    x6: float = 0.0
+    shed_price: float = 0.0  #: of unserved demand; at 0 nothing is shed
+    doubtful_price: float = 900.0  #: a higher price at any bus suggests infeasibility, and ends the solve
+    barrier: float = 0.1  #: the least s·z at the start
+    floor: float = 0.7  #: the least slack at the start, of a limit without a dual
+    elastic_start: float = 5e-3
+    primal_stride: float = 1.5  #: how far a step may go, as a multiple of the way to the nearest limit
+    dual_stride: float = 2.0
+    least_kept: float = 0.05  #: the share of a slack or dual that is left after a step, however far that goes
+    max_iterations: int = 250
+    patience: int = 60  #: iterations without progress after which to give up

@@ -17,8 +17,8 @@ def newton_step(model: Model, work: Work) -> None:
     _right_hand_side(model, work, aim)
     solve(model.schedule, work)
     reach = _follow_limits(model, work, aim)
-    primal, dual = 1 / reach.primal, 1 / reach.dual
-    control.primal_step, control.dual_step = primal, dual
+    control.primal_step, control.dual_step = 1 / reach.primal, 1 / reach.dual
+    primal, dual = 1 / larger(reach.primal, 1.0), 1 / larger(reach.dual, 1.0)
     control.affine = control.gap + primal * reach.z_ds + dual * (reach.s_dz + primal * reach.ds_dz)
 
 
@@ -57,7 +57,7 @@ def _follow_limits(model: Model, work: Work, aim: Aim) -> Reach:
     control = work.control[0]
     zero = moved = 0.0 * control.fresh
     zeros = quad(zero, zero, zero, zero)
-    reach, elastic = Reach(zero + 1, zero + 1, zero, zero, zero), Reach(zeros, zeros, zeros, zeros, zeros)
+    reach, elastic = Reach(zero + 0.5, zero + 0.5, zero, zero, zero), Reach(zeros, zeros, zeros, zeros, zeros)
     for i in range(len(work.buses)):
         bus = work.buses[i]
         change = bus.step.vm * bus.x.vm

@@ -20,7 +20,7 @@ def load(model: Model, settings: Settings, batch: Batch, start: Point, k: int, w
     control = work.control[0]
     control.scenario, control.fresh, control.iterations, control.factorisations = k, 1.0, 0.0, 0.0
     control.primal_step = control.dual_step = control.shift = control.last_shift = control.moved = 0.0
-    control.best, control.best_at = math.inf, 0.0
+    control.rejected, control.best, control.best_at = 0.0, math.inf, 0.0
     control.cost_scale = _dearest(batch, k) / settings.cost_weight
     _load_buses(model, settings, batch, start, k, work)
     _load_units(model, settings, batch, start, k, work)
@@ -94,11 +94,13 @@ def _load_units(model: Model, settings: Settings, batch: Batch, start: Point, k:
         if data.row < batch.lower.shape[1]:
             lower = max(batch.lower[_row(batch.lower, k), data.row], -FAR)
             upper = min(batch.upper[_row(batch.upper, k), data.row], FAR)
+            unit.constant = batch.cost[costs, data.row, 0] * per_cost
             unit.linear = batch.cost[costs, data.row, 1] * per_cost
             unit.quadratic = batch.cost[costs, data.row, 2] * per_cost
             x = start.injection[at, data.row]
         else:
-            lower, upper, unit.linear, unit.quadratic = 0.0, max(bus.pd, 0.0), settings.shed_price, 0.0
+            lower, upper = 0.0, max(bus.pd, 0.0)
+            unit.constant, unit.linear, unit.quadratic = 0.0, settings.shed_price, 0.0
             x = min(settings.elastic_start, 0.5 * upper)
         if math.isnan(x):
             x = 0.5 * (lower + upper) if upper - lower < 0.5 * FAR else min(max(0.0, lower + 1), upper - 1)
