@@ -210,6 +210,11 @@ def _wide(sheet: Sheet, case: Case, labels: list[int], values: dict[int, _Column
         row = _row_of(case, QUANTITIES[column.quantity], column.id)
         if row is None:
             raise InputError(f"header of column {k + 1}: {_unknown(case, table)}, got {sheet.header[k][:40]!r}")
+        # A pandapower net numbers its loads apart from its buses.
+        if case.generators.id.dtype.kind == "U" and re.match(r"load \d", _words(sheet.header[k])):
+            raise InputError(
+                f"header of column {k + 1}: expected 'bus N', as {sheet.header[k]!r} may mean a load's index"
+            )
         if (first := seen.setdefault((column.quantity, row), k)) != k:
             what = f"{column.quantity} of {table.noun} {table.id[row]}"
             raise InputError(f"expected one column for {what}, got duplicates in columns {first + 1} and {k + 1}")

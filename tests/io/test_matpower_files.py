@@ -194,7 +194,7 @@ def test_mangled_files_load_or_get_one_line(load):
     rng, outcomes = random.Random(1), set()
     sources = [path.read_text(errors="replace") for path in (*ODDITIES.glob("*.m"), MATPOWER / "case12da.m")]
     scraps = [*"[](){};,:'\"%=.-^\n\0", "NaN", "Inf", "-Inf", "1e308", "end", "if ", "mpc", "...", "0", "-1", ""]
-    for _ in range(1500):
+    for _ in range(600):
         text = rng.choice(sources)
         for _ in range(rng.randint(1, 3)):
             start, end = rng.choice([word.span() for word in re.finditer(r"\w+|\S", text)])

@@ -82,6 +82,8 @@ def test_other_quantities_and_what_is_left_out(read):
     named = CASE.replace(generators=CASE.generators.replace(id=["ext_grid 0", "gen 0", "sgen 0", "sgen 1", "load 0"]))
     assert read("generator,pg_max\nsgen 1,7\ngen 0,8\n", named).pg_max.tolist() == [[340, 8, 0, 7, 0]]
     assert read("pg_max gen 0,pg_max load 0\n7,8\n", named).pg_max.tolist() == [[340, 7, 0, 0, 8]]
+    with pytest.raises(opfnet.InputError, match="may mean a load's index"):
+        read("load 2,load 3\n7,8\n", named)
 
 
 def test_dates_with_two_readings_stay_text_and_offsets_are_honoured(read):
