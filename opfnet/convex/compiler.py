@@ -78,7 +78,8 @@ class _StandIns:
             return self.parameters.setdefault(node.name(), cp.Variable(node.shape))
         if not (isinstance(node, cp.multiply) and node.args[0].parameters()):
             return node.copy([self.rewrite(argument) for argument in node.args])
-        weight, factor = self.rewrite(node.args[0]), node.args[1]
+        weight = self.rewrite(node.args[0])
+        factor: Any = node.args[1]
         if factor.is_quadratic() and not factor.is_affine():
             self.squares.append((weight, factor.args[0]))
             return cp.Constant(np.zeros(node.shape))

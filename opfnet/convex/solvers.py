@@ -64,7 +64,8 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
         except cp.SolverError:
             return Outcome(Status.FAILED, 0, {}, {})
         iterations = problem.solver_stats.num_iters or 0
-        if problem.status != cp.OPTIMAL:
+        roughly = problem.status == cp.OPTIMAL_INACCURATE and model.status != Status.BOUND
+        if problem.status != cp.OPTIMAL and not roughly:
             return Outcome(Status.INFEASIBLE if problem.status == cp.INFEASIBLE else Status.FAILED, iterations, {}, {})
         outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
         duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}

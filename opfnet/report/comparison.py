@@ -1,0 +1,83 @@
+"""The result of `compare`, and its files."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from opfnet.files import PathLike, atomic
+from opfnet.grid.solution import Solution
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Comparison:
+    """Errors are in percent and infinite for a failure. docs/reports.md defines each column."""
+
+    table: pd.DataFrame  #: a row for each method
+    details: pd.DataFrame  #: a row for each method and feasible scenario
+    solutions: dict[str, Solution]  #: of the feasible scenarios, by method
+    exact: Solution  #: the optima that they are measured against
+    drawn: int  #: all draws, feasible or not
+    undecided: int  #: scenarios on which the exact solver failed
+    timed_infeasible: int  #: infeasible scenarios behind `time_infeasible_ms`
+    learned: bool  #: base points came from a model
+    history: dict[str, list[float]]  #: the model's losses by epoch
+    published: pd.DataFrame | None  #: the published figures, if this is the published experiment
+    notes: list[str]  #: why a method was left out
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+
+    @property
+    def feasible_share(self) -> float:
+        return len(self.exact) / self.drawn
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        """The table. Like `to_json` and `to_html`, it returns the text and writes it to `path` if one is given."""
+        return _written(self.table.to_csv(lineterminator="\n"), path)
+
+    def to_json(self, path: PathLike | None = None) -> str:
+        """The table and the conditions of the run. What is missing or infinite is null."""
+        content = {
+            "case": self.exact.case.name,
+            "feasible": len(self.exact),
+            "drawn": self.drawn,
+            "feasible_share": self.feasible_share,
+            "undecided": self.undecided,
+            "methods": _by_row(self.table),
+            "published": None if self.published is None else _by_row(self.published),
+            "notes": self.notes,
+            "versions": self.versions,
+            "hardware": self.hardware,
+        }
+        return _written(json.dumps(content, indent=2, allow_nan=False) + "\n", path)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """One page that needs no other file and no network."""
+        return _written(self._render("page.html"), path)
+
+    def _repr_html_(self) -> str:
+        return self._render("comparison.html")
+
+    def _render(self, template: str) -> str:
+        from opfnet.report.page import render  # matplotlib is slow to import, and the table does without it
+
+        return render(self, template)
+
+    def __repr__(self) -> str:
+        shown = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]
+        title = f"{self.exact.case.name}: {len(self.exact):,} feasible scenarios of {self.drawn:,}; errors in percent"
+        return "\n".join([title, self.table[shown].to_string(float_format="{:.3g}".format), *self.notes])
+
+
+def _by_row(table: pd.DataFrame) -> dict[str, Any]:
+    return json.loads(table.to_json(orient="index", double_precision=15))
+
+
+def _written(text: str, path: PathLike | None) -> str:
+    if path is not None:
+        with atomic(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return text

@@ -1,0 +1,132 @@
+"""QCAC and the tangent model against exact optima, and the published split against its formulas."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import opfnet
+from opfnet.convex import approximations, model
+from opfnet.grid.batch import make_batch
+from opfnet.grid.equations import build_equations
+from opfnet.grid.network import network_of
+
+
+def voltages(solution):
+    return solution.vm * np.exp(1j * np.radians(solution.va))
+
+
+@pytest.mark.parametrize("name", ["case3_lmbd__api", "case14_ieee__sad", "case89_pegase__api", "case162_ieee_dtc"])
+def test_qcac_stays_at_an_optimum_where_soc_leaves_it(name):
+    case = opfnet.load_case(name)
+    exact = opfnet.solve(case)
+    for start in (exact, voltages(exact)):
+        qcac = opfnet.solve(case, method="qcac", start=start)
+        assert qcac.status == "approximate"
+        assert qcac.cost == pytest.approx(exact.cost, rel=1e-5)
+        assert qcac.violation < 1e-4
+
+
+@pytest.mark.parametrize("method", ["qcac", "tangent"])
+@pytest.mark.parametrize(
+    ("name", "current"), [("case14_ieee__sad", False), ("case30_ieee", False), ("case30_ieee", True)]
+)
+def test_duals_at_an_optimum_are_ipopts(method, name, current):
+    case = opfnet.load_case(name)
+    case = case.replace(branches=case.branches.replace(limits_current=current))
+    exact = opfnet.solve(case, method="ipopt")
+    convex = opfnet.solve(case, method=method, start=exact)
+    assert exact.rating_price.max() + np.abs(exact.angle_price).max() > 1
+    for field in ("price", "price_q", "rating_price", "angle_price", "vm_price", "p_from", "q_to"):
+        theirs = getattr(exact, field)
+        np.testing.assert_allclose(getattr(convex, field), theirs, atol=0.01 * max(np.abs(theirs).max(), 1))
+
+
+def test_qcac_from_the_nominal_optimum_is_close_on_the_congested_case():
+    case = opfnet.load_case("case118_ieee__api")
+    exact = opfnet.solve(case, opfnet.sample(case, 100, seed=7))
+    exact = exact[exact.solved]
+    default, published = (
+        np.abs(opfnet.solve(case, exact.scenarios, method="qcac", split=split).cost / exact.cost - 1)
+        for split in ("rotating", "published")
+    )
+    assert len(exact) > 5
+    assert default.max() < 0.03
+    assert np.median(default) < np.median(published) / 5
+
+
+def test_a_common_rotation_of_the_base_point_changes_nothing():
+    case = opfnet.load_case("case30_ieee")
+    start, draws = voltages(opfnet.solve(case)), opfnet.sample(case, 2, p=0.05, seed=1)
+    plain, turned = (opfnet.solve(case, draws, method="qcac", start=start * np.exp(1j * by)) for by in (0, -3.0))
+    np.testing.assert_allclose(turned.cost, plain.cost, rtol=1e-6)
+    np.testing.assert_allclose(turned.va, plain.va, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["qcac", "tangent"])
+@pytest.mark.parametrize("name", ["case57_ieee", "case39_epri__sad"])
+def test_rounds_lead_from_a_flat_start_to_the_optimum(method, name):
+    """Around flat voltages the second case has no solution until the angles get their slacks."""
+    case = opfnet.load_case(name)
+    flat = np.ones(case.n_bus, complex)
+    first, last = (opfnet.solve(case, method=method, start=flat, rounds=rounds) for rounds in (1, 8))
+    assert first.status == "approximate"
+    assert last.violation < 1e-4 < first.violation
+    assert last.cost == pytest.approx(opfnet.solve(case, method="ipopt").cost, rel=1e-5)
+
+
+def test_a_limit_that_was_left_out_comes_back(monkeypatch):
+    case = opfnet.load_case("case30_ieee")
+    light = opfnet.solve(case, opfnet.Scenarios(pd=0.3 * case.pd))
+    quick = opfnet.solve(case, method="qcac", start=light)
+    monkeypatch.setattr(approximations, "IDLE_LOADING", 0)
+    whole = opfnet.solve(case, method="qcac", start=light)
+    assert light.loading.max() < 70
+    assert quick.loading.max() == pytest.approx(100, abs=1e-3)
+    assert quick.cost == pytest.approx(whole.cost, rel=1e-5)
+
+
+def test_the_published_split_is_the_published_model():
+    case = opfnet.load_case("case14_ieee")
+    scenario, base = opfnet.Scenarios(pd=1.1 * case.pd), voltages(opfnet.solve(case))
+    network, batch, n = network_of(case), make_batch(case, scenario).row(0), case.n_bus
+    equations = build_equations(network, batch.branch_on, np.ones(n, bool))
+    i, j = equations.pair_from, equations.pair_to
+    e, f, w, xi = (cp.Variable(n) for _ in range(4))
+    c, s, xi_c, xi_s = (cp.Variable(len(i)) for _ in range(4))
+    injection, lifted = cp.Variable(len(batch.lower)), cp.hstack([w, c, s])
+
+    def square(of):
+        return sum(cp.square(part) for part in of(e, f))
+
+    def tangent(of):
+        return sum(
+            cp.multiply(2 * at, part) - at**2 for part, at in zip(of(e, f), of(base.real, base.imag), strict=True)
+        )
+
+    v, u, d = (
+        (lambda e, f: (e, f)),
+        (lambda e, f: (e[i] + e[j], f[i] + f[j])),
+        (lambda e, f: (e[i] - e[j], f[i] - f[j])),
+    )
+    a, b = (lambda e, f: (f[i] + e[j], e[i] - f[j])), (lambda e, f: (f[i] - e[j], e[i] + f[j]))
+    constraints = [
+        *(square(v) <= w, w <= tangent(v) + xi),
+        *(square(u) - 4 * c <= tangent(d) + xi_c, square(d) + 4 * c <= tangent(u) + xi_c),
+        *(square(a) - 4 * s <= tangent(b) + xi_s, square(b) + 4 * s <= tangent(a) + xi_s),
+        equations.balance @ lifted + batch.load == network.injections.supply @ injection,
+        *(
+            injection >= batch.lower,
+            injection <= batch.upper,
+            w >= network.vm_min**2,
+            w <= network.vm_max**2,
+            f[0] == 0,
+        ),
+    ]
+    cost, level = batch.cost[:, 1] @ injection, model.price_level(case, batch)
+    slack = cp.sum(xi) + cp.sum(xi_c) + cp.sum(xi_s)
+    cp.Problem(cp.Minimize(cost / level + 0.1 * approximations.PUBLISHED_WEIGHT * slack), constraints).solve("CLARABEL")
+
+    ours = opfnet.solve(case, scenario, method="qcac", split="published", penalty=0.1)
+    assert ours.loading.max() < 99
+    assert ours.cost[0] == pytest.approx(cost.value, rel=1e-4)
+    np.testing.assert_allclose(ours.vm[0] ** 2, w.value, atol=1e-3)
