@@ -1,0 +1,1 @@
+"""Data sets of solved scenarios, and the networks that learn from them."""

@@ -1,0 +1,91 @@
+"""A solution as the named columns of a data set, in the units of Solution, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from opfnet.grid.answers import Answers, Point, Status
+from opfnet.grid.batch import make_batch
+from opfnet.grid.case import Array, Case
+from opfnet.grid.checker import check
+from opfnet.grid.network import network_of
+from opfnet.grid.scenarios import QUANTITIES, Scenarios
+from opfnet.grid.solution import Solution
+
+Columns = dict[str, Array]
+
+DISPATCH = ("pg", "qg", "dc_line_p", "dc_line_q_from", "dc_line_q_to")
+#: The groups of a data set, and the statuses of the scenarios in each.
+GROUPS = {
+    "solved": (Status.OPTIMAL, Status.APPROXIMATE),
+    "infeasible": (Status.INFEASIBLE,),
+    "failed": (Status.FAILED,),
+}
+
+
+def to_groups(solution: Solution, first_draw: int = 0) -> dict[str, Columns]:
+    """Sort the scenarios into groups. `draw` numbers them as they came."""
+    assert solution.scenarios is not None
+    groups = {}
+    for group, statuses in GROUPS.items():
+        rows = np.flatnonzero(np.isin(solution.answers.status, statuses))
+        columns = {name: values[rows] for name, values in solution.scenarios.given().items()}
+        if len(rows) and group != "failed":
+            part = solution if len(rows) == len(solution) else solution[rows]
+            columns |= _solved(part) if group == "solved" else _infeasible(part)
+        groups[group] = columns | {"draw": first_draw + rows}
+    return groups
+
+
+def _solved(solution: Solution) -> Columns:
+    point, base, n_branch = solution.answers.point, solution.case.base_mva, solution.case.n_branch
+    duals = {name: getattr(solution, name) for name in ("price", "price_q", "vm_price", "angle_price")} | {
+        "rating_price_from": point.rating_dual[:, :n_branch] / base,
+        "rating_price_to": point.rating_dual[:, n_branch:] / base,
+        "capability_price": point.capability_dual / base,
+    }
+    primal = {name: getattr(solution, name) for name in ("cost", "vm", "va", *DISPATCH)}
+    return primal | {name: values.astype(np.float32) for name, values in duals.items()}
+
+
+def _infeasible(solution: Solution) -> Columns:
+    return {"unserved": solution.unserved.astype(np.float32), "served_cost": solution.served_cost}
+
+
+def to_scenarios(columns: Mapping[str, Array]) -> Scenarios:
+    return Scenarios(**{name: columns[name] for name in QUANTITIES if name in columns})
+
+
+def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
+    base = case.base_mva
+    quantities = np.hstack([-columns[name] if name == "dc_line_p" else columns[name] for name in DISPATCH])
+    quantities[:, case.n_gen + np.flatnonzero(~np.isnan(case.generators.q_per_p))] = 0
+
+    def joined(*names: str) -> Array:
+        return np.hstack([columns[name] for name in names], dtype=float)
+
+    return Point(
+        va=np.radians(columns["va"]),
+        vm=columns["vm"],
+        injection=network_of(case).injections.split(quantities / base),
+        price=joined("price", "price_q") * base,
+        vm_dual=joined("vm_price"),
+        rating_dual=joined("rating_price_from", "rating_price_to") * base,
+        angle_dual=np.degrees(joined("angle_price")),
+        capability_dual=joined("capability_price") * base,
+    )
+
+
+def to_solution(case: Case, columns: Mapping[str, Array]) -> Solution:
+    """The solved group as a Solution. It is checked anew, and is optimal only where the checker agrees."""
+    scenarios, network = to_scenarios(columns), network_of(case)
+    answers = Answers.blank(network, len(scenarios))
+    answers.point.put(slice(None), to_point(case, columns))
+    point = answers.point._replace(price=np.nan_to_num(answers.point.price))  # a dead bus has none
+    verdict = check(network, make_batch(case, scenarios), point, answers.flow)
+    answers.status[:] = np.where(verdict.optimal, Status.OPTIMAL, Status.APPROXIMATE)
+    answers.cost[:], answers.violation[:] = columns["cost"], verdict.violation
+    answers.shed[:] = answers.imbalance[:] = 0.0
+    return Solution(case, scenarios, "ac", answers)

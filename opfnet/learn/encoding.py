@@ -1,0 +1,89 @@
+"""How scenarios become a network's inputs, and how its outputs become a primal-dual point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opfnet.grid.answers import Point
+from opfnet.grid.batch import Batch
+from opfnet.grid.case import Array
+
+FAR = 1e4  #: p.u.; stands in for an infinite limit
+MARGIN = 0.25  #: of the range in the training data; a scenario further outside it is an extrapolation
+
+
+def describe(batch: Batch) -> list[Array]:
+    """All that a scenario can change, as groups of columns. A group that no scenario changes has one row."""
+    n_bus = batch.load.shape[1] // 2
+    totals = np.stack([batch.load[:, :n_bus].sum(axis=1), batch.load[:, n_bus:].sum(axis=1)], axis=1)
+    limits = np.maximum(batch.lower, -FAR), np.minimum(batch.upper, FAR)
+    return [batch.load, totals, *limits, batch.cost[:, :, 1], batch.cost[:, :, 2], batch.branch_on.astype(float)]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Statistics of the columns of `describe` in the training data. The network sees those that varied."""
+
+    low: Array
+    high: Array
+    mean: Array
+    spread: Array
+
+    @property
+    def varied(self) -> Array:
+        return self.high - self.low > 1e-9 * (1 + np.abs(self.high))
+
+    def encode(self, batch: Batch) -> tuple[Array, Array]:
+        """Standardised features (n, n_feature), and whether each scenario is unlike the training data."""
+        margin, varied = MARGIN * (self.high - self.low) + 1e-6 * (1 + np.abs(self.high)), self.varied
+        low, high = self.low - margin, self.high + margin
+        features, outside, first = [], np.zeros(batch.n, bool), 0
+        for group in describe(batch):
+            columns = slice(first, first := first + group.shape[1])
+            inside = np.clip(group, low[columns], high[columns])
+            outside |= (inside != group).any(axis=1)
+            used = np.flatnonzero(varied[columns])
+            scaled = (inside[:, used] - self.mean[columns][used]) / self.spread[columns][used]
+            features.append(np.broadcast_to(scaled, (batch.n, len(used))))
+        return np.hstack(features, dtype=np.float32), outside
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """The fields of a Point side by side, with duals as asinh(dual / dual_unit) to tame their long tails.
+
+    The network gives, standardised, the `learned` columns: all voltages, and whatever else varied.
+    """
+
+    mean: Array  #: (n_column,) NaN for duals that the data lacked
+    spread: Array
+    learned: Array  #: positions
+    dual_unit: Array  #: (1,) $/h for each p.u.
+
+    def decode(self, outputs: Array, widths: tuple[int, ...]) -> Point:
+        fields, first = [], 0
+        for k, width in enumerate(widths):
+            columns = slice(first, first := first + width)
+            ours = slice(*np.searchsorted(self.learned, [columns.start, columns.stop]))
+            learned = self.learned[ours]
+            constant = self.mean[columns]
+            values = outputs[:, ours] * self.spread[learned].astype(np.float32) + self.mean[learned].astype(np.float32)
+            if k >= FIRST_DUAL:
+                constant, values = np.sinh(constant) * self.dual_unit, np.sinh(values.clip(-30, 30)) * self.dual_unit
+            field = np.empty((len(outputs), width))
+            if len(learned) == width:
+                field[:] = values
+            else:
+                field[:], field[:, learned - columns.start] = constant, values
+            fields.append(field)
+        return Point(*fields)
+
+
+FIRST_DUAL = Point._fields.index("price")
+
+
+def flatten(point: Point, dual_unit: float) -> Array:
+    """The columns of `Outputs`, before they are standardised."""
+    return np.hstack([*point[:FIRST_DUAL], *(np.arcsinh(duals / dual_unit) for duals in point[FIRST_DUAL:])])

@@ -1,0 +1,163 @@
+"""Draw and solve scenarios until enough are feasible."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from opfnet.errors import InputError, require_count, require_number
+from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
+from opfnet.files import PathLike, atomic
+from opfnet.grid.answers import Answers
+from opfnet.grid.batch import make_batch
+from opfnet.grid.case import Case
+from opfnet.grid.network import network_of
+from opfnet.grid.sampling import Sampler, require_case
+from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.solution import Solution
+from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios
+from opfnet.learn.dataset import Dataset, write_blocks
+from opfnet.parallel import count_workers, in_order, progress_bar
+
+MAX_SCENARIOS = 100_000_000
+Block = dict[str, Columns]
+
+
+def generate(
+    case: Case,
+    n: int,
+    *,
+    seed: int = 0,
+    path: PathLike | None = None,
+    overwrite: bool = False,
+    least_feasible: float = 0.005,
+    workers: int | None = None,
+    progress: bool | None = None,
+    **sampling: Any,
+) -> Dataset:
+    """Draw scenarios as `opfnet.sample` does, with its options, until `n` are feasible and solved.
+
+    The data depend on the seed and not on `workers`, and never repeat a draw of `opfnet.sample`.
+    path: the file to write. The same call takes up an interrupted run, or opens a finished one.
+        Without it the data live in a temporary file.
+    overwrite: replace other data at `path`, which are otherwise left alone.
+    least_feasible: give up if a smaller share of the draws than this is feasible.
+    """
+    case, sampler = require_case(case), Sampler(**sampling)
+    n, seed = require_count("n", n, 1, MAX_SCENARIOS), require_count("seed", seed, 0)
+    least_feasible, workers = require_number("least_feasible", least_feasible, 1e-6, 1), count_workers(workers)
+    size = chunk_size(case)
+    recipe = {"n": n, "seed": seed, "block": size, **asdict(sampler)}
+
+    def solve_block(index: int) -> Block:
+        scenarios = sampler.draw(case, size, np.random.default_rng([seed, index, 1]))
+        return to_groups(_solve(case, scenarios), index * size)
+
+    def blocks(make: Callable[[int], Block]) -> Iterator[Block]:
+        return _until_enough(case, make, n, least_feasible, workers, progress)
+
+    if path is None:
+        return Dataset.temporary(case, recipe, blocks(solve_block))
+    path = Path(path).expanduser()
+    if overwrite or not path.exists():
+        journal = _Journal(path, case, recipe, overwrite)
+        write_blocks(journal.folder / "data.h5", case, recipe, blocks(lambda index: journal.block(index, solve_block)))
+        journal.finish()
+    data = Dataset(path)
+    if data.recipe != recipe or data.case.difference(case):
+        raise InputError(f"{path} holds other data ({data!r}): choose another path, or overwrite it")
+    data.case = case
+    return data
+
+
+def _solve(case: Case, scenarios: Scenarios) -> Solution:
+    answers = Answers.blank(network_of(case), len(scenarios))
+    solve_exactly(case, make_batch(case, scenarios), answers, None, lanes_for(len(scenarios)))
+    return Solution(case, scenarios, "ac", answers)
+
+
+def _until_enough(
+    case: Case, make: Callable[[int], Block], n: int, least_feasible: float, workers: int, progress: bool | None
+) -> Iterator[Block]:
+    """Blocks in order, the last of which ends at the n-th solved draw."""
+    solved = drawn = 0
+    with (
+        progress_bar("generate", n, progress) as advance,
+        closing(in_order(make, itertools.count(), workers)) as blocks,
+    ):
+        for block in blocks:
+            draws = block["solved"]["draw"][: n - solved]
+            solved, drawn = solved + len(draws), drawn + sum(len(part["draw"]) for part in block.values())
+            advance(len(draws))
+            if solved == n:
+                keep = {group: part["draw"] <= draws[-1] for group, part in block.items()}
+                yield {group: {name: values[keep[group]] for name, values in block[group].items()} for group in block}
+                return
+            if solved + 5 < least_feasible * drawn:  # five short of the expected count is not bad luck
+                raise InputError(
+                    f"only {solved} of {drawn:,} draws of {case.name} are feasible. {_reason(case, block)}"
+                )
+            yield block
+
+
+def _reason(case: Case, block: Block) -> str:
+    advice = "Draw with a smaller p and q, or lower least_feasible."
+    if not len(block["infeasible"]["draw"]):
+        return f"The others failed to solve. {advice}"
+    solution = _solve(case, to_scenarios(block["infeasible"])[:32])
+    unserved, surplus = solution.summary[["unserved", "surplus"]].median()
+    relief = solution.binding.groupby(["element", "id", "limit"], sort=False)["relief"].count().nlargest(3)
+    limits = ", ".join(f"{limit} of {element} {id_}" for element, id_, limit in relief.index)
+    return (
+        f"A typical one leaves {unserved:.4g} MW unserved and {surplus:.4g} MW in surplus"
+        f"{limits and '; the limits that bind most often are '}{limits}. {advice}"
+    )
+
+
+class _Journal:
+    """A folder beside the data set with a whole file for each finished block, as HDF5 does not survive a kill."""
+
+    def __init__(self, path: Path, case: Case, recipe: dict[str, Any], overwrite: bool) -> None:
+        self.path, self.folder = path, path.with_name(f"{path.name}.unfinished")
+        arrays = b"".join(values.tobytes() for values in case.to_arrays().values())
+        # Blocks do not depend on n, so an interrupted run may be taken up with another.
+        identity = json.dumps(recipe | {"n": None, "case": hashlib.sha256(arrays).hexdigest()})
+        note = self.folder / "recipe.json"
+        if path.is_dir():
+            raise InputError(f"{path}: expected the name of a file, got a folder")
+        if note.exists() and note.read_text() != identity:
+            if not overwrite:
+                raise InputError(f"{self.folder} holds an unfinished run of other data: finish it, or overwrite it")
+            shutil.rmtree(self.folder)
+        with atomic(note) as scratch:
+            scratch.write_text(identity)
+
+    def block(self, index: int, solve_block: Callable[[int], Block]) -> Block:
+        file = self.folder / f"{index}.safetensors"
+        try:
+            flat = load_file(file)
+            return {
+                group: {key.partition("/")[2]: values for key, values in flat.items() if key.startswith(f"{group}/")}
+                for group in GROUPS
+            }
+        except (FileNotFoundError, SafetensorError):
+            block = solve_block(index)
+        flat = {f"{group}/{name}": np.ascontiguousarray(block[group][name]) for group in block for name in block[group]}
+        with atomic(file) as scratch:
+            save_file(flat, scratch)
+        return block
+
+    def finish(self) -> None:
+        (self.folder / "data.h5").replace(self.path)
+        shutil.rmtree(self.folder)
