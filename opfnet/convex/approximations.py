@@ -25,7 +25,9 @@ UNPRICED_DROP_WEIGHT = 0.7  #: where the base point has no prices to say which p
 RISE_WEIGHT = 0.001
 TWIST_WEIGHT = 1000.0
 PUBLISHED_WEIGHT = 300.0
-MARGIN = 1.5  #: a pair that gains from a loose cone pays this many times its predicted gain
+MARGIN = 4.0  #: a pair that gains from a loose cone pays this many times its predicted gain
+EXCESS_WEIGHT = 2.5  #: of the square of the power in a slack, over the mean demand of a bus
+LEAST_DEMAND = 1e-3  #: p.u.
 
 TOLERANCES = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-6)
 #: The models are scaled already, and far less exact than 1e-6. A solve that stalls is run again with more care.
@@ -145,7 +147,15 @@ class Qcac(Rotating):
         real, imaginary = (u_from + u_to - self.drop) / 2, self.across @ self.turn + self.twist()
         self.constraints["cone"] = pair_cone(u_from, u_to, real, imaginary, stiffness)
         self.penalty += weighted(self.parameter("drop_weight", n_pair), self.drop)
+        # Near the edge of feasibility prices soar past any prediction. The square keeps a cone from opening far then.
+        excess = cp.square(cp.multiply(self.admittance, self.drop))
+        self.penalty += weighted(self.parameter("excess_weight", n_pair, nonneg=True), excess)
         return real, imaginary
+
+    def around(self, values: Values, base: Point, penalty: float) -> Values:
+        demand = max(np.hypot(*values["load"].reshape(2, -1)).mean(), LEAST_DEMAND)
+        excess = np.full(self.equations.n_pair, penalty * EXCESS_WEIGHT / demand)
+        return super().around(values, base, penalty) | {"excess_weight": excess}
 
     def twist(self) -> Any:
         """The slack between Im z and the change of a pair's angle."""
