@@ -102,6 +102,13 @@ class Dataset:
             shutil.copyfile(self.path, scratch)
         return Path(path)
 
+    def to_pglearn(self, folder: PathLike) -> Path:
+        """Write PGLearn's layout into a new folder."""
+        from opfnet.io.pglearn import write_pglearn
+
+        draws = {group: self.read(group, names=["draw"])["draw"] for group in GROUPS}
+        return write_pglearn(self.solution, self.infeasible, draws["solved"], draws["infeasible"], folder)
+
     def __repr__(self) -> str:
         return f"<Dataset of {self.case.name}: {len(self):,} solved of {self.drawn:,} drawn>"
 
