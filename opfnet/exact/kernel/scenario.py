@@ -142,8 +142,9 @@ def store(model: Model, work: Work, answers: Answers) -> None:
     for b in range(len(work.branches)):
         branch, data = work.branches[b], model.branches[b]
         for end, end_data in ((branch.near, data.near), (branch.far, data.far)):
-            vm = work.buses[end_data.bus].x.vm if data.limits_current else 1.0
-            per_dual = 2 * math.sqrt(end_data.per_rating) * vm * vm
+            # From the dual of the squared limit to that of the limit itself.
+            allowed = work.buses[end_data.bus].x.vm ** 2 if data.limits_current else 1.0
+            per_dual = 2 * math.sqrt(end_data.per_rating * allowed * max(end.limit.h + allowed, 0.0))
             point.rating_dual[k, end_data.dual_row] = branch.on * end.limit.z * per_dual * scale
     for a in range(len(work.angles)):
         angle, data = work.angles[a], model.angles[a]

@@ -1,0 +1,3 @@
+from opfnet.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""The `opfnet` command. It exits with 0 if all was solved, 1 if anything was infeasible or failed, 2 on bad input."""
+
+import sys
+
+import typer
+
+import opfnet
+from opfnet.cli import learning, solving
+from opfnet.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"opfnet {opfnet.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version and exit."),
+) -> None:
+    """AC optimal power flow for many scenarios of one grid."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="opfnet")
+    except InputError as error:
+        print(f"opfnet: {error}", file=sys.stderr)
+        sys.exit(2)
