@@ -19,14 +19,14 @@ from opfnet.grid.case import Array
 IDLE_LOADING = 0.7  #: a rating that the base point uses less of is left out until a solution breaks it
 IDLE_ANGLE = 0.1  #: likewise an angle limit that is further away, in radians
 
-# Weights of the slacks, in price levels. The first three are for each p.u. of a pair's admittance.
+# Weights in price levels. Those of drops and twists are for each p.u. of a pair's admittance.
 DROP_WEIGHT = 0.1
 UNPRICED_DROP_WEIGHT = 0.7  #: where the base point has no prices to say which pairs need more
-RISE_WEIGHT = 0.001
 TWIST_WEIGHT = 1000.0
-PUBLISHED_WEIGHT = 300.0
 MARGIN = 4.0  #: a pair that gains from a loose cone pays this many times its predicted gain
-EXCESS_WEIGHT = 2.5  #: of the square of the power in a slack, over the mean demand of a bus
+EXCESS_WEIGHT = 2.5  #: of the square of the power in a drop, over the mean demand of a bus
+RISE_WEIGHT = 0.1  #: of (u - 1)², times that demand
+PUBLISHED_WEIGHT = 300.0
 LEAST_DEMAND = 1e-3  #: p.u.
 
 TOLERANCES = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-6)
@@ -89,9 +89,7 @@ class Rotating(Approximation):
         w = cp.multiply(self.parameter("w", n_bus), 1 + self.rise)
         if not n_pair:
             return w, np.zeros(0), np.zeros(0)
-        real, imaginary = self.relative_products(
-            1 + self.rise[self.equations.pair_from], 1 + self.rise[self.equations.pair_to]
-        )
+        real, imaginary = self.relative_products(*(1 + self.rise[end] for end in self.pair_ends))
         c, s = self.parameter("c", n_pair), self.parameter("s", n_pair)
         return w, cp.multiply(c, real) - cp.multiply(s, imaginary), cp.multiply(s, real) + cp.multiply(c, imaginary)
 
@@ -106,12 +104,15 @@ class Rotating(Approximation):
         else:
             price = np.nan_to_num(base.price) / values["level"]
             # A drop draws reactive power, whose price is the least certain part of a prediction.
-            reactive = (
-                np.abs(price[n_bus + self.equations.pair_from]) + np.abs(price[n_bus + self.equations.pair_to])
-            ) / 2
+            reactive = np.abs(price[n_bus + self.pair_ends]).mean(axis=0)
             of_drop = self.price_of_drop(values, price, np.nan_to_num(base.rating_dual) / values["level"])
             weight = (DROP_WEIGHT + reactive) * admittance + self.curvature(of_drop)
-        return {"drop_weight": penalty * weight, "rise_weight": penalty * RISE_WEIGHT * self.bus_admittance}
+        demand = max(np.hypot(*values["load"].reshape(2, -1)).mean(), LEAST_DEMAND)
+        return {
+            "drop_weight": penalty * weight,
+            "excess_weight": np.full(len(weight), penalty * EXCESS_WEIGHT / demand),
+            "rise_weight": np.full(n_bus, penalty * RISE_WEIGHT * demand),
+        }
 
     def price_of_drop(self, values: Values, price: Array, rating_dual: Array) -> Array:
         """(n_pair,) the slope of the Lagrangian in each drop, which lowers Re z by half as much."""
@@ -130,15 +131,11 @@ class Rotating(Approximation):
         both = sparse.vstack([self.equations.balance, self.equations.flow], format="csr")
         return sparse.csr_array(both[:, self.network.n_bus :].T)
 
-    @cached_property
-    def bus_admittance(self) -> Array:
-        return self.admittance @ abs(self.across)
-
 
 class Qcac(Rotating):
     """|z|² = u_from·u_to as a difference of convex functions: the cone, and the tangent of its concave side.
 
-    That tangent is u_from + u_to - 2 Re z <= drop. The slack `drop` is penalised, so this holds with equality.
+    That tangent is u_from + u_to - 2 Re z <= drop. The slack is penalised, so that this holds with equality.
     """
 
     def relative_products(self, u_from: Any, u_to: Any) -> tuple[Any, Any]:
@@ -151,11 +148,6 @@ class Qcac(Rotating):
         excess = cp.square(cp.multiply(self.admittance, self.drop))
         self.penalty += weighted(self.parameter("excess_weight", n_pair, nonneg=True), excess)
         return real, imaginary
-
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
-        demand = max(np.hypot(*values["load"].reshape(2, -1)).mean(), LEAST_DEMAND)
-        excess = np.full(self.equations.n_pair, penalty * EXCESS_WEIGHT / demand)
-        return super().around(values, base, penalty) | {"excess_weight": excess}
 
     def twist(self) -> Any:
         """The slack between Im z and the change of a pair's angle."""

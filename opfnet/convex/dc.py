@@ -5,14 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from opfnet.convex.model import Model, difference
+from opfnet.convex.model import UNLIMITED, Model, difference
 from opfnet.convex.program import Values
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Array
 from opfnet.grid.validation import refuse
-
-UNLIMITED = 1e3  #: p.u. that stands for an infinite limit when reactive power is shared out
 
 
 class Dc(Model):

@@ -63,7 +63,9 @@ def solve_convex(
     for k in range(batch.n):
         rows = slice(k, k + 1)
         job = _Job(case, batch.take(rows), answers.take(rows), solver, penalty)
-        if base is None:
+        if (job.layout.reference < 0).all():  # no generator runs
+            answers.status[k] = Status.INFEASIBLE
+        elif base is None:
             job.finish(job.attempt(kind, None))
         else:
             job.finish(job.convexify(kind, base.take(slice(1) if len(base.va) == 1 else rows), rounds))

@@ -24,6 +24,8 @@ from opfnet.grid.checker import check
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
 
+UNLIMITED = 1e3  #: p.u.; a limit beyond this is a file's way to say that there is none
+
 
 class Layout(NamedTuple):
     """What of a scenario decides the shape of a model."""
@@ -143,7 +145,10 @@ class Model:
     def idle(self, values: Values) -> Values:
         """Masks of the members of inequalities that are unlikely to bind."""
         fixed = values["free"] == 0
-        return {"injection_min": fixed[self.layout.has_lower], "injection_max": fixed[self.layout.has_upper]}
+        return {
+            "injection_min": fixed[self.layout.has_lower] | (values["step_min"] < -UNLIMITED),
+            "injection_max": fixed[self.layout.has_upper] | (values["step_max"] > UNLIMITED),
+        }
 
     def write(self, outcome: Outcome, batch: Batch, values: Values, answers: Answers) -> None:
         """Fill the answers of a batch of one from a solution."""
@@ -238,9 +243,13 @@ class Lifted(Model):
         return np.sqrt(np.maximum(self.admittance, 1))
 
     @cached_property
+    def pair_ends(self) -> Array:
+        return np.stack([self.equations.pair_from, self.equations.pair_to])
+
+    @cached_property
     def across(self) -> sparse.csr_array:
         """(n_pair, n_bus) takes the to bus's value from the from bus's."""
-        return difference(np.stack([self.equations.pair_from, self.equations.pair_to]), self.network.n_bus)
+        return difference(self.pair_ends, self.network.n_bus)
 
     def fit_angles(self, product: Array) -> Array:
         """The bus angles that best fit c + js of the pairs, weighted by admittance. Exact if any fit."""

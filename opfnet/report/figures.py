@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from opfnet.grid.case import Array
 
@@ -47,6 +47,9 @@ def loss_curves(history: Mapping[str, Sequence[float]]) -> Figure:
     for (name, loss), colour in zip(history.items(), (BLUE, ORANGE), strict=False):
         axes.plot(np.arange(1, len(loss) + 1), loss, color=colour, label=name, marker="." if len(loss) < 30 else "")
     axes.set(yscale="log", xlabel="epoch", ylabel="loss")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(NullLocator())
     axes.legend(frameon=False, fontsize=9)
     return figure
 

@@ -46,7 +46,7 @@ def figure(value: float) -> str:
 
 
 def decimals(value: float) -> str:
-    return "–" if math.isnan(value) else f"{value:.4f}"
+    return "–" if math.isnan(value) else f"{value:.5f}"
 
 
 def _distributions(comparison: Comparison) -> dict[str, str]:

@@ -52,6 +52,20 @@ def test_an_infeasible_scenario_leaves_the_others_alone(case, method):
 
 
 @pytest.mark.parametrize("method", OPTIONS)
+def test_a_blackout_is_infeasible(case, method):
+    result = opfnet.solve(case, opfnet.Scenarios(generator_on=np.outer([0, 1], np.ones(5))), method=method)
+    assert result.solved.tolist() == [False, True]
+    assert result.unserved[0].sum() == pytest.approx(case.pd.sum())
+
+
+@pytest.mark.parametrize("method", OPTIONS)
+def test_a_huge_limit_is_as_good_as_none(case, method):
+    limits = np.outer([1e12, np.inf], np.ones(5))
+    result = opfnet.solve(case, opfnet.Scenarios(qg_min=-limits, qg_max=limits), method=method)
+    assert result.cost[0] == pytest.approx(result.cost[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("method", OPTIONS)
 def test_a_grid_that_is_one_fused_bus(method):
     case = opfnet.Case(
         name="plate",
