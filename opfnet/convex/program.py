@@ -75,13 +75,15 @@ class Program:
         """Solve with the first of the settings `attempts` that gives a verdict.
 
         `idle` marks members of inequalities that should not bind. They are left out, and put back if the solution
-        breaks any, so they change the time and not the answer.
+        breaks any, so they change the time and not the answer. The last attempt has them all.
         """
         data, used, iterations = self._data(values), self.compiled.real.copy(), 0
         waiting = [self.members[name][mask] for name, mask in idle.items() if name in self.members]
         for rows in waiting:
             used[rows] = False
         for settings in attempts:
+            if last := settings is attempts[-1]:
+                used |= self.compiled.real
             while True:
                 found = self._call(data, used, settings)
                 iterations, verdict = iterations + found.iterations, str(found.status)
@@ -93,9 +95,8 @@ class Program:
                     outputs = {name: slack[rows] for name, rows in self.outputs.items()}
                     duals = {name: z[rows[:, 0]] for name, rows in self.members.items()}
                     return Outcome(Status.APPROXIMATE, iterations, outputs, duals, data.dual_bound(x, z))
-            if verdict == "PrimalInfeasible" or (verdict == "AlmostPrimalInfeasible" and settings is attempts[-1]):
+            if verdict == "PrimalInfeasible" or (verdict == "AlmostPrimalInfeasible" and last):
                 return Outcome(Status.INFEASIBLE, iterations, {}, {})
-            used = self.compiled.real.copy()
         return Outcome(Status.FAILED, iterations, {}, {})
 
     def _data(self, values: Values) -> _Data:

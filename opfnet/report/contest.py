@@ -51,6 +51,7 @@ def compare(
     if methods is None and "sdp" not in entries:
         notes.append(f"sdp is left out above {SDP_BUSES} buses unless it is named in the methods.")
     effort: dict[str, Any] = {"workers": workers, "progress": progress}
+    aside = effort | {"progress": None if progress else progress}  # a short step needs no bar of its own
 
     verdicts = opfnet.solve(case, scenarios, **effort)
     scenarios = replace(scenarios, index=scenario_index(verdicts))
@@ -63,13 +64,13 @@ def compare(
     for label, options in entries.items():
         try:
             solution = _run(case, scenarios[feasible], options | effort)
-            refusing = _run(case, scenarios[timed], options | effort).time.mean() if len(timed) else np.nan
+            refusing = _run(case, scenarios[timed], options | aside).time.mean() if len(timed) else np.nan
         except InputError as error:
             if methods is not None:
                 raise
             notes.append(f"{label} is left out: {error}.")
             continue
-        repaired = solution if options["method"] in EXACT else opfnet.repair(solution, **effort)
+        repaired = solution if options["method"] in EXACT else opfnet.repair(solution, **aside)
         solutions[label], scores[label] = solution, score(solution, repaired, exact)
         rows[label] = summarise(scores[label], solution, exact) | {"time_infeasible_ms": 1e3 * refusing}
 
