@@ -44,7 +44,7 @@ class Soc(Lifted):
         self.constraints["cone"] = pair_cone(w_from, w_to, self.c[pairs], self.s[pairs], self.stiffness[pairs])
 
     def add_cuts(self) -> None:
-        """The box around c + js, the angle limits and the two lifted nonlinear cuts (Coffrin et al., 2017).
+        """The box around c + js, the angle limits and the two lifted nonlinear cuts, as PowerModels has them.
 
         A range of angles that is wider than 180 degrees, or open on one side, has the whole disc as its hull.
         """
