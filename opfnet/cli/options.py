@@ -16,7 +16,7 @@ Workers = Annotated[int | None, Option(help="Threads. [default: one for each cor
 Seed = Annotated[int, Option(help="Seed of all that is random.")]
 P = Annotated[float, Option("--p", help="Spread of each load's MW, as a fraction.")]
 Q = Annotated[float, Option("--q", help="Spread of each load's MVAr, as a fraction.")]
-Epochs = Annotated[int | None, Option(help="Passes over the data. [default: as many as make 4,000 steps]")]
+Epochs = Annotated[int | None, Option(help="Passes over the data. [default: as many as make 2,500 steps]")]
 Methods = Annotated[str | None, Option(help="Rows of the report, separated by commas. [default: all]")]
 Samples = Annotated[int | None, Option("--samples", "-n", help="Feasible scenarios to train on. [default: by size]")]
 

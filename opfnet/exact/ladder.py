@@ -12,11 +12,12 @@ from opfnet.exact.block import run_block
 from opfnet.exact.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.exact.kernel.model import Settings
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch
+from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Array, Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
 
+LARGE = 3000  #: buses
 COLD = Settings()
 WARM = COLD._replace(barrier=1e-3, floor=1e-2, elastic_start=0.0, max_iterations=40, patience=10)
 #: Only these may call a scenario infeasible. Shedding costs 100,000 times the dearest unit, and other power more.
@@ -48,7 +49,7 @@ def chunk_size(case: Case) -> int:
 
 def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | None, width: int) -> None:
     """Fill blank `answers`. `start` has one row, or a row for each scenario."""
-    cold = case.built(cold_start)
+    cold = case.built(_prepare, width)
     rows = np.arange(batch.n)
     answers.time[:] = 0.0
 
@@ -67,7 +68,7 @@ def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | Non
         if start is not None:
             rows, outcomes = attempt(rows, *_usable(start, cold))
             rows, doubtful = rows[outcomes != DOUBTFUL], rows[outcomes == DOUBTFUL]
-        rows = np.concatenate([attempt(rows, cold, COLD)[0], doubtful])
+        rows = np.concatenate([attempt(rows, cold, _for_size(COLD, case))[0], doubtful])
         for settings in (SHEDDING, *RECOVERY):
             rows, _ = attempt(rows, cold, settings)
         answers.engine[:] = ENGINES.index("block")
@@ -75,6 +76,23 @@ def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | Non
     for row in rows:
         _ask_ipopt(case, batch.take(slice(row, row + 1)), answers.take(slice(row, row + 1)), width)
     _add_stranded(batch, answers)
+
+
+def _prepare(case: Case, width: int) -> Point:
+    """Analyse the case and load the compiled code, so that no scenario's time holds either. Return the cold start."""
+    cold, batch, blank = case.built(cold_start), make_batch(case), Answers.blank(network_of(case), 1)
+    run_block(case, batch, np.arange(0), cold, blank, COLD, width)
+    check(network_of(case), batch, cold)
+    return cold
+
+
+def _for_size(settings: Settings, case: Case) -> Settings:
+    """The barriers of thousands of buses together drag whole areas to the middle of their ranges, and far from the
+    optimum, so a large grid starts with a lower one."""
+    if case.n_bus <= LARGE:
+        return settings
+    share = max(LARGE / case.n_bus, 0.1) ** 2
+    return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
 
 
 def _kernel_models(batch: Batch) -> bool:

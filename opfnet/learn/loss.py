@@ -15,11 +15,7 @@ from opfnet.learn.examples import Examples, Rows
 from opfnet.learn.network import Surrogate
 
 SAMPLE = 2048  #: rows that set the scales of the terms
-import os
-
-BEND = float(
-    os.environ.get("BEND", 0.1)
-)  #: standard deviations; beyond it an error counts linearly, so rare scenarios do not dominate
+BEND = 0.1  #: standard deviations; beyond it an error counts linearly, so rare scenarios do not dominate
 
 
 class Loss(nn.Module):

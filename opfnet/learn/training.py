@@ -28,7 +28,7 @@ from opfnet.learn.projection import Projection
 from opfnet.parallel import progress_bar
 
 LEAST_SCENARIOS = 10
-DEFAULT_STEPS = 4000
+DEFAULT_STEPS = 2500
 AT_A_TIME = 2048  #: rows of a pass that needs no gradient
 
 
@@ -38,10 +38,10 @@ class Training:
 
     seed: int = 0
     hidden: Sequence[int] = (256, 256, 256)  #: widths of the hidden layers; none gives a linear regressor
-    epochs: int | None = None  #: by default as many as make 4,000 steps, from 5 to 200
+    epochs: int | None = None  #: by default as many as make 2,500 steps, from 5 to 200
     batch_size: int = 128
-    learning_rate: float = 3e-3  #: at its peak; it falls to zero along a cosine
-    weight_decay: float = 0.1
+    learning_rate: float = 5e-3  #: at its peak; it falls to zero along a cosine
+    weight_decay: float = 0.3
     physics: float = 0.1  #: weight of the power imbalance in the loss
     validation: float = 0.05  #: share of the data that is held out
     patience: int = 30  #: epochs without a better validation loss after which to stop

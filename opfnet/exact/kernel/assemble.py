@@ -90,7 +90,7 @@ def _buses(model: Model, settings: Settings, work: Work, move: Move) -> None:
             bus.pd + shunt_p + (excess_p - short_p),
             bus.qd + shunt_q + (excess_q - short_q),
         )
-        ridge = control.shift + REGULAR
+        ridge = 0.02 * control.shift + REGULAR
         curvature = by_shunt + (weight_low + weight_high) * w + ridge + HELD * data.vm_held
         block.va.all = quad(ridge + HELD * (1 - bus.va_free), zero, zero, zero)
         block.vm.all = quad(zero, curvature, 2 * shunt_p, 2 * shunt_q)
@@ -103,6 +103,7 @@ def _buses(model: Model, settings: Settings, work: Work, move: Move) -> None:
 def _units(model: Model, work: Work, move: Move) -> None:
     control = work.control[0]
     gap, primal, dual, turnover = control.gap, control.primal, control.dual, control.turnover
+    unexplained = 0.0 * move.fresh
     for j in range(len(work.units)):
         unit, data = work.units[j], model.units[j]
         bus, block = work.buses[data.bus], work.blocks[model.schedule.start[data.bus]]
@@ -126,9 +127,10 @@ def _units(model: Model, work: Work, move: Move) -> None:
         unit.residual = unit.free * (unit.linear + 2 * unit.quadratic * x - earned - z_low + z_high)
         gap += product_low + product_high
         primal = larger(larger(unit.low.h, unit.high.h), primal)
-        dual = larger(abs(unit.residual), dual)
+        dual, unexplained = larger(abs(unit.residual), dual), unexplained + abs(unit.residual)
         turnover += abs(unit.constant + (unit.linear + unit.quadratic * x) * x)
     control.gap, control.primal, control.dual, control.turnover = gap, primal, dual, turnover
+    control.unexplained = unexplained
 
 
 @inlined
@@ -145,15 +147,18 @@ def _branches(model: Model, work: Work, move: Move) -> None:
         gap += n.product + f.product
         primal = larger(larger(n.h, f.h), primal)
 
-        angle, by_near, by_far = n.aa + f.aa, n.ao - f.at, n.at - f.ao
+        # Negative prices make losses a gain, and the Hessian concave. The shift stiffens such branches most, where
+        # one on the diagonal alone would hold back the whole grid.
+        spring = control.shift * (50 * larger(n.t + f.t, 0.0) + 10 * abs(n.a - f.a))
+        angle, by_near, by_far = n.aa + f.aa + spring, n.ao - f.at, n.at - f.ao
         near.residual.all += quad(n.a - f.a, n.o + f.t, n.p, n.q)
         far.residual.all += quad(f.a - n.a, f.o + n.t, f.p, f.q)
-        _add_diagonal(work.blocks[model.schedule.start[data.near.bus]], n, angle, by_near, n.oo + f.tt)
-        _add_diagonal(work.blocks[model.schedule.start[data.far.bus]], f, angle, -by_far, f.oo + n.tt)
+        _add_diagonal(work.blocks[model.schedule.start[data.near.bus]], n, angle, by_near, n.oo + f.tt + spring)
+        _add_diagonal(work.blocks[model.schedule.start[data.far.bus]], f, angle, -by_far, f.oo + n.tt + spring)
         block = work.blocks[data.block]
         by_va, by_vm = (
             quad(-angle, -by_near, n.mutual_q, -n.mutual_p),
-            quad(by_far, n.ot + f.ot, n.mutual_p, n.mutual_q),
+            quad(by_far, n.ot + f.ot - spring, n.mutual_p, n.mutual_q),
         )
         by_p, by_q = quad(f.mutual_q, f.mutual_p, zero, zero), quad(-f.mutual_p, f.mutual_q, zero, zero)
         if not data.is_first:

@@ -15,16 +15,20 @@ GAP = 1e-6  #: of the objective
 PRIMAL = 5e-7  #: p.u.
 DUAL = 5e-5  #: of the largest price
 
+FIRST_SHIFT = 2e-3
+SETTLING = 6  #: iterations in which prices say nothing yet
+
 
 @inlined
 def outcome(control: Record, settings: Settings) -> int:
     if not math.isfinite(control.gap + control.turnover):
         return STALLED
-    gap = control.gap / (GAP * _objective_size(control, settings))
+    # A marginal cost that the prices do not explain is a saving that may be left, as the gap is.
+    gap = max(control.gap, 0.2 * control.unexplained) / (GAP * _objective_size(control, settings))
     error = max(gap, control.primal / PRIMAL, control.dual / (DUAL * _price_size(control)))
     if error <= 1:
         return CONVERGED
-    if control.price > settings.doubtful_price:
+    if control.price > settings.doubtful_price and control.iterations > SETTLING:
         return DOUBTFUL
     if error < 0.9 * control.best:
         control.best, control.best_at = error, control.iterations
@@ -73,7 +77,9 @@ def accept_step(control: Record, settings: Settings) -> None:
     control.iterations += 1
     if control.shift > 0:
         control.last_shift = control.shift
-        control.shift = control.shift / 3 if control.rejected else 0.0
+        control.shift = (
+            0.7 * control.shift if control.rejected else 0.25 * control.shift * (control.shift > FIRST_SHIFT)
+        )
     control.rejected = 0.0
 
 
@@ -83,6 +89,6 @@ def reject_step(control: Record) -> None:
     control.primal_step = control.dual_step = 0.0
     control.rejected = 1.0
     if control.shift > 0:
-        control.shift *= 8
+        control.shift *= 4
     else:
-        control.shift = control.last_shift / 3 if control.last_shift > 0 else 2e-3
+        control.shift = control.last_shift / 3 if control.last_shift > 0 else FIRST_SHIFT

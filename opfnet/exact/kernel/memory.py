@@ -45,7 +45,7 @@ BRANCH: Layout = ("on", ("near", END), ("far", END))
 ANGLE: Layout = ("on", ("low", LIMIT), ("high", LIMIT))
 CONTROL: Layout = (
     "scenario", "iterations", "factorisations", "fresh", "cost_scale",
-    "gap", "primal", "dual", "price", "turnover", "elastic", "negative",
+    "gap", "primal", "dual", "price", "turnover", "elastic", "unexplained", "negative",
     "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "moved",
     "rejected", "best", "best_at",
 )  # fmt: skip
