@@ -190,7 +190,7 @@ def _explain(case: Case, method: str, batch: Batch, answers: Answers) -> None:
     """Give the scenarios that a method other than "ac" found infeasible the load that cannot be served."""
     if method == "ac":
         return
-    rows = np.flatnonzero((answers.status == Status.INFEASIBLE) | (batch.stranded > 0).any(axis=1))
+    rows = np.flatnonzero((answers.status == Status.INFEASIBLE) | batch.stranded.any(axis=1))
     if not len(rows):
         return
     from opfnet.exact.ladder import solve_exactly

@@ -1,5 +1,7 @@
 """The `opfnet` command. It exits with 0 if all was solved, 1 if anything was infeasible or failed, 2 on bad input."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -27,6 +29,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(200_000)  # importing numba and scipy makes many objects and no garbage
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="opfnet")
     except InputError as error:

@@ -16,6 +16,7 @@ from opfnet.grid.case import Array, Case
 from opfnet.grid.checker import check
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
+from opfnet.parallel import checkpoint
 
 OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 200}
 # Ipopt scales its tests and relaxes its bounds, so a point that it accepts may still miss the checker's tolerances.
@@ -36,6 +37,7 @@ def solve_with_ipopt(case: Case, batch: Batch, answers: Answers, start: Point | 
     with _ONE_AT_A_TIME:
         model = case.built(_Model, switching)
     for k in range(batch.n):
+        checkpoint()
         rows = slice(k, k + 1)
         begin = None if start is None else start.take(slice(1) if len(start.va) == 1 else rows)
         with _ONE_AT_A_TIME:
@@ -86,7 +88,12 @@ class _Model:
     def solver(self, strict: bool, warm: bool) -> casadi.Function:
         if (strict, warm) not in self.solvers:
             options = (STRICT if strict else OPTIONS) | (WARM if warm else {})
-            settings = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False, "ipopt": options}
+            settings: dict[str, Any] = {
+                "print_time": False,
+                "show_eval_warnings": False,
+                "calc_lam_p": False,
+                "ipopt": options,
+            }
             self.solvers[strict, warm] = casadi.nlpsol("opf", "ipopt", self.problem, settings)
         return self.solvers[strict, warm]
 
@@ -159,8 +166,10 @@ class _Model:
         sizes = np.cumsum([2 * n_bus, len(self.rated), len(self.angled)])
         price, of_ratings, of_angles, curve_dual = np.split(result["lam_g"].full().ravel(), sizes)
         rating_dual, angle_dual = np.zeros(2 * network.n_branch), np.zeros(network.n_branch)
-        squared_vm = np.where(self.is_current, vm[network.ends.ravel()[self.rated]] ** 2, 1)
-        rating_dual[self.rated] = np.maximum(of_ratings, 0) * 2 * self.rating * squared_vm
+        # From the dual of the squared limit to that of the limit itself.
+        allowed = np.where(self.is_current, vm[network.ends.ravel()[self.rated]] ** 2, 1)
+        squared = result["g"].full().ravel()[sizes[0] : sizes[1]] + self.is_current * self.rating**2 * allowed
+        rating_dual[self.rated] = np.maximum(of_ratings, 0) * 2 * np.sqrt(np.maximum(squared, 0) * allowed)
         angle_dual[self.angled] = of_angles
         vm_dual = result["lam_x"].full().ravel()[n_bus : 2 * n_bus]
         fields = (va, vm, injection, price, vm_dual, rating_dual, angle_dual, curve_dual)

@@ -48,10 +48,13 @@ def chunk_size(case: Case) -> int:
 
 
 def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | None, width: int) -> None:
-    """Fill blank `answers`. `start` has one row, or a row for each scenario."""
+    """Fill blank `answers`. `start` has one row, or a row for each scenario.
+
+    The kernel knows neither cubic costs nor capability curves. Where they matter the checker rejects its answer.
+    """
     cold = case.built(_prepare, width)
     rows = np.arange(batch.n)
-    answers.time[:] = 0.0
+    answers.time[:] = answers.point.capability_dual[:] = 0.0
 
     def attempt(rows: Array, begin: Point, settings: Settings) -> tuple[Array, Array]:
         """The rows that are still open afterwards, and how each of them ended."""
@@ -62,19 +65,18 @@ def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | Non
         still_open = answers.status[rows] == Status.FAILED
         return rows[still_open], outcomes[still_open]
 
-    if _kernel_models(batch):
-        began = time.perf_counter()
-        doubtful = rows[:0]
-        if start is not None:
-            rows, outcomes = attempt(rows, *_usable(start, cold))
-            rows, doubtful = rows[outcomes != DOUBTFUL], rows[outcomes == DOUBTFUL]
-        rows = np.concatenate([attempt(rows, cold, _for_size(COLD, case))[0], doubtful])
-        for settings in (SHEDDING, *RECOVERY):
-            rows, _ = attempt(rows, cold, settings)
-        answers.engine[:] = ENGINES.index("block")
-        answers.time[:] *= (time.perf_counter() - began) / answers.time.sum()  # the kernel counted its rounds there
+    began = time.perf_counter()
+    doubtful = rows[:0]
+    if start is not None:
+        rows, outcomes = attempt(rows, *_usable(start, cold))
+        rows, doubtful = rows[outcomes != DOUBTFUL], rows[outcomes == DOUBTFUL]
+    rows = np.concatenate([attempt(rows, cold, _for_size(COLD, case))[0], doubtful])
+    for settings in (SHEDDING, *RECOVERY):
+        rows, _ = attempt(rows, cold, settings)
+    answers.engine[:] = ENGINES.index("block")
+    answers.time[:] *= (time.perf_counter() - began) / answers.time.sum()  # the kernel counted its rounds there
     for row in rows:
-        _ask_ipopt(case, batch.take(slice(row, row + 1)), answers.take(slice(row, row + 1)), width)
+        _ask_ipopt(case, batch.take(slice(row, row + 1)), answers.take(slice(row, row + 1)))
     _add_stranded(batch, answers)
 
 
@@ -87,16 +89,11 @@ def _prepare(case: Case, width: int) -> Point:
 
 
 def _for_size(settings: Settings, case: Case) -> Settings:
-    """The barriers of thousands of buses together drag whole areas to the middle of their ranges, and far from the
-    optimum, so a large grid starts with a lower one."""
+    """Together, the barriers of many thousand buses drag whole areas from their optimum, so they start lower."""
     if case.n_bus <= LARGE:
         return settings
     share = max(LARGE / case.n_bus, 0.1) ** 2
     return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
-
-
-def _kernel_models(batch: Batch) -> bool:
-    return not batch.cost[:, :, 3:].any() and not batch.capability_limit.size
 
 
 def _usable(start: Point, cold: Point) -> tuple[Point, Settings]:
@@ -134,7 +131,7 @@ def _judge(case: Case, batch: Batch, answers: Answers, rows: Array, settings: Se
         answers.put(rows, part)
 
 
-def _ask_ipopt(case: Case, batch: Batch, answers: Answers, width: int) -> None:
+def _ask_ipopt(case: Case, batch: Batch, answers: Answers) -> None:
     from opfnet.exact.ipopt import solve_with_ipopt
 
     iterations, seconds = answers.iterations[0], answers.time[0]
@@ -148,9 +145,10 @@ def _add_stranded(batch: Batch, answers: Answers) -> None:
     if not batch.stranded.any():
         return
     stranded = np.broadcast_to(batch.stranded, answers.shed.shape)
-    cut_off = (stranded > 0).any(axis=1) & (answers.status != Status.FAILED)
+    cut_off = (stranded != 0).any(axis=1) & (answers.status != Status.FAILED)
     for duals in answers.point[3:]:
         duals[cut_off & (answers.status == Status.OPTIMAL)] = 0.0
     answers.shed[cut_off] += np.maximum(stranded[cut_off], 0)
-    answers.violation[cut_off] = np.maximum(answers.violation, stranded.max(axis=1))[cut_off]
+    answers.imbalance[cut_off, : stranded.shape[1]] += np.minimum(stranded[cut_off], 0)
+    answers.violation[cut_off] = np.maximum(answers.violation, np.abs(stranded).max(axis=1))[cut_off]
     answers.status[cut_off] = Status.INFEASIBLE

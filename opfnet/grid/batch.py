@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case
-from opfnet.grid.network import Network, network_of
+from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios, nominal, reactive_demand
 from opfnet.grid.validation import refuse
 
@@ -121,11 +121,10 @@ def _resolve(case: Case, given: dict[str, Array], n: int) -> Batch:
     live = reference >= 0
     unit_on = unit_on & live[:, node[units.bus]]
 
-    own_demand = _demand(case, given, n).reshape(n, 2, -1) * in_service
-    load = own_demand * (node == np.arange(case.n_bus))
-    fused = np.flatnonzero(case.buses.fused_to >= 0)
-    np.add.at(load, (slice(None), slice(None), node[fused]), own_demand[:, :, fused])
-    np.add.at(load, (slice(None), 0, node[lines.bus_to]), line_on * lines.loss / case.base_mva)
+    load = _demand(case, given, n).reshape(n, 2, -1) * in_service
+    if (case.buses.fused_to >= 0).any():
+        load = sum_columns(load, node, case.n_bus)
+    load[:, 0] += sum_columns(line_on * lines.loss / case.base_mva, node[lines.bus_to], case.n_bus)
 
     on = _side_by_side(unit_on, unit_on, line_on, line_on, line_on)
     lower, upper = (injections.split(np.where(on, limit, 0) / case.base_mva) for limit in _limits(case, given))

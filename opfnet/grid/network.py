@@ -42,6 +42,13 @@ class Network:
         return self.ends.shape[1]
 
 
+def sum_columns(values: Array, into: Array, width: int) -> Array:
+    """(..., width): column k of `values` is added to column `into[k]`."""
+    total = np.zeros((width, *values.shape[:-1]), values.dtype)
+    np.add.at(total, into, np.moveaxis(values, -1, 0))
+    return np.moveaxis(total, 0, -1)
+
+
 def network_of(case: Case) -> Network:
     return case.built(_build)
 
@@ -51,8 +58,7 @@ def _build(case: Case) -> Network:
     rows = np.arange(case.n_bus)
     node = np.where(buses.fused_to < 0, rows, buses.fused_to)
     live = buses.in_service
-    shunt = np.zeros(case.n_bus, complex)
-    np.add.at(shunt, node, live * (buses.gs - 1j * buses.bs) / case.base_mva)
+    shunt = sum_columns(live * (buses.gs - 1j * buses.bs) / case.base_mva, node, case.n_bus)
     vm_min, vm_max = np.where(live, np.maximum(buses.vm_min, 0), 0.9), np.where(live, buses.vm_max, 1.1)
     np.maximum.at(vm_min, node[live], vm_min[live])
     np.minimum.at(vm_max, node[live], vm_max[live])

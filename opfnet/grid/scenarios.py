@@ -53,7 +53,7 @@ class Scenarios:
             if hasattr(given, "columns"):
                 labels[name] = given.columns
                 if self.index is None:
-                    object.__setattr__(self, "index", given.index)
+                    object.__setattr__(self, "index", getattr(self, name).index)
             object.__setattr__(self, name, _as_matrix(name, given))
         object.__setattr__(self, "labels", labels)
         counts = {name: len(values) for name, values in self.given().items()}

@@ -15,7 +15,7 @@ from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Array, Case
-from opfnet.grid.network import Network, network_of
+from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios
 
 if TYPE_CHECKING:
@@ -127,8 +127,7 @@ class Solution:
         node = self._network.node
         demand = self.case.pd if self.scenarios is None or self.scenarios.pd is None else self.scenarios.pd
         demand = np.atleast_2d(np.maximum(demand, 0) * self.case.buses.in_service)
-        total = np.zeros(demand.shape)
-        np.add.at(total, (slice(None), node), demand)
+        total = sum_columns(demand, node, self.case.n_bus)
         return lost[:, node] * demand / np.maximum(total[:, node], 1e-300)
 
     @field
@@ -306,8 +305,7 @@ class Solution:
         start, end = injections.split(np.array([[-np.inf], [np.inf]]).repeat(injections.dispatch.shape[0], axis=1))
         top, bottom = (start < batch.upper) & (batch.upper < end), (start < batch.lower) & (batch.lower < end)
         duals = np.where(top, np.maximum(profit, 0), 0) + np.where(bottom, np.minimum(profit, 0), 0)
-        total = np.zeros((len(self), injections.dispatch.shape[0]))
-        np.add.at(total, (slice(None), injections.quantity), duals)
+        total = sum_columns(duals, injections.quantity, injections.dispatch.shape[0])
         running = (batch.lower != 0) | (batch.upper != 0)
         n_gen = self.case.n_gen
         total[:, : 2 * n_gen] *= np.tile(running[:, :n_gen] | running[:, n_gen : 2 * n_gen], 2)

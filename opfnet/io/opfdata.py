@@ -133,7 +133,8 @@ def _case(name: str, sample: _Sample, units: dict[tuple, int], branches: dict[tu
         name=name,
         base_mva=base,
         buses=Buses(
-            id=np.arange(len(kind)), pd=sample.load[:, 0] * base, qd=sample.load[:, 1] * base, gs=gs * base, bs=bs * base,
+            id=np.arange(len(kind)), pd=sample.load[:, 0] * base, qd=sample.load[:, 1] * base,
+            gs=gs * base, bs=bs * base,
             vm_min=vm_min, vm_max=vm_max, is_reference=kind == 3, in_service=kind != 4, base_kv=base_kv,
         ),
         generators=Generators(

@@ -21,7 +21,7 @@ from opfnet.files import PathLike, atomic
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Array, Branches, Buses, Case, Generators
-from opfnet.grid.network import network_of
+from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.solution import Solution
 
@@ -69,12 +69,6 @@ def _owners(lists: list[list[int]]) -> Array:
     return buses[np.argsort([element for elements in lists for element in elements])]
 
 
-def _by_bus(values: Array, buses: Array, n_bus: int) -> Array:
-    total = np.zeros((*values.shape[:-1], n_bus))
-    np.add.at(total, (..., buses), values)
-    return total
-
-
 def _case(data: dict[str, Any]) -> Case:
     base, n_bus, loads = float(data["base_mva"]), data["N"], _owners(data["bus_loads"])
 
@@ -90,7 +84,8 @@ def _case(data: dict[str, Any]) -> Case:
     shunt_from, shunt_to = admittance("ff") * np.abs(ratio) ** 2 - series, admittance("tt") - series
     rating = np.where(get("smax") > 0, get("smax") * base, np.inf)
     buses = Buses(
-        id=np.arange(1, n_bus + 1), pd=_by_bus(get("pd") * base, loads, n_bus), qd=_by_bus(get("qd") * base, loads, n_bus),
+        id=np.arange(1, n_bus + 1),
+        pd=sum_columns(get("pd") * base, loads, n_bus), qd=sum_columns(get("qd") * base, loads, n_bus),
         gs=get("gs") * base, bs=get("bs") * base, vm_min=get("vmin"), vm_max=get("vmax"),
         is_reference=np.arange(1, n_bus + 1) == data["ref_bus"], base_kv=get("vnom"),
     )  # fmt: skip
@@ -119,7 +114,7 @@ def _read_split(case: Case, data: dict[str, Any], split: Path) -> Iterator[Solut
         def joined(file: h5py.File, *keys: str, rows: slice = rows) -> Array:
             return np.hstack([file[key][rows] for key in keys], dtype=float)
 
-        pd, qd = (_by_bus(joined(inputs, key) * case.base_mva, loads, case.n_bus) for key in ("pd", "qd"))
+        pd, qd = (sum_columns(joined(inputs, key) * case.base_mva, loads, case.n_bus) for key in ("pd", "qd"))
         on = {"branch_on": inputs["branch_status"][rows], "generator_on": inputs["gen_status"][rows]}
         scenarios = Scenarios(pd=pd, qd=qd, **on)
         answers = Answers.blank(network, len(scenarios))
@@ -250,7 +245,8 @@ def _write_split(split: Path, solution: Solution, loads: Array, seeds: Array) ->
     files: dict[str, dict[str, Any]] = {
         "input": {
             "pd": load[:, loads], "qd": load[:, n_bus + loads], "seed": seeds, "rmin": zeros, "rmax": zeros,
-            "branch_status": status("branch_on"), "gen_status": status("generator_on"), "reserve_requirement": np.zeros(n),
+            "branch_status": status("branch_on"), "gen_status": status("generator_on"),
+            "reserve_requirement": np.zeros(n),
         },
         "ACOPF/primal": {"va": point.va, "vm": point.vm, "pg": solution.pg / base, "qg": solution.qg / base}
         | by_end("", flow),
@@ -270,4 +266,4 @@ def _write_split(split: Path, solution: Solution, loads: Array, seeds: Array) ->
     for name, columns in files.items():
         with h5py.File(split / f"{name}.h5", "w") as file:
             for key, values in columns.items():
-                file[key] = values.astype(np.float32) if getattr(values, "dtype", None) == float else values
+                file[key] = values.astype(np.float32) if np.asarray(values).dtype.kind == "f" else values

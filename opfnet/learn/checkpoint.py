@@ -21,7 +21,9 @@ KIND = "checkpoint"
 class Progress:
     """The losses so far and the best weights. `identity` tells this training from any other."""
 
-    def __init__(self, module: torch.nn.Module, optimiser: torch.optim.Optimizer, path: Path | None, identity: str):
+    def __init__(
+        self, module: torch.nn.Module, optimiser: torch.optim.Optimizer, path: Path | None, identity: str
+    ) -> None:
         self.module, self.optimiser, self.path, self.identity = module, optimiser, path, identity
         self.history: dict[str, list[float]] = {"training": [], "validation": []}
         self.best = self._weights()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,8 @@ def _infeasible(solution: Solution) -> Columns:
 
 
 def to_scenarios(columns: Mapping[str, Array]) -> Scenarios:
-    return Scenarios(**{name: columns[name] for name in QUANTITIES if name in columns})
+    given: dict[str, Any] = {name: columns[name] for name in QUANTITIES if name in columns}
+    return Scenarios(**given)
 
 
 def to_point(case: Case, columns: Mapping[str, Array]) -> Point:

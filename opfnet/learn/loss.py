@@ -28,7 +28,7 @@ class Loss(nn.Module):
     def __init__(self, examples: Examples, network: Surrogate, physics: float) -> None:
         super().__init__()
         grid, outputs, n_bus = network_of(examples.case), examples.outputs, examples.case.n_bus
-        equations = build_equations(grid, examples.rows.branch_on.any(axis=0), np.ones(n_bus, bool))
+        equations = build_equations(grid, examples.rows.branch_on.max(axis=0), np.ones(n_bus, bool))
         self.physics, self.n_bus = physics, n_bus
         sample = Rows(*(values[:SAMPLE] for values in examples.rows))
 
@@ -59,7 +59,7 @@ class Loss(nn.Module):
             tensor = torch.tensor(values, dtype=torch.float32 if values.dtype == float else torch.long)
         else:
             entries = sparse.coo_array(values)
-            places, data = np.stack(entries.coords), entries.data.astype(np.float32)
+            places, data = torch.tensor(np.stack(entries.coords)), torch.tensor(entries.data).float()
             tensor = torch.sparse_coo_tensor(places, data, entries.shape, check_invariants=True).coalesce()
         self.register_buffer(name, tensor, persistent=False)
 

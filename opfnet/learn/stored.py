@@ -28,10 +28,19 @@ def reading(path: Path, kind: str, *faults: type[Exception]) -> Iterator[None]:
     """Turn whatever a damaged file causes into one line."""
     if not path.is_file():
         raise InputError(f"{path}: expected an opfnet {kind}, but there is no such file")
+    expected: tuple[type[Exception], ...] = (
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+        IndexError,
+        RuntimeError,
+        *faults,
+    )
     try:
         yield
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError, *faults) as error:
+    except expected as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{path}: expected an opfnet {kind}, got a damaged or other file ({cause})") from error

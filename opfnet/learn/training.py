@@ -133,7 +133,7 @@ class _Trainer:
         optimiser = torch.optim.AdamW(
             self.both.parameters(), betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
         )
-        digest = hashlib.sha256(self.examples.rows.features).hexdigest()
+        digest = hashlib.sha256(self.examples.rows.features.data).hexdigest()
         state = Progress(
             self.both, optimiser, checkpoint if self.epochs else None, json.dumps([asdict(settings), digest])
         )

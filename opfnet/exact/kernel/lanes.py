@@ -88,7 +88,7 @@ def _define(function: Callable, arity: int, result: Callable, emit: Callable, pa
         size = _size(*signature.args)
         return emit(builder, *(_broadcast(context, builder, *pair, size) for pair in zip(arguments, signature.args)))  # noqa: B905
 
-    typers = {1: lambda a: infer(a), 2: lambda a, b: infer(a, b), 3: lambda a, b, c: infer(a, b, c)}
+    typers: dict[int, Any] = {1: lambda a: infer(a), 2: lambda a, b: infer(a, b), 3: lambda a, b, c: infer(a, b, c)}
     typers[4] = lambda a, b, c, d: infer(a, b, c, d)
     type_callable(function)(lambda context: typers[arity])
     for pattern in patterns or [(types.Any,) * arity]:

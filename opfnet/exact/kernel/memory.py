@@ -10,13 +10,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
+from numba import extending, types
 from numba.core.datamodel.models import RecordModel
-from numba.extending import intrinsic, register_model
 
 from opfnet.exact.kernel.lanes import Vector, real_type
 from opfnet.grid.case import Array
 
+intrinsic: Any = extending.intrinsic  # callers pass no typing context, whatever its annotations say
 Record = Any
 Layout = tuple[Any, ...]  # each entry is the name of a Real, or (name, layout)
 
@@ -96,7 +96,7 @@ class _WideRecord(types.Record):
         return np.dtype((np.void, self.size))
 
 
-register_model(_WideRecord)(RecordModel)
+extending.register_model(_WideRecord)(RecordModel)
 
 
 def _widened(kind: types.Type, width: int) -> types.Type:
@@ -105,7 +105,9 @@ def _widened(kind: types.Type, width: int) -> types.Type:
     names = tuple(name for name, _ in kind.members)
     if names == QUAD:
         return Vector(4 * width)
-    fields = [(name, {"type": _widened(inner, width), "offset": kind.offset(name)}) for name, inner in kind.members]
+    fields: list[Any] = [
+        (name, {"type": _widened(inner, width), "offset": kind.offset(name)}) for name, inner in kind.members
+    ]
     if names == FOUR and kind.typeof("va") == types.float64:
         fields.append(("all", {"type": Vector(4 * width), "offset": 0}))
     return _WideRecord(fields, kind.size, aligned=False)

@@ -1,0 +1,188 @@
+"""The block interior point beside its peers, on one core unless a row says otherwise.
+
+python benchmarks/exact.py single | large | batches | verdicts | outages | startup | iteration
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+from common import header, row, timed
+
+import opfnet
+from opfnet.exact.analysis import build_model
+from opfnet.exact.kernel.memory import allocate
+from opfnet.exact.ladder import lanes_for
+
+SEED = 20270102
+QUIET = {"workers": 1, "progress": False}
+
+
+def ipopt(case, scenarios=None, **options):
+    """The solution, and the mean seconds inside Ipopt's own call: building the problem is not counted."""
+    solution = opfnet.solve(case, scenarios, method="ipopt", **QUIET, **options)
+    return solution, float(np.mean(solution.time))
+
+
+def pypower(name):
+    from pypower.api import opf, ppoption
+
+    from opfnet.io import pglib
+
+    text = open(pglib.files()[name]).read()  # noqa: SIM115
+
+    def table(key):
+        rows = text.partition(f"mpc.{key} = [")[2].partition("];")[0].replace(";", "").splitlines()
+        return np.loadtxt(rows, comments="%", ndmin=2)
+
+    ppc = {"version": "2", "baseMVA": opfnet.load_case(name).base_mva}
+    ppc |= {key: table(key) for key in ("bus", "gen", "branch", "gencost")}
+    ppc["gen"] = np.pad(ppc["gen"], ((0, 0), (0, 11)))
+    result, seconds = timed(lambda: opf(ppc, ppoption(VERBOSE=0, OUT_ALL=0)))
+    return 1e3 * seconds if result["success"] else "failed"
+
+
+def single():
+    """Cold solves of a case that has been solved once; the whole call of `opfnet.solve`."""
+    header("case", "ours, ms", "iterations", "Ipopt, ms", "ratio", "cost difference", "PYPOWER, ms")
+    ratios = []
+    for name in ["14_ieee", "118_ieee", "300_ieee", "500_goc", "1354_pegase", "2869_pegase", "4917_goc", "9241_pegase"]:
+        case = opfnet.load_case(f"case{name}")
+        opfnet.solve(case)
+        ours, seconds = timed(lambda case=case: opfnet.solve(case), 21 if case.n_bus < 2000 else 3)
+        theirs, slow = min((ipopt(case) for _ in range(3 if case.n_bus < 1000 else 1)), key=lambda pair: pair[1])
+        other = pypower(case.name) if case.n_bus < 2000 else "not run"
+        row(
+            case.name,
+            1e3 * seconds,
+            ours.iterations,
+            round(1e3 * slow),
+            slow / seconds,
+            ours.cost / theirs.cost - 1,
+            other,
+        )
+        ratios += [slow / seconds] * (case.n_bus >= 118)
+    print(f"\ngeometric mean from 118 buses: {np.exp(np.log(ratios).mean()):.0f}")
+
+
+def large():
+    header("case", "first solve, s", "later solves, s", "iterations", "peak memory of the process, MB")
+    for name in ("case13659_pegase", "case30000_goc", "case78484_epigrids"):
+        case = opfnet.load_case(name)
+        (_, first), (ours, later) = (timed(lambda case=case: opfnet.solve(case)) for _ in range(2))
+        row(name, first, later, ours.iterations, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+
+
+def batches():
+    header("case", "ours, ms", "two cores", "Ipopt, ms", "ratio", "warm Ipopt, ms", "ratio", "worst cost difference")
+    for name, p, q, n, few in (("case118_ieee", 0.4, 0.15, 10_000, 50), ("case1354_pegase", 0.1, 0.1, 512, 6)):
+        case = opfnet.load_case(name)
+        draws = opfnet.sample(case, n, p=p, q=q, seed=SEED)
+        opfnet.solve(case, draws[:300], workers=2)
+        one, seconds = timed(lambda: opfnet.solve(case, draws, **QUIET), 3)  # noqa: B023
+        two, both = timed(lambda: opfnet.solve(case, draws, workers=2, progress=False), 3)  # noqa: B023
+        assert np.array_equal(one.pg, two.pg) and one.solved[:few].all()
+        (theirs, cold), (_, warm) = ipopt(case, draws[:few]), ipopt(case, draws[:few], start=opfnet.solve(case))
+        each, worst = seconds / n, abs(one.cost[:few] / theirs.cost - 1).max()
+        row(
+            name,
+            1e3 * each,
+            f"{seconds / both:.2f}x",
+            round(1e3 * cold),
+            cold / each,
+            round(1e3 * warm),
+            warm / each,
+            worst,
+        )
+
+
+def agreement(label, ours, solved, costs):
+    both = solved & ours.solved
+    infeasible, by_ipopt = ours.status == "infeasible", int((ours.engine == "ipopt").sum())
+    counts = (ours.solved, infeasible, ours.status == "failed", infeasible & solved, ours.solved & ~solved)
+    row(label, *(int(mask.sum()) for mask in counts), by_ipopt, (ours.cost[both] / costs[both] - 1).max())
+
+
+AGREEMENT = (
+    "scenarios",
+    "optimal",
+    "infeasible",
+    "failed",
+    "only Ipopt solves",
+    "only we solve",
+    "by Ipopt",
+    "cost above",
+)
+
+
+def verdicts():
+    case, n = opfnet.load_case("case118_ieee__api"), int(sys.argv[2]) if sys.argv[2:] else 2000
+    draws = opfnet.sample(case, n, seed=SEED)
+    ours, (theirs, _) = opfnet.solve(case, draws, **QUIET), ipopt(case, draws)
+    header(*AGREEMENT)
+    agreement(f"{n} congested draws", ours, theirs.solved, theirs.cost)
+    for label, rows in (("feasible", ours.solved), ("infeasible", ~ours.solved)):
+        print(f"{label}: {1e3 * ours.time[rows].mean():.2f} ms; Ipopt {1e3 * theirs.time[rows].mean():.0f} ms")
+
+
+def outages():
+    """Ipopt gets a case from which the branch is deleted. One with load and no supply in an island is refused."""
+    header(*AGREEMENT)
+    for name in sys.argv[2:] or ("case118_ieee__sad", "case500_goc"):
+        case = opfnet.load_case(name)
+        on = (~np.eye(case.n_branch, dtype=bool) & case.branches.in_service)[case.branches.in_service]
+        ours, costs = opfnet.solve(case, opfnet.Scenarios(branch_on=on), **QUIET), np.full(len(on), np.nan)
+        for k, kept in enumerate(on):
+            columns = {column: values[kept] for column, values in case.branches.columns().items()}
+            try:
+                costs[k] = ipopt(case.replace(branches=case.branches.replace(**columns)))[0].cost
+            except opfnet.InputError:
+                continue
+        agreement(f"{len(on)} outages of {name}", ours, ~np.isnan(costs), costs)
+
+
+def startup():
+    def seconds(words, repeats):
+        call = [sys.executable, "-m", "opfnet", "solve", *words]
+        return timed(lambda: subprocess.run(call, env=environment, check=True, capture_output=True), repeats)[1]
+
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        header("first single solve, s", "later, s", "first batch after that, s")
+        table = ["case14_ieee", "--loads", "cases/case14_loads.csv"]
+        row(seconds(["case118_ieee"], 1), seconds(["case118_ieee"], 5), seconds(table, 1))
+
+
+def iteration():
+    """The multiply-adds of the linear algebra, and the bytes of the passes over the workspace, for one scenario."""
+    header("case", "lanes", "workspace, kB", "kflop", "kB moved", "µs", "Gflop/s", "GB/s")
+    for name, n in (("case118_ieee", 1), ("case118_ieee", 2000), ("case1354_pegase", 1), ("case1354_pegase", 128)):
+        case = opfnet.load_case(name)
+        model, draws = build_model(case, False), opfnet.sample(case, n, p=0.1, q=0.1)
+        blocks, updates = len(model.schedule.row), len(model.schedule.target)
+        work = allocate((*map(len, model[:4]), blocks, 1), 1)
+        size = sum(array.nbytes for array in work)
+        flop = 128 * updates + 144 * (blocks - case.n_bus) + 2 * 64 * blocks + 150 * case.n_bus
+        flop += 450 * case.n_branch + 450 * case.n_bus + 100 * len(model.units)  # the other passes, roughly
+        moved = 5 * (size - work.blocks.nbytes) + 6 * work.blocks.nbytes
+        opfnet.solve(case, draws, **QUIET)
+        solution = opfnet.solve(case, draws, **QUIET)
+        each = solution.time.sum() / (solution.iterations + 1).sum()
+        row(
+            name,
+            lanes_for(n),
+            size // 1000,
+            flop // 1000,
+            moved // 1000,
+            1e6 * each,
+            flop / each / 1e9,
+            moved / each / 1e9,
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (single, large, batches, verdicts, outages, startup, iteration)}
+    parts.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

@@ -1,0 +1,137 @@
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import opfnet
+from opfnet.grid.batch import make_batch
+from opfnet.learn.checkpoint import Progress
+from opfnet.learn.model import SHIPPED, shipped_models
+from opfnet.learn.projection import Projection
+
+CASE = opfnet.load_case("case14_ieee")
+STORED = Path(__file__).parent / "stored"
+
+
+def test_the_projection_is_the_orthogonal_one_and_passes_gradients():
+    layer = Projection(opfnet.load_case("case118_ieee"))
+    assert len(layer.buses) == 10
+    voltage = torch.randn(2, 118, dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
+    void = np.array([[False] * 10, [True, False, True] + [False] * 7])
+    for k, projected in enumerate(layer(voltage, void).numpy()):
+        rows = layer.admittance.toarray()[~void[k]]
+        np.testing.assert_allclose(projected, (np.eye(118) - np.linalg.pinv(rows) @ rows) @ voltage[k].numpy())
+    assert torch.autograd.gradcheck(lambda v: layer(v, void), voltage.requires_grad_(), fast_mode=True)
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+def test_predictions_carry_no_current_at_zero_injection_buses(epochs):
+    case = opfnet.load_case("case300_ieee")
+    data = opfnet.generate(case, 30, p=0.05, q=0.05)
+    model = opfnet.train(data, hidden=(8,), epochs=epochs)
+    predicted = opfnet.solve(case, opfnet.sample(case, 5), method="nn", model=model)
+    assert abs(model.projection.admittance @ predicted.voltage.T).max() < 1e-9
+    voltage, _ = model.network(torch.from_numpy(model.inputs.encode(make_batch(case))[0]))
+    voltage.abs().sum().backward()
+    assert all(weights.grad.abs().sum() > 0 for weights in model.network.head.parameters())
+
+
+def test_an_outage_or_a_new_load_voids_a_row(model14):
+    assert model14.projection.buses.tolist() == [6]
+    pd, on = np.tile(CASE.pd, (4, 1)), np.ones((4, 20), bool)
+    pd[1, 6], on[2, np.argmax(CASE.branches.bus_to == 6)], on[3, 0] = 5, False, False
+    void = model14.projection.void_rows(make_batch(CASE, opfnet.Scenarios(pd=pd, branch_on=on)))
+    assert void.ravel().tolist() == [False, True, True, False]
+
+
+def test_training_learns_and_repeats_for_a_seed(data14, model14):
+    unseen = opfnet.generate(CASE, 50, seed=9)
+    error = opfnet.solve(CASE, unseen.scenarios, method="nn", model=model14).va - unseen.solution.va
+    assert error.std() < 0.05 * unseen.solution.va.std(axis=0).mean()
+    assert model14.history["validation"][-1] < model14.history["validation"][0] / 2
+    assert opfnet.train(data14, hidden=(32, 32), epochs=20).history == model14.history
+    assert opfnet.train(data14, hidden=(32, 32), epochs=20, seed=1).history != model14.history
+
+
+def test_an_interrupted_training_goes_on_to_the_same_model(data14, model14, tmp_path, monkeypatch):
+    options, end_epoch = {"hidden": (32, 32), "epochs": 20, "checkpoint": tmp_path / "state"}, Progress.end_epoch
+    epochs_run = []
+
+    def interrupting(self, *losses):
+        end_epoch(self, *losses)
+        epochs_run.append(self.epoch)
+        if self.epoch == 7:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "end_epoch", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        opfnet.train(data14, **options)
+    np.testing.assert_allclose(opfnet.train(data14, **options).predict().vm, model14.predict().vm, atol=1e-9)
+    assert epochs_run == list(range(1, 21))
+    with pytest.raises(opfnet.InputError, match="checkpoint of other"):
+        opfnet.train(data14, **options, seed=1)
+
+
+def test_training_stops_early(data14):
+    assert len(opfnet.train(data14, hidden=(8,), epochs=500, patience=1).history["training"]) < 500
+
+
+def test_a_far_scenario_is_flagged_and_still_solved_exactly(model14):
+    pd, on = np.outer([1, 0.3, 1, 5], CASE.pd), np.ones((4, 20), bool)
+    on[2, 5] = False
+    draws = opfnet.Scenarios(pd=pd, branch_on=on)
+    warm, cold = opfnet.solve(CASE, draws, model=model14), opfnet.solve(CASE, draws)
+    assert warm.extrapolating.tolist() == [False, True, True, True]
+    assert warm.status.tolist() == cold.status.tolist()
+    np.testing.assert_allclose(warm.cost, cold.cost, rtol=1e-5)
+
+
+def test_a_saved_model_is_the_same_and_refuses_another_case(model14, tmp_path):
+    again = opfnet.load_model(model14.save(tmp_path / "m"))
+    np.testing.assert_equal(again.predict(), model14.predict())
+    np.testing.assert_equal(again.rivals["linear"].predict(), model14.rivals["linear"].predict())
+    with pytest.raises(opfnet.InputError, match="another case"):
+        opfnet.solve(opfnet.load_case("case14_ieee__sad"), model=again)
+
+
+def test_damaged_models_are_refused(model14, data14, tmp_path):
+    path = model14.save(tmp_path / "m")
+    whole = path.read_bytes()
+    for content in (b"", whole[:-100], whole[:-1] + bytes([whole[-1] ^ 1]), data14.path.read_bytes()):
+        path.write_bytes(content)
+        with pytest.raises(opfnet.InputError, match="damaged"):
+            opfnet.load_model(path)
+
+
+@pytest.mark.parametrize("options", [{"hidden": 5}, {"epochs": -1}, {"device": "tpu"}, {"validation": 2}])
+def test_bad_options_are_refused(data14, options):
+    with pytest.raises(opfnet.InputError, match=next(iter(options))):
+        opfnet.train(data14, **options)
+
+
+def test_shipped_models_follow_their_recipes_and_save_iterations(root):
+    recipes = tomllib.loads((root / "training/recipes.toml").read_text())
+    assert shipped_models() == sorted(recipes)
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15e6
+    for name, recipe in recipes.items():
+        case, model = opfnet.load_case(name), opfnet.load_model(name)
+        assert (model.recipe["scenarios"], model.recipe["hidden"]) == (
+            recipe["generate"]["n"],
+            recipe["train"]["hidden"],
+        )
+        cold = opfnet.solve(case, opfnet.sample(case, 20, p=0.05, q=None, seed=10))
+        cold = cold[cold.solved]
+        warm = opfnet.solve(case, cold.scenarios, model=model)
+        np.testing.assert_allclose(warm.cost, cold.cost, rtol=1e-5)
+        assert warm.iterations.mean() < 0.75 * cold.iterations.mean()
+
+
+def test_files_of_format_version_1_open_whole():
+    """These files never change. They hold outages, infeasible draws and a piecewise cost."""
+    data, model = opfnet.load_dataset(STORED / "v1.h5"), opfnet.load_model(STORED / "v1.safetensors")
+    assert len(data) == 30 and len(data.infeasible) > 0 and (data.solution.status == "optimal").all()
+    np.testing.assert_allclose(opfnet.solve(data.case, data.scenarios).cost, data.solution.cost, rtol=1e-5)
+    predicted = np.hstack(model.predict(data.scenarios[:3]))
+    np.testing.assert_allclose(predicted, np.loadtxt(STORED / "v1_predictions.txt"), rtol=1e-3, atol=1e-2)
