@@ -52,7 +52,8 @@ def solve(
     options: those of the convex methods, such as `solver` and `rounds`.
     """
     case, method = require_case(case), require_choice("method", method, METHODS)
-    scenarios = None if scenarios is None else check_scenarios(case, scenarios)
+    # The solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
+    scenarios = None if scenarios is None else check_scenarios(case, scenarios).copy()
     n = 1 if scenarios is None else len(scenarios)
     engine, size = _engine(case, method, n, options)
     given = _given_start(case, method, model, start, n)

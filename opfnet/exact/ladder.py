@@ -19,7 +19,16 @@ from opfnet.grid.network import network_of
 
 LARGE = 3000  #: buses
 COLD = Settings()
-WARM = COLD._replace(barrier=1e-3, floor=1e-2, elastic_start=0.0, max_iterations=40, patience=10)
+WARM = COLD._replace(
+    barrier=1e-4,
+    floor=1e-2,
+    primal_stride=3.0,
+    dual_stride=3.0,
+    least_kept=0.02,
+    elastic_start=0.0,
+    max_iterations=40,
+    patience=10,
+)
 #: Only these may call a scenario infeasible. Shedding costs 100,000 times the dearest unit, and other power more.
 SHEDDING = COLD._replace(
     cost_weight=1e-2, shed_price=1e3, elastic_price=1e4, doubtful_price=np.inf, barrier=3.0, elastic_start=0.1

@@ -48,6 +48,8 @@ def make_batch(case: Case, scenarios: Scenarios | None = None) -> Batch:
     base = case.built(_nominal_batch)
     if scenarios is None:
         return base
+    if not len(scenarios):
+        return base._replace(load=base.load[:0])
     given = scenarios.given()
     if given.keys() <= {"pd", "qd"} and base.reference.min() >= 0 and not len(case.dc_lines):
         return base._replace(load=_demand(case, given, len(scenarios)))
@@ -58,6 +60,8 @@ def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
     """Align scenarios with their case, and refuse any that contradicts itself."""
     if not isinstance(scenarios, Scenarios):
         raise InputError(f"scenarios: expected opfnet.Scenarios(pd=..., qd=...), got {type(scenarios).__name__}")
+    if not len(scenarios):
+        raise InputError("scenarios: expected at least one row, got none")
     scenarios = scenarios.aligned(case)
     given, units, branches = scenarios.given(), case.generators, case.branches
 

@@ -50,7 +50,9 @@ class Scenarios:
     def __post_init__(self) -> None:
         labels = dict(self.labels)
         for name, given in self.given().items():
-            if hasattr(given, "columns"):
+            if hasattr(given, "to_frame"):  # a Series is one scenario
+                labels[name] = given.to_frame().index
+            elif hasattr(given, "columns"):
                 labels[name] = given.columns
                 if self.index is None:
                     object.__setattr__(self, "index", getattr(self, name).index)
@@ -77,6 +79,10 @@ class Scenarios:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         index = None if self.index is None else self.index.take(np.arange(len(self))[rows])
         return replace(self, index=index, **{name: values[rows] for name, values in self.given().items()})
+
+    def copy(self) -> Scenarios:
+        copies: dict[str, Any] = {name: values.copy() for name, values in self.given().items()}
+        return replace(self, **copies)
 
     def aligned(self, case: Case) -> Scenarios:
         """These scenarios with one column for each row of the case's tables, in the case's order."""
@@ -136,8 +142,8 @@ def _as_matrix(name: str, given: Any) -> Array:
         values = values if values.dtype == bool and name.endswith("_on") else values.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name}: expected a table of real numbers ({error})") from error
-    if values.ndim != 2 or not len(values):
-        raise InputError(f"{name}: expected shape (scenarios, columns) with at least one row, got {values.shape}")
+    if values.ndim != 2:
+        raise InputError(f"{name}: expected shape (scenarios, columns), got {values.shape}")
     if name.endswith("_on"):
         good, expected = (values == 0) | (values == 1), "True or False"
     elif name.endswith(("_min", "_max")):

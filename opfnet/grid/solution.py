@@ -273,11 +273,11 @@ class Solution:
 
     @property
     def _flows(self) -> Array:
-        return self.answers.flow.reshape(len(self), 4, -1)
+        return self.answers.flow.reshape(len(self), 4, self.case.n_branch)
 
     @property
     def _rating_dual(self) -> Array:
-        return self.answers.point.rating_dual.reshape(len(self), 2, -1).sum(axis=1)
+        return self.answers.point.rating_dual.reshape(len(self), 2, self.case.n_branch).sum(axis=1)
 
     @property
     def _end_loading(self) -> Array:
@@ -291,7 +291,7 @@ class Solution:
 
     @property
     def _dc_lines(self) -> Array:
-        return self._quantities[:, 2 * self.case.n_gen :].reshape(len(self), 3, -1)
+        return self._quantities[:, 2 * self.case.n_gen :].reshape(len(self), 3, len(self.case.dc_lines))
 
     @cached_property
     def _unit_duals(self) -> Array:

@@ -150,6 +150,7 @@ class _Trainer:
         rows = Rows(*(values[chosen] for values in self.examples.rows))
         return rows if self.settings.projection else rows._replace(void=rows.void[:, :0])
 
+    @torch.enable_grad()
     def _epoch(self, optimiser: torch.optim.Optimizer, epoch: int) -> float:
         order = np.random.default_rng([self.settings.seed, epoch + 1]).permutation(self.seen)
         total = 0.0

@@ -60,3 +60,22 @@ def test_bad_scenarios_are_named(given, message):
 def test_bad_sampling_is_refused(options):
     with pytest.raises(opfnet.InputError, match="expected"):
         opfnet.sample(CASE, **options)
+
+
+def test_a_series_is_matched_by_its_labels():
+    backwards = pd.Series(CASE.pd, CASE.buses.id)[::-1]
+    assert opfnet.solve(CASE, opfnet.Scenarios(pd=backwards)).cost[0] == pytest.approx(opfnet.solve(CASE).cost)
+
+
+def test_a_solution_keeps_its_scenarios_when_the_arrays_are_reused():
+    draws = opfnet.sample(CASE, 3)
+    solution, demand = opfnet.solve(CASE, draws), draws.pd.sum()
+    draws.pd[:] = 0
+    assert solution.buses["pd"].sum() == pytest.approx(demand)
+
+
+def test_choosing_no_scenario_gives_empty_tables():
+    solution = opfnet.solve(CASE, opfnet.sample(CASE, 3, generator_outages=0.1))
+    none = solution[solution.status == "failed"]
+    assert none.pg.shape == (0, 5)
+    assert all(table.empty for table in (none.summary, none.buses, none.generators, none.branches, none.binding))

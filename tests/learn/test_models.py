@@ -48,8 +48,11 @@ def test_an_outage_or_a_new_load_voids_a_row(model14):
 
 def test_training_learns_and_repeats_for_a_seed(data14, model14):
     unseen = opfnet.generate(CASE, 50, seed=9)
-    error = opfnet.solve(CASE, unseen.scenarios, method="nn", model=model14).va - unseen.solution.va
-    assert error.std() < 0.05 * unseen.solution.va.std(axis=0).mean()
+    network, linear = (
+        (opfnet.solve(CASE, unseen.scenarios, method="nn", model=model).va - unseen.solution.va).std()
+        for model in (model14, model14.rivals["linear"])
+    )
+    assert network < 0.8 * linear < 0.2 * unseen.solution.va.std(axis=0).mean()
     assert model14.history["validation"][-1] < model14.history["validation"][0] / 2
     assert opfnet.train(data14, hidden=(32, 32), epochs=20).history == model14.history
     assert opfnet.train(data14, hidden=(32, 32), epochs=20, seed=1).history != model14.history

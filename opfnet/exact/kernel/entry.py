@@ -44,7 +44,7 @@ def _build(width: int) -> Callable:
 
     # Cached code is linked by name, and the names that numba gives record types are not unique across processes.
     kernel.__name__ = kernel.__qualname__ = f"kernel_{width}"
-    return njit(cache=True, nogil=True, **OPTIONS | {"no_cfunc_wrapper": True})(kernel)
+    return njit(cache=True, nogil=True, **OPTIONS)(kernel)
 
 
 class _Announcer(event.Listener):
