@@ -42,18 +42,19 @@ def iterate(
             return -1
 
         assemble(model, settings, wide, any_fresh)
-        any_busy = False
+        busy = 0
         for k in range(lanes):
             control = lane(work, k).control[0]
-            control.target = control.damping = control.negative = 0.0
+            control.primal_step = control.dual_step = control.target = control.damping = control.negative = 0.0
             if control.scenario != IDLE:
                 ended = outcomes[int(control.scenario)] = outcome(control, settings)
                 control.factorisations += 1
                 if ended != RUNNING:
                     store(model, lane(work, k), answers)
                     control.scenario = IDLE
-            any_busy |= control.scenario != IDLE
-        if not any_busy:
+            busy += control.scenario != IDLE
+        # Assembling again with full lanes costs less than factoring with half of them empty.
+        if busy == 0 or (2 * busy <= lanes and taken < len(queue)):
             continue
 
         factor(model.schedule, wide)
