@@ -101,6 +101,7 @@ def _for_size(settings: Settings, case: Case) -> Settings:
     """Together, the barriers of many thousand buses drag whole areas from their optimum, so they start lower."""
     if case.n_bus <= LARGE:
         return settings
+    settings = settings._replace(primal_stride=3.0, dual_stride=3.0)  # more limits, more that block early
     share = max(LARGE / case.n_bus, 0.1) ** 2
     return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
 
