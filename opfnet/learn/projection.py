@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba import njit
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -41,7 +42,7 @@ class Projection(torch.nn.Module):
         lengths = np.sqrt((abs(self.admittance) ** 2).sum(axis=1))
         self._rows = sparse.csr_array(self.admittance / lengths[:, None])
         self._columns = sparse.csr_array(self._rows.conj().T)
-        self._factors = splu(sparse.csc_array(self._rows @ self._columns)) if len(self.buses) else None
+        self._factors = _Factors(self._rows @ self._columns) if len(self.buses) else None
         self._touches = sparse.csr_array(
             (np.ones(network.ends.size), (np.tile(np.arange(network.n_branch), 2), network.ends.ravel())),
             shape=(network.n_branch, network.n_bus),
@@ -73,6 +74,37 @@ class Projection(torch.nn.Module):
         units[rows, np.arange(len(rows))] = 1
         responses = self._factors.solve(units)
         return weights - responses @ np.linalg.solve(responses[rows], weights[rows])
+
+
+class _Factors:
+    """Sparse LU factors. SuperLU's own solve wakes BLAS threads, which then spin against torch's for the cores."""
+
+    def __init__(self, matrix: sparse.sparray) -> None:
+        factors = splu(sparse.csc_array(matrix))
+        self.row_order, self.column_order = np.argsort(factors.perm_r), factors.perm_c
+        self.triangles = [
+            (strict.indptr, strict.indices, strict.data, 1 / whole.diagonal(), order)
+            for whole, strict, order in (
+                (factors.L, sparse.tril(factors.L, -1, "csc"), np.arange(matrix.shape[0])),
+                (factors.U, sparse.triu(factors.U, 1, "csc"), np.arange(matrix.shape[0])[::-1].copy()),
+            )
+        ]
+
+    def solve(self, columns: Array) -> Array:
+        columns = np.ascontiguousarray(columns[self.row_order], complex)
+        for triangle in self.triangles:
+            _substitute(*triangle, columns)
+        return columns[self.column_order]
+
+
+@njit(cache=True, nogil=True)
+def _substitute(start: Array, row: Array, value: Array, per_diagonal: Array, order: Array, columns: Array) -> None:
+    for i in order:
+        for k in range(columns.shape[1]):
+            columns[i, k] *= per_diagonal[i]
+        for at in range(start[i], start[i + 1]):
+            for k in range(columns.shape[1]):
+                columns[row[at], k] -= value[at] * columns[i, k]
 
 
 class _Project(torch.autograd.Function):
