@@ -59,7 +59,7 @@ def solve(
     given = _given_start(case, method, model, start, n)
 
     def solve_rows(rows: slice, batch: Batch, answers: Answers) -> None:
-        if model is None:
+        if model is None or method not in TAKE_A_START:
             engine(batch, answers, given if given is None or len(given.va) == 1 else given.take(rows))
         else:
             began = time.perf_counter()
@@ -128,16 +128,20 @@ def _refuse_others(method: str, options: dict[str, Any], known: tuple[str, ...])
         raise InputError(f"method {method!r} takes {', '.join(known) or 'no options'}, got {name}={options[name]!r}")
 
 
+def require_model(model: Any, case: Case) -> None:
+    """Refuse whatever is neither None nor a model of `case`."""
+    if model is not None:
+        if not hasattr(model, "require_case"):
+            raise InputError(f"model: expected one from opfnet.train or opfnet.load_model, got {model!r}")
+        model.require_case(case)
+
+
 def _given_start(case: Case, method: str, model: Model | None, start: Any, n: int) -> Point | None:
     """Check `model` and `start`, and return the start or base point unless it is the model's to predict."""
     if model is not None and start is not None:
         raise InputError("expected model= or start=, got both")
-    if method not in TAKE_A_START:
-        return None
-    if model is not None:
-        if not hasattr(model, "predict_batch"):
-            raise InputError(f"model: expected one from opfnet.train or opfnet.load_model, got {model!r}")
-        model.require_case(case)
+    require_model(model, case)
+    if model is not None or method not in TAKE_A_START:
         return None
     if method == "nn":
         raise InputError("method 'nn' needs model=, from opfnet.train or opfnet.load_model")

@@ -43,6 +43,7 @@ def test_solve_says_why_a_case_is_infeasible(tmp_path, capsys):
         ("solve case14_ieee --loads missing.csv", "missing.csv"),
         ("solve case14_ieee --model junk.h5", "opfnet model"),
         ("solve case14_ieee --model case30_ieee", "another case"),
+        ("solve case14_ieee --method dc --model case30_ieee", "another case"),
         ("solve case14_ieee --out junk.h5", "cannot write"),
         ("train case14_ieee --data junk.h5 --out m", "opfnet data set"),
         ("generate case14_ieee -n 5 --out junk.h5", "opfnet data set"),

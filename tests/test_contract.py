@@ -49,6 +49,7 @@ def test_every_solver_explains_an_infeasible_scenario(method):
         ({"rounds": 2}, "takes no options"),
         ({"workers": 0}, "workers"),
         ({"model": "case14_ieee"}, "load_model"),
+        ({"model": "case14_ieee", "method": "soc"}, "load_model"),
         ({"start": np.ones(14)}, "complex voltages"),
         ({"scenarios": np.ones((2, 14))}, "Scenarios"),
     ],

@@ -22,6 +22,7 @@ from opfnet.report import environment
 from opfnet.report.comparison import Comparison
 from opfnet.report.metrics import score, summarise
 from opfnet.report.published import published_figures
+from opfnet.solving import require_model
 
 EXACT = ("ac", "ipopt")
 SDP_BUSES = 300  #: above this, "sdp" takes seconds for each scenario and runs only when it is asked for
@@ -102,10 +103,7 @@ def _run(case: Case, scenarios: Scenarios, options: dict[str, Any]) -> Solution:
 
 def _choose(case: Case, model: Any, methods: str | Iterable[str] | None) -> dict[str, dict[str, Any]]:
     """The rows of the table, each with its options for `solve`."""
-    if model is not None:
-        if not hasattr(model, "require_case"):
-            raise InputError(f"model: expected one from opfnet.train or opfnet.load_model, got {model!r}")
-        model.require_case(case)
+    require_model(model, case)
     learned = {
         "ac (learned start)": {"method": "ac", "model": model},
         "nn": {"method": "nn", "model": model},
