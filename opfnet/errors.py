@@ -1,8 +1,10 @@
-"""The one error that bad input raises, and the checks of plain arguments."""
+"""The one error that bad input raises, and the checks of plain arguments and of optional extras."""
 
 import math
 from collections.abc import Collection
+from importlib import import_module
 from numbers import Integral, Real
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -31,3 +33,11 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> str:
         if isinstance(value, str) and value.strip().lower() == choice.lower():
             return choice
     raise InputError(f"{name}: expected one of {', '.join(choices)}, got {value!r}")
+
+
+def extra(package: str, purpose: str, name: str | None = None) -> ModuleType:
+    """Import a package of an optional extra, whose `name` is by default the package's."""
+    try:
+        return import_module(package)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{purpose} needs the package {package}: pip install 'opfnet[{name or package}]'") from error

@@ -26,3 +26,11 @@ def atomic(path: PathLike) -> Iterator[Path]:
             shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def written(text: str, path: PathLike | None) -> str:
+    """Return `text`, after writing it to `path` if one is given."""
+    if path is not None:
+        with atomic(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return text

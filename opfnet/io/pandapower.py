@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
+from opfnet.errors import InputError, extra
 from opfnet.grid.case import Array, Branches, Buses, Case
 from opfnet.io import pandapower_units as units
 from opfnet.io.groups import first_of_group
 from opfnet.io.pandapower_units import bus_rows, optional, require
-from opfnet.io.sources import damaged, extra
+from opfnet.io.sources import damaged
 
 if TYPE_CHECKING:
     from opfnet.grid.solution import Solution

@@ -1,8 +1,9 @@
-"""A solution as a folder of CSV or Parquet tables."""
+"""Results as a folder of CSV or Parquet tables."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -24,24 +25,61 @@ def write_results(solution: Solution, directory: PathLike, format: str = "csv") 
 
     Files of an earlier run are replaced only when all the new ones are whole.
     """
-    format = require_choice("format", format, FORMATS)
     if not isinstance(solution, Solution):
         raise InputError(f"solution: expected the result of opfnet.solve, got {type(solution).__name__}")
+    with table_writer(directory, format) as append:
+        return [append(name, frame) for name, frame in result_tables(solution)]
+
+
+def result_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each table of a solution with the name of its file, built one at a time."""
     builders = [frames.summary, frames.buses, frames.generators, frames.branches, frames.binding]
-    builders += [frames.dc_lines] if len(solution.case.dc_lines) else []
-    paths = [Path(directory).expanduser() / f"{build.__name__}.{format}" for build in builders]
-    with ExitStack() as stack:
-        for build, path in zip(builders, paths, strict=True):
-            has_scenario = solution.scenarios is not None or build is frames.summary
-            table = _table(build(solution), has_scenario, for_csv=format == "csv")
-            with stack.enter_context(atomic(path)).open("wb") as file:
-                if format == "csv":
-                    file.write(",".join(table.column_names).encode() + b"\n")
-                    file.writelines(in_order(_csv_rows, table.to_batches(20_000), count_workers(None)))
-                else:
-                    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-                    parquet.write_table(table, file, use_dictionary=repeating)
-    return paths
+    for build in builders + ([frames.dc_lines] if len(solution.case.dc_lines) else []):
+        frame = build(solution)
+        if solution.scenarios is not None:
+            frame.index = frame.index.set_names(["scenario", *frame.index.names[1:]])
+        yield build.__name__, frame
+
+
+def write_tables(tables: Mapping[str, pd.DataFrame], directory: PathLike, format: str = "csv") -> list[Path]:
+    """Write a file for each table, with the named levels of its index as the first columns."""
+    with table_writer(directory, format) as append:
+        return [append(name, frame) for name, frame in tables.items()]
+
+
+@contextmanager
+def table_writer(directory: PathLike, format: str) -> Iterator[Callable[[str, pd.DataFrame], Path]]:
+    """Yield a function that adds rows to the table of a name. The files appear when the block has succeeded."""
+    format = require_choice("format", format, FORMATS)
+    writers: dict[str, Callable[[pa.Table], None]] = {}
+
+    def append(name: str, frame: pd.DataFrame) -> Path:
+        path, table = Path(directory).expanduser() / f"{name}.{format}", _table(frame, for_csv=format == "csv")
+        if name not in writers:
+            opener = _csv_file if format == "csv" else _parquet_file
+            writers[name] = open_files.enter_context(opener(moves.enter_context(atomic(path)), table.schema))
+        writers[name](table)
+        return path
+
+    with ExitStack() as moves, ExitStack() as open_files:
+        yield append
+
+
+@contextmanager
+def _csv_file(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    with path.open("wb") as file:
+        pd.DataFrame(columns=_as_text(pa.array(schema.names)).to_pylist()).to_csv(
+            file, index=False, lineterminator="\n"
+        )
+        rows = max(250_000 // len(schema), 1)
+        yield lambda table: file.writelines(in_order(_csv_rows, table.to_batches(rows), count_workers(None)))
+
+
+@contextmanager
+def _parquet_file(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with parquet.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
+        yield writer.write_table
 
 
 def _csv_rows(rows: pa.RecordBatch) -> pa.Buffer:
@@ -50,21 +88,24 @@ def _csv_rows(rows: pa.RecordBatch) -> pa.Buffer:
     return text.getvalue()
 
 
-def _table(frame: pd.DataFrame, has_scenario: bool, for_csv: bool) -> pa.Table:
+def _table(frame: pd.DataFrame, for_csv: bool) -> pa.Table:
     """The index and the columns side by side. Each distinct label is converted once."""
     index = frame.index if isinstance(frame.index, pd.MultiIndex) else pd.MultiIndex.from_arrays([frame.index])
-    names = ["scenario", *index.names[1:]] if has_scenario else index.names
     columns = {
-        name.replace(" ", "_"): _column(level, for_csv).take(codes)
-        for name, level, codes in zip(names, index.levels, index.codes, strict=True)
+        name.replace(" ", "_"): _column(level, for_csv).take(pa.array(codes, mask=codes < 0))
+        for name, level, codes in zip(index.names, index.levels, index.codes, strict=True)
         if name is not None
     }
-    return pa.table(columns | {name: _column(frame[name], for_csv) for name in frame})
+    return pa.table(columns | {str(name): _column(values, for_csv) for name, values in frame.items()})
 
 
 def _column(values: pd.Index | pd.Series, for_csv: bool) -> pa.Array:
     if values.dtype.kind in "biuf" or (values.dtype.kind in "mM" and not for_csv):
         return pa.array(values, from_pandas=True)
-    text = pa.array(values.astype(str), pa.string())
-    # A spreadsheet would run text that starts like a formula.
-    return pc.replace_substring_regex(text, r"^([=@\t\r]|[-+].*[^\d.])", r"'\1") if for_csv else text
+    text = pa.array(values.astype(str).to_numpy(object), pa.string(), mask=pd.isna(values.to_numpy()))
+    return _as_text(text) if for_csv else text
+
+
+def _as_text(text: pa.Array) -> pa.Array:
+    """A spreadsheet would run text that starts like a formula."""
+    return pc.replace_substring_regex(text, r"^([=@\t\r]|[-+].*[^\d.])", r"'\1")

@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from opfnet.errors import InputError
 from opfnet.files import PathLike
@@ -53,11 +51,3 @@ def text_of(path: Path) -> str:
 def first_line(error: object) -> str:
     """Another library's message, cut to fit in ours."""
     return str(error).strip().partition("\n")[0][:200]
-
-
-def extra(package: str, purpose: str) -> ModuleType:
-    """Import the package of an optional extra of the same name."""
-    try:
-        return import_module(package)
-    except ModuleNotFoundError as error:
-        raise InputError(f"{purpose} needs the package {package}: pip install 'opfnet[{package}]'") from error

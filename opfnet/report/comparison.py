@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from opfnet.files import PathLike, atomic
+from opfnet.files import PathLike, written
 from opfnet.grid.solution import Solution
+from opfnet.report.document import as_page
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -36,7 +37,7 @@ class Comparison:
 
     def to_csv(self, path: PathLike | None = None) -> str:
         """The table. Like `to_json` and `to_html`, it returns the text and writes it to `path` if one is given."""
-        return _written(self.table.to_csv(lineterminator="\n"), path)
+        return written(self.table.to_csv(lineterminator="\n"), path)
 
     def to_json(self, path: PathLike | None = None) -> str:
         """The table and the conditions of the run. What is missing or infinite is null."""
@@ -52,19 +53,16 @@ class Comparison:
             "versions": self.versions,
             "hardware": self.hardware,
         }
-        return _written(json.dumps(content, indent=2, allow_nan=False) + "\n", path)
+        return written(json.dumps(content, indent=2, allow_nan=False) + "\n", path)
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One page that needs no other file and no network."""
-        return _written(self._render("page.html"), path)
+        return written(as_page(f"{self.exact.case.name}: methods compared", self._repr_html_()), path)
 
     def _repr_html_(self) -> str:
-        return self._render("comparison.html")
-
-    def _render(self, template: str) -> str:
         from opfnet.report.page import render  # matplotlib is slow to import, and the table does without it
 
-        return render(self, template)
+        return render(self)
 
     def __repr__(self) -> str:
         shown = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]
@@ -74,10 +72,3 @@ class Comparison:
 
 def _by_row(table: pd.DataFrame) -> dict[str, Any]:
     return json.loads(table.to_json(orient="index", double_precision=15))
-
-
-def _written(text: str, path: PathLike | None) -> str:
-    if path is not None:
-        with atomic(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
-    return text

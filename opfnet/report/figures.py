@@ -15,11 +15,19 @@ from opfnet.grid.case import Array
 
 INK, BLUE, ORANGE, GREY = "#1d2733", "#1f66b3", "#c8600f", "#8793a1"
 MAX_POINTS = 20_000  #: more only slow the drawing down
+DPI = 170
+
+
+class Picture(Figure):
+    """A Figure that Jupyter shows without pyplot."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return _as_png(self), {"width": round(self.get_figwidth() * 110)}
 
 
 def distributions(samples: Mapping[str, Array], label: str, floor: float) -> Figure:
     """A strip of points and its median for each method, on a log scale from `floor`. Failures are not drawn."""
-    figure, axes = _canvas(4.8, 0.8 + 0.27 * len(samples))
+    figure, axes = canvas(4.8, 0.8 + 0.27 * len(samples))
     random = np.random.default_rng(0)
     for row, (name, values) in enumerate(samples.items()):
         shown = np.maximum(_thinned(values[np.isfinite(values)], MAX_POINTS // 20), floor)
@@ -35,7 +43,7 @@ def distributions(samples: Mapping[str, Array], label: str, floor: float) -> Fig
 
 def scatter(ours: Array, exact: Array, unit: str) -> Figure:
     """A method's dispatch against the optimum's, a point for each unit and scenario."""
-    figure, axes = _canvas(2.7, 2.5)
+    figure, axes = canvas(2.7, 2.5)
     axes.axline((exact.mean(),) * 2, slope=1, color=GREY, lw=0.8)
     axes.plot(*(_thinned(side.ravel(), MAX_POINTS) for side in (exact, ours)), ".", color=BLUE, alpha=0.3, ms=3, mew=0)
     axes.set(xlabel=f"AC optimum, {unit}", ylabel=f"method, {unit}")
@@ -43,7 +51,7 @@ def scatter(ours: Array, exact: Array, unit: str) -> Figure:
 
 
 def loss_curves(history: Mapping[str, Sequence[float]]) -> Figure:
-    figure, axes = _canvas(4.8, 2.8)
+    figure, axes = canvas(4.8, 2.8)
     for (name, loss), colour in zip(history.items(), (BLUE, ORANGE), strict=False):
         axes.plot(np.arange(1, len(loss) + 1), loss, color=colour, label=name, marker="." if len(loss) < 30 else "")
     axes.set(yscale="log", xlabel="epoch", ylabel="loss")
@@ -55,13 +63,18 @@ def loss_curves(history: Mapping[str, Sequence[float]]) -> Figure:
 
 
 def as_data_uri(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(_as_png(figure)).decode()
+
+
+def _as_png(figure: Figure) -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=170, facecolor="white")
-    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    figure.savefig(image, format="png", dpi=DPI, facecolor="white", pil_kwargs={"compress_level": 3})
+    return image.getvalue()
 
 
-def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
+def canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    """An empty picture in the reports' style; its size is in inches."""
+    figure = Picture((width, height), layout="constrained")
     axes = figure.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)

@@ -1,14 +1,13 @@
-"""A comparison as HTML. The templates escape every text."""
+"""A comparison as HTML."""
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opfnet.report import figures, published
+from opfnet.report.document import fill
 from opfnet.report.metrics import dispatches
 
 if TYPE_CHECKING:
@@ -17,14 +16,11 @@ if TYPE_CHECKING:
 SCATTERED = ("qcac", "nn", "tangent", "soc", "sdp", "dc")
 
 
-def render(comparison: Comparison, template: str) -> str:
-    environment = Environment(
-        loader=PackageLoader("opfnet.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {"figure": figure, "decimals": decimals}
+def render(comparison: Comparison) -> str:
     rows = comparison.table.to_dict("index")
     losses = {name: loss for name in ("training", "validation") if (loss := comparison.history.get(name))}
-    return environment.get_template(template).render(
+    return fill(
+        "comparison.html",
         comparison=comparison,
         case=comparison.exact.case,
         rows=rows,
@@ -34,19 +30,6 @@ def render(comparison: Comparison, template: str) -> str:
         scatters=_scatters(comparison),
         loss=losses and figures.as_data_uri(figures.loss_curves(losses)),
     )
-
-
-def figure(value: float) -> str:
-    """Three significant digits."""
-    if not math.isfinite(value):
-        return "–" if math.isnan(value) else "failed"
-    if value and abs(value) < 1e-3:
-        return f"{value:.0e}".replace("e-0", "e-")
-    return f"{value:,.0f}" if abs(value) >= 99.95 or not value else f"{value:#.3g}"
-
-
-def decimals(value: float) -> str:
-    return "–" if math.isnan(value) else f"{value:.5f}"
 
 
 def _distributions(comparison: Comparison) -> dict[str, str]:

@@ -1,0 +1,112 @@
+"""Cards, tables and pictures as HTML. The templates escape every text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PROSE = 40  #: characters; a column with a longer text wraps
+
+
+class Card(NamedTuple):
+    """A headline figure."""
+
+    value: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str = ""
+    text: str = ""
+    table: pd.DataFrame | None = None  #: a named index is shown too; an empty table is not shown
+    figures: Mapping[str, Figure] = field(default_factory=dict)  #: by caption; over 7 inches wide, one fills its row
+    rows: int = 20  #: of the table, at most
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    text: str = ""
+    cards: Sequence[Card] = ()
+    sections: Sequence[Section] = ()
+
+    def fragment(self) -> str:
+        """For a notebook."""
+        return fill("document.html", document=self)
+
+    def page(self) -> str:
+        return as_page(self.title, self.fragment())
+
+
+def as_page(title: str, fragment: str) -> str:
+    """One page that needs no other file and no network."""
+    return fill("page.html", title=title, body=fragment)
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def figure(value: float) -> str:
+    """Three significant digits."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "failed"
+    if value and abs(value) < 1e-3:
+        return f"{value:.0e}".replace("e-0", "e-")
+    return f"{value + 0:,.0f}" if abs(value) >= 99.95 or not value else f"{value:#.3g}"
+
+
+def decimals(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.5f}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("opfnet.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"figure": figure, "decimals": decimals, "columns": _columns, "data_uri": _data_uri}
+    return environment
+
+
+def _data_uri(picture: Figure) -> str:
+    from opfnet.report.figures import as_data_uri  # matplotlib is slow to import, and tables do without it
+
+    return as_data_uri(picture)
+
+
+def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[str]]]:
+    """The heading, CSS class and cells of each column."""
+    index = table.index
+    labels = [(name, index.get_level_values(k), "name") for k, name in enumerate(index.names) if name is not None]
+    columns = []
+    for name, values, style in [*labels, *((name, values, "") for name, values in table.items())]:
+        cells = _numbers(values) if values.dtype.kind == "f" and not style else _texts(values)
+        if not style and values.dtype.kind not in "fiu":
+            style = "prose" if max(map(len, cells)) > PROSE else "text"
+        columns.append((str(name), style, cells))
+    return columns
+
+
+def _texts(values: pd.Series | pd.Index) -> list[str]:
+    return ["–" if missing else text for text, missing in zip(values.astype(str), values.isna(), strict=True)]
+
+
+def _numbers(values: pd.Series | pd.Index) -> list[str]:
+    """With as many decimals as give the largest five digits, and the same for all, so that they line up."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
+    if 0 < largest < 1e-3:
+        return [figure(value) if math.isfinite(value) else "–" for value in values]
+    whole = all(value % 1 == 0 for value in values if math.isfinite(value))
+    places = 0 if whole else min(max(4 - math.floor(math.log10(largest)), 0), 4 if largest < 10 else 2)
+    return ["–" if math.isnan(value) else f"{value:z,.{places}f}".replace("inf", "∞") for value in values]

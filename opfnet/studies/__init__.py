@@ -1,0 +1,1 @@
+"""Dispatch studies. Each is one call that gives tables, plots and a report."""

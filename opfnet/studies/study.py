@@ -1,0 +1,80 @@
+"""What every study gives: tables, plots, a report and a folder of files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opfnet.errors import require_choice
+from opfnet.files import PathLike, written
+from opfnet.io.results import write_tables
+from opfnet.report.document import Card, Document, Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class Study(ABC):
+    """A subclass imports matplotlib only in `figures`, since that takes longer than many a study."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """The report's first paragraph."""
+
+    @property
+    @abstractmethod
+    def solved(self) -> bool:
+        """Whether the command exits with 0."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, DataFrame]:
+        """By the name of their files. A named index is written too."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, Figure]:
+        """The plots, by a short name."""
+
+    @abstractmethod
+    def highlights(self) -> list[Card]: ...
+
+    @abstractmethod
+    def sections(self) -> list[Section]:
+        """The body of the report."""
+
+    @abstractmethod
+    def totals(self) -> dict[str, Any]:
+        """The headline results as plain numbers, texts and lists. The command's `--json` prints them."""
+
+    def plot(self, name: str | None = None) -> Figure:
+        """One of `figures`; by default the first."""
+        figures = self.figures()
+        return figures[next(iter(figures)) if name is None else require_choice("plot", name, figures)]
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """Return the report, and write it to `path` if one is given."""
+        return written(self._document().page(), path)
+
+    def save(self, directory: PathLike, format: str = "csv") -> list[Path]:
+        """Write the tables, as CSV or Parquet, and report.html into a folder. Return their paths."""
+        page, report = self.to_html(), Path(directory).expanduser() / "report.html"
+        paths = write_tables(self.tables(), directory, format)
+        written(page, report)
+        return [*paths, report]
+
+    def _document(self) -> Document:
+        return Document(self.title, self.description, self.highlights(), self.sections())
+
+    def _repr_html_(self) -> str:
+        return self._document().fragment()
+
+    def __repr__(self) -> str:
+        cards = self.highlights()
+        width = max(len(card.value) for card in cards)
+        return "\n".join([self.title, *(f"  {card.value:>{width}}  {card.label}" for card in cards)])
