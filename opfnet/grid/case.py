@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from opfnet.errors import InputError
 from opfnet.grid.validation import validate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Array = np.ndarray
 T = TypeVar("T")
@@ -215,6 +219,12 @@ class Case:
             if ours.shape != theirs[key].shape or not np.allclose(ours, theirs[key], 1e-12, 0, equal_nan=True):
                 return key
         return None
+
+    def plot(self, *, positions: Any = None, ax: Axes | None = None) -> Figure:
+        """The network, coloured by demand. `positions` gives x and y by bus id; by default they follow the topology."""
+        from opfnet.report.plots import plot_case  # matplotlib is slow to import, and a plain solve does without it
+
+        return plot_case(self, positions=positions, ax=ax)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_built": {}}

@@ -19,6 +19,8 @@ from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 STATUS_NAMES = np.array([status.name.lower() for status in Status])
@@ -241,6 +243,19 @@ class Solution:
 
     def to_parquet(self, directory: PathLike) -> list[Path]:
         return opfnet.write_results(self, directory, "parquet")
+
+    def plot(
+        self, scenario: Any = None, *, colour: str | None = None, positions: Any = None, ax: Axes | None = None
+    ) -> Figure:
+        """The network, coloured by price and loading. If nothing was solved, it shows where load is lost.
+
+        scenario: a position or a label. By default, the mean price and the highest loading of the solved scenarios.
+        colour: another field for the buses: "price_q", "vm", "va" or "unserved".
+        positions: x and y by bus id. By default they follow the topology.
+        """
+        from opfnet.report.plots import plot_solution
+
+        return plot_solution(self, scenario, colour, positions=positions, ax=ax)
 
     def __len__(self) -> int:
         return len(self.answers.status)

@@ -1,0 +1,248 @@
+"""A picture of a grid, with a value at each bus and the loading of each branch in colour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize, to_rgba
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from scipy.spatial import KDTree
+
+from opfnet.errors import InputError
+from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.sampling import require_case
+from opfnet.report.document import figure
+from opfnet.report.figures import GREY, INK, canvas
+from opfnet.report.layout import bus_positions
+
+AT_RATING = 99.9  #: percent
+LABELLED = 150  #: buses; a larger grid has no room for ids
+LARGEST_MARKER = 18.0  #: points
+NO_VALUE = "#d5dae0"
+# Blue against orange, each from light to dark, stays readable with every kind of colour blindness.
+BUS_COLOURS = ListedColormap(colormaps["YlGnBu"](np.linspace(0.06, 0.95, 256))).with_extremes(bad=NO_VALUE)
+BRANCH_COLOURS = LinearSegmentedColormap.from_list(
+    "loading", [(0, "#ecd5b5"), (0.5, "#eda656"), (0.8, "#d2620c"), (1, "#7f1d04")]
+).with_extremes(bad="#a9b2bd")
+#: How each special kind of link is drawn: its colour, its width over that of a plain branch, and its dashes.
+STYLES: dict[str, tuple[Any, float, Any]] = {
+    "at its rating": (to_rgba("#e8400c", 0.3), 5.5, "solid"),
+    "DC line": ("#7b52ab", 1.2, (0, (4, 1, 1, 1))),
+    "closed switch": (INK, 0.6, "solid"),
+    "out of service": (GREY, 0.8, (0, (1, 1.5))),
+    "outage": (INK, 1.1, (0, (2.5, 1.5))),
+}
+
+
+def draw_network(
+    case: Case,
+    bus_values: Any = None,
+    loading: Any = None,
+    *,
+    bus_label: str = "price, $/MWh",
+    marked: Any = None,
+    positions: Any = None,
+    ax: Axes | None = None,
+    title: str = "",
+) -> Figure:
+    """Draw the buses and branches. Squares are buses with a generator, and what is NaN is grey.
+
+    bus_values: (n_bus,) in the order of the case's rows. `bus_label` says what they are.
+    loading: (n_branch,) percent of the rating.
+    marked: rows of the branch table to draw as outages, or a mask of them.
+    positions: x and y by bus id, as a mapping or a DataFrame with two columns. By default they follow the topology.
+    ax: axes of your own to draw in.
+    """
+    values = _column("bus_values", bus_values, require_case(case).buses)
+    percent, outages = _column("loading", loading, case.branches), _mask(marked, case.n_branch)
+    points = bus_positions(case) if positions is None else _given_positions(case, positions)
+    if ax is None:
+        ax = canvas(*((6.9, 4.4) if case.n_bus <= 40 else (9.6, 6.4)))[1]
+    elif not isinstance(ax, Axes):
+        raise InputError(f"ax: expected matplotlib Axes, got {type(ax).__name__}")
+    size = _frame(ax, points)
+    bus_scale = ScalarMappable(Normalize(*colour_range(values)), BUS_COLOURS)
+    branch_scale = ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
+    keys = _draw_links(ax, case, points, percent, branch_scale, outages, size)
+    keys = _draw_buses(ax, case, points, values, bus_scale, size) + keys
+    bars = [(bus_scale, values, bus_label), (branch_scale, percent, "loading, % of rating")]
+    _draw_bars(ax, [bar for bar in bars if not np.isnan(bar[1]).all()])
+    placing: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 4, "borderaxespad": 0}
+    ax.legend(handles=keys, frameon=False, fontsize=8.5, labelcolor=INK, **placing)
+    ax.set_title(title, loc="left", color=INK, fontsize=10, parse_math=False)
+    return ax.figure.figure  # the root, also of a subfigure
+
+
+def colour_range(values: Array) -> tuple[float, float]:
+    """The ends of a colour scale. They leave out a few values that lie far from all the others."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return 0.0, 1.0
+    low, high = ordered[0], ordered[-1]
+    noise = 1e-4 * abs(np.median(ordered)) or 1e-9
+    if len(ordered) >= 8:
+        few = int(np.ceil(0.02 * len(ordered)))
+        bottom, top = ordered[few], ordered[-1 - few]
+        if (span := top - bottom) > noise:
+            low, high = low if low >= bottom - span else bottom, high if high <= top + span else top
+    return (low, high) if high - low > noise else (low - 100 * noise, high + 100 * noise)
+
+
+def _column(name: str, given: Any, table: Table) -> Array:
+    if given is None:
+        return np.full(len(table), np.nan)
+    expected = f"{name}: expected {len(table)} numbers, one for each {table.noun}"
+    try:
+        values = np.asarray(given).astype(float, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{expected} ({error})") from error
+    if values.shape != (len(table),):
+        raise InputError(f"{expected}, got shape {values.shape}")
+    return np.clip(values, -1e30, 1e30)
+
+
+def _mask(marked: Any, n_branch: int) -> Array:
+    rows = np.array([] if marked is None else list(marked) if isinstance(marked, Iterable) else [marked])
+    if rows.dtype == bool and rows.shape == (n_branch,):
+        return rows
+    if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_branch):
+        raise InputError(f"marked: expected rows of the branch table, from 0 to {n_branch - 1}, got {marked!r}")
+    return np.isin(np.arange(n_branch), rows)
+
+
+def _given_positions(case: Case, positions: Any) -> Array:
+    if not hasattr(positions, "items"):
+        raise InputError(f"positions: expected a mapping or DataFrame of x and y by bus id, got {type(positions)}")
+    pairs = zip(positions.index, positions.values, strict=True) if hasattr(positions, "columns") else positions.items()
+    by_id = {str(id_): point for id_, point in pairs}
+    points = np.empty((case.n_bus, 2))
+    for row, id_ in enumerate(case.buses.id.tolist()):
+        try:
+            points[row, 0], points[row, 1] = by_id.get(str(id_), ())
+        except (TypeError, ValueError):
+            points[row] = np.nan
+        if not np.isfinite(points[row]).all():
+            raise InputError(f"positions: expected a finite x and y for bus {id_}, got {by_id.get(str(id_))!r}")
+    return points
+
+
+def _frame(axes: Axes, points: Array) -> float:
+    """Fit the axes around the buses, and return the diameter in points that their markers have room for."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    margin = 0.03 * (high - low).max() or 1.0
+    if len(points) < 10:
+        margin *= 4
+    axes.update_datalim([low - margin, high + margin])
+    axes.margins(0)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set_axis_off()
+    room = axes.bbox.size * 72 / axes.figure.dpi
+    distinct = np.unique(points, axis=0)
+    nearest = np.quantile(KDTree(distinct).query(distinct, 2)[0][:, 1], 0.3, method="lower")
+    least = np.clip(0.3 * np.sqrt(room.prod() / len(points)), 1.5, 5)  # below this, no colour can be told
+    return float(np.clip(0.72 * nearest * (room / (high - low + 2 * margin)).min(), least, LARGEST_MARKER))
+
+
+def _draw_links(
+    axes: Axes, case: Case, points: Array, percent: Array, scale: ScalarMappable, outages: Array, size: float
+) -> list[Line2D]:
+    """Branches, DC lines and switches. Returns the entries of the legend."""
+    branches, dc_lines, live = case.branches, case.dc_lines, case.buses.in_service
+    fused = np.flatnonzero(case.buses.fused_to >= 0)
+    first = np.concatenate([branches.bus_from, dc_lines.bus_from, fused])
+    second = np.concatenate([branches.bus_to, dc_lines.bus_to, case.buses.fused_to[fused]])
+    kind = np.repeat(["branch", "DC line", "closed switch"], [len(branches), len(dc_lines), len(fused)]).astype(object)
+    on = np.concatenate([branches.in_service, dc_lines.in_service, np.ones(len(fused), bool)])
+    kind[~(on & live[first] & live[second])] = "out of service"
+    kind[np.flatnonzero(outages)] = "outage"
+    paths, width = _paths(points, first, second), float(np.clip(size / 8, 0.35, 1.6))
+
+    rows = np.flatnonzero(kind == "branch")
+    rows = rows[np.argsort(np.nan_to_num(percent[rows]), kind="stable")]  # the most loaded lie on top
+    widths = width * (1 + 1.1 * np.clip(np.nan_to_num(percent[rows]) / 100, 0, 1) ** 2)
+    colours = scale.to_rgba(percent[rows])
+    axes.add_collection(LineCollection(list(paths[rows]), colors=colours, lw=widths, gid="branch"), autolim=False)
+    kind[rows[percent[rows] >= AT_RATING]] = "at its rating"
+    keys = []
+    for name, (colour, thickness, dashes) in STYLES.items():
+        if (chosen := kind == name).any():
+            style: dict[str, Any] = {"color": colour, "linewidth": thickness * max(width, 0.9), "linestyle": dashes}
+            ends = "round" if dashes == "solid" else "butt"
+            lines = LineCollection(list(paths[chosen]), capstyle=ends, zorder=1.9, gid=name, **style)
+            axes.add_collection(lines, autolim=False)
+            keys.append(Line2D([], [], label=name, marker="x" if name == "outage" else "", mew=1.5, **style))
+    middles = paths[kind == "outage"][:, 1:3].mean(axis=1)
+    axes.plot(*middles.T, "x", color=INK, ms=max(0.5 * size, 7), mew=1.8, zorder=5)
+    return keys
+
+
+def _paths(points: Array, first: Array, second: Array) -> Array:
+    """(n, 4, 2) the corners of each link. Parallel ones bend apart."""
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    _, pair, count = np.unique(low * len(points) + high, return_inverse=True, return_counts=True)
+    rank = np.argsort(np.argsort(pair, kind="stable")) - (np.cumsum(count) - count)[pair]
+    along = points[high] - points[low]
+    length = np.hypot(*along.T)
+    spacing = 0.16 * np.minimum(np.median(length) / np.maximum(length, 1e-300), 1) if len(length) else 0
+    aside = (along[:, ::-1] * [1, -1]) * (spacing * (rank - (count[pair] - 1) / 2))[:, None]
+    corners = [0 * along, 0.25 * along + aside, 0.75 * along + aside, along]
+    return points[low, None] + np.stack(corners, axis=1)
+
+
+def _draw_buses(axes: Axes, case: Case, points: Array, values: Array, scale: ScalarMappable, size: float) -> list:
+    """Markers and ids. Returns the entries of the legend."""
+    live, units, known = case.buses.in_service, case.generators, ~np.isnan(values)
+    generating = np.isin(np.arange(case.n_bus), units.bus[units.in_service]) & live
+    fill = np.where(live[:, None], scale.to_rgba(values), to_rgba("white"))
+    sizes = np.where(known & (known.mean() < 0.1), max(size, 8), size)  # a few values must not get lost
+    keys = []
+    for name, chosen, shape in (("bus", ~generating, "o"), ("with a generator", generating, "s")):
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(known[rows], kind="stable")]
+        edge = min(sizes.min() / 14, 0.9) * (1.5 if shape == "s" else 0.7)
+        edges = np.where(live[rows, None], to_rgba(INK), to_rgba(NO_VALUE))
+        axes.scatter(*points[rows].T, sizes[rows] ** 2, fill[rows], marker=shape, ec=edges, lw=edge, zorder=3, gid=name)
+        if len(rows):
+            keys.append(Line2D([], [], ls="", marker=shape, ms=7, mfc="white", mec=INK, mew=0.8, label=name))
+    if case.n_bus <= LABELLED and size >= 8:
+        _draw_ids(axes, case.buses.id.astype(str), points, fill[:, :3] @ [0.3, 0.59, 0.11] < 0.55, size)
+    return keys
+
+
+def _draw_ids(axes: Axes, ids: Array, points: Array, dark: Array, size: float) -> None:
+    """Inside the markers if they fit, else above them."""
+    font = min(8.5, 1.45 * size / max(*map(len, ids), 2.4))
+    inside = font >= 4.5
+    style: dict[str, Any] = {"ha": "center", "parse_math": False, "in_layout": False, "zorder": 4}
+    for id_, (x, y), on_dark in zip(ids, points, dark, strict=True):
+        if inside:
+            axes.text(x, y, id_, va="center_baseline", size=font, color="white" if on_dark else INK, **style)
+        else:
+            above = (0, size / 2 + 2)
+            axes.annotate(id_, (x, y), above, textcoords="offset points", size=min(size / 2, 8), color=INK, **style)
+
+
+def _draw_bars(axes: Axes, bars: list[tuple[ScalarMappable, Array, str]]) -> None:
+    """A pointed end tells that values lie beyond it, and the label gives the farthest."""
+    for k, (scale, values, label) in enumerate(bars):
+        low, high = scale.get_clim()
+        least, most = np.nanmin(values), np.nanmax(values)
+        below, above = least < low - 0.005 * (high - low), most > high + 0.005 * (high - low)
+        beyond = [
+            f"{word} {figure(value)}" for word, value, out in (("min", least, below), ("max", most, above)) if out
+        ]
+        place = axes.inset_axes((1.01, 0.3 if len(bars) == 1 else 0.55 - 0.52 * k, 0.02, 0.42))
+        extend = ("neither", "min", "max", "both")[below + 2 * above]
+        ticks: dict[str, Any] = {"ticks": MaxNLocator(5), "format": ScalarFormatter(useOffset=False)}
+        bar = axes.figure.colorbar(scale, cax=place, extend=extend, **ticks)
+        bar.set_label("\n".join([label, ", ".join(beyond)]).strip(), color=INK, size=8.5, parse_math=False)
+        place.spines["outline"].set_visible(False)
+        place.tick_params(color=GREY, labelcolor=INK, labelsize=8)

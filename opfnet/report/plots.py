@@ -1,0 +1,94 @@
+"""What the network plots of a case and of a solution show."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from pandas.errors import InvalidIndexError
+
+from opfnet.errors import InputError, require_choice
+from opfnet.grid.case import Array, Case
+from opfnet.grid.frames import scenario_index
+from opfnet.grid.solution import Solution
+from opfnet.report.network import draw_network
+
+#: The fields of a solution that can colour the buses, and the label of each.
+LABELS = {
+    "price": "price, $/MWh",
+    "price_q": "reactive price, $/MVArh",
+    "vm": "voltage, p.u.",
+    "va": "angle, degrees",
+    "unserved": "unserved load, MW",
+}
+LOST = 1e-4  #: MW; less is the solver's tolerance
+CELLS = 500_000  #: scenarios times buses that are converted at a time
+
+
+def plot_case(case: Case, **options: Any) -> Figure:
+    demand = np.where(case.buses.in_service & (case.pd != 0), case.pd, np.nan)
+    return draw_network(case, demand, bus_label="demand, MW", title=case.name, **options)
+
+
+def plot_solution(solution: Solution, scenario: Any = None, colour: str | None = None, **options: Any) -> Figure:
+    title = f"{solution.case.name} by {solution.method}"
+    if scenario is not None:
+        row = _position(solution, scenario)
+        title, solution = f"{title}, scenario {scenario_index(solution)[row]}", solution[row]
+    rows, kind = shown_scenarios(solution)
+    colour = default_colour(solution, rows) if colour is None else require_choice("colour", colour, LABELS)
+    values, loading = mean_and_peak(solution, rows, colour)
+    if colour == "unserved":
+        values[values * len(rows) < LOST] = np.nan
+    label = LABELS[colour]
+    if len(solution) > 1:
+        title, label = f"{title}: mean and highest loading of {len(rows):,} {kind} scenarios", f"mean {label}"
+    else:
+        title = f"{title}: {np.ravel(solution.status)[0]}"
+    switches = None if solution.scenarios is None else solution.scenarios.branch_on
+    marked = None if switches is None else ~switches.any(axis=0) & solution.case.branches.in_service
+    return draw_network(solution.case, values, loading, bus_label=label, marked=marked, title=title, **options)
+
+
+def shown_scenarios(solution: Solution) -> tuple[Array, str]:
+    """The positions of the solved scenarios or, if there are none, of the infeasible ones, and the word for them."""
+    solved = np.flatnonzero(solution.solved)
+    return (
+        (solved, "solved") if len(solved) else (np.flatnonzero(np.ravel(solution.status) == "infeasible"), "infeasible")
+    )
+
+
+def default_colour(solution: Solution, rows: Array) -> str:
+    if not np.any(solution.solved):
+        return "unserved"
+    return "vm" if np.isnan(solution.answers.point.price[rows[0], : solution.case.n_bus]).all() else "price"
+
+
+def mean_and_peak(solution: Solution, rows: Array, name: str) -> tuple[Array, Array]:
+    """Over some scenarios, the mean of a field at each bus and the highest loading of each branch with a rating."""
+    case, step = solution.case, max(CELLS // solution.case.n_bus, 1)
+    total, count, peak = np.zeros(case.n_bus), np.zeros(case.n_bus), np.full(case.n_branch, np.nan)
+    for first in range(0, len(rows), step):
+        part = solution if solution.scenarios is None else solution[rows[first : first + step]]
+        values = np.atleast_2d(getattr(part, name))
+        total += np.nansum(values, axis=0)
+        count += (~np.isnan(values)).sum(axis=0)
+        peak = np.fmax(peak, np.fmax.reduce(np.atleast_2d(part.loading)))
+    rated = np.isfinite(np.minimum(case.branches.rating_from, case.branches.rating_to))
+    return total / np.where(count, count, np.nan), np.where(rated, peak, np.nan)
+
+
+def _position(solution: Solution, scenario: Any) -> int:
+    """A whole number is a position, as in `solution[3]`; anything else is a label."""
+    if solution.scenarios is None:
+        raise InputError(f"scenario: expected none, since this solution has no scenarios, got {scenario!r}")
+    positions = np.arange(len(solution))
+    try:
+        found = positions[scenario if isinstance(scenario, Integral) else scenario_index(solution).get_loc(scenario)]
+    except (LookupError, TypeError, ValueError, InvalidIndexError):
+        found = positions[:0]
+    if np.size(found) != 1:
+        raise InputError(f"scenario: expected a position below {len(solution):,} or the label of one, got {scenario!r}")
+    return found.item()
