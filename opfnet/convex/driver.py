@@ -29,6 +29,7 @@ OPTIONS = {
     "sdp": ("solver",),
     "dc": ("solver",),
 }
+MAX_ROUNDS = 1000
 KEPT_MODELS = 32  #: for each case; the least recently used goes first
 
 Solve = Callable[[Values], Outcome]
@@ -52,17 +53,15 @@ def solve_convex(
     `rounds` convexifies again around each solution, `penalty` multiplies the default weights of the slacks,
     and `split` is "rotating" or "published".
     """
-    kind = MODELS[require_choice("method", method, MODELS)]
-    kind = SPLITS[require_choice("split", split, SPLITS)] if kind is Qcac else kind
-    solver, rounds = require_solver(solver), require_count("rounds", rounds, 1, 1000)
-    penalty = 1.0 if penalty is None else require_number("penalty", penalty, 1e-6, 1e6)
+    kind, penalty = choose_model(method, split, penalty)
+    solver, rounds = require_solver(solver), require_count("rounds", rounds, 1, MAX_ROUNDS)
     if not issubclass(kind, Approximation):
         base = None
     elif base is None:
         raise InputError(f"method {method!r}: expected a base point, got none")
     for k in range(batch.n):
         rows = slice(k, k + 1)
-        job = _Job(case, batch.take(rows), answers.take(rows), solver, penalty)
+        job = Job(case, batch.take(rows), answers.take(rows), solver, penalty)
         if (job.layout.reference < 0).all():  # no generator runs
             answers.status[k] = Status.INFEASIBLE
         elif base is None:
@@ -71,7 +70,14 @@ def solve_convex(
             job.finish(job.convexify(kind, base.take(slice(1) if len(base.va) == 1 else rows), rounds))
 
 
-class _Job:
+def choose_model(method: str, split: str, penalty: float | None) -> tuple[type[Model], float]:
+    """The model that the options name, and the checked factor on its weights."""
+    kind = MODELS[require_choice("method", method, MODELS)]
+    kind = SPLITS[require_choice("split", split, SPLITS)] if kind is Qcac else kind
+    return kind, 1.0 if penalty is None else require_number("penalty", penalty, 1e-6, 1e6)
+
+
+class Job:
     """One scenario. It may take several convex solves, whose iterations and times add up."""
 
     def __init__(self, case: Case, batch: Batch, answers: Answers, solver: str, penalty: float) -> None:
@@ -87,13 +93,13 @@ class _Job:
             priced = self.attempt(Tangent, base).point
             base = priced._replace(va=base.va, vm=base.vm)
         found = self.attempt(kind, base)
-        if not _solved(found) and kind is not PublishedQcac:
+        if not is_solved(found) and kind is not PublishedQcac:
             # The angles may just be too far from this base point. Slacks on them lead to a better one.
             found = self.attempt(ElasticQcac, base)
-            if _solved(found):
+            if is_solved(found):
                 found = self.attempt(kind, found.point._replace(price=np.full_like(base.price, np.nan)))
         for _ in range(rounds - 1):
-            if not (_solved(found) and _solved(following := self.attempt(kind, found.point))):
+            if not (is_solved(found) and is_solved(following := self.attempt(kind, found.point))):
                 break
             found = following
         return found
@@ -102,21 +108,24 @@ class _Job:
         checkpoint()
         model, solve = prepared(self.case, kind, self.layout, self.solver)
         began = time.perf_counter()
-        values = model.values(self.scenario, base and Point(*(field[0] for field in base)), self.penalty)
+        values = self.values(model, base)
         outcome, found = solve(values), Answers.blank(model.network, 1)
         found.status[:] = outcome.status
-        if _solved(found):
+        if is_solved(found):
             model.write(outcome, self.batch, values, found)
         self.iterations += outcome.iterations
         self.time += time.perf_counter() - began
         return found
+
+    def values(self, model: Model, base: Point | None) -> Values:
+        return model.values(self.scenario, base and Point(*(field[0] for field in base)), self.penalty)
 
     def finish(self, found: Answers) -> None:
         found.engine[:], found.iterations[:], found.time[:] = ENGINES.index(self.solver), self.iterations, self.time
         self.answers.put(slice(None), found)
 
 
-def _solved(found: Answers) -> bool:
+def is_solved(found: Answers) -> bool:
     return found.status[0] == Status.APPROXIMATE
 
 

@@ -56,8 +56,7 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
     """Solve a problem from `pose`. `Model.write` turns the outcome into answers."""
     with CVXPY_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        for name, parameter in model.parameters.items():
-            parameter.value = values[name]
+        assign(model, values)
         compiling: dict[str, Any] = {"canon_backend": "COO", "ignore_dpp": model.network.n_bus > COMPILED_BUSES}
         try:
             problem.solve(solver=solver.upper(), warm_start=False, **compiling, **SOLVERS.get(solver, {}))
@@ -67,9 +66,19 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
         roughly = problem.status == cp.OPTIMAL_INACCURATE and model.status != Status.BOUND
         if problem.status != cp.OPTIMAL and not roughly:
             return Outcome(Status.INFEASIBLE if problem.status == cp.INFEASIBLE else Status.FAILED, iterations, {}, {})
-        outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
-        duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}
-        return Outcome(Status.APPROXIMATE, iterations, outputs, duals, problem.solution.opt_val)
+        return outcome_of(model, problem, iterations)
+
+
+def assign(model: Model, values: Values) -> None:
+    for name, parameter in model.parameters.items():
+        parameter.value = values[name]
+
+
+def outcome_of(model: Model, problem: cp.Problem, iterations: int) -> Outcome:
+    """What the variables and constraints of a model hold once `problem` has a solution."""
+    outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
+    duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}
+    return Outcome(Status.APPROXIMATE, iterations, outputs, duals, problem.solution.opt_val)
 
 
 def _dual(constraint: cp.Constraint) -> np.ndarray:

@@ -1,0 +1,199 @@
+"""Solving a convex model together with a user's own constraints, injections, integers and objective.
+
+The user writes in placeholders. Each solve puts one model's expressions in their place, so the same additions serve
+every model and every round.
+"""
+
+from __future__ import annotations
+
+import time
+import warnings
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from opfnet.convex.approximations import Approximation, ElasticQcac, Qcac, Tangent
+from opfnet.convex.driver import Job, is_solved
+from opfnet.convex.integers import choose_integers, is_integer
+from opfnet.convex.model import Lifted, Model, price_level
+from opfnet.convex.program import Outcome, Values
+from opfnet.convex.solvers import CVXPY_LOCK, SOLVERS, assign, outcome_of, pose
+from opfnet.errors import InputError
+from opfnet.grid.answers import ENGINES, Answers, Point, Status
+from opfnet.grid.batch import Batch
+from opfnet.grid.case import Case
+from opfnet.grid.network import network_of
+
+LEAST_WORTH = 0.1  #: of an objective's value for each p.u. of demand; the scale of one that puts no price on power
+CALIBRATIONS = 3
+
+
+class Additions(NamedTuple):
+    placeholders: dict[str, cp.Variable]  #: by the names of `_expressions`
+    injected: cp.Expression  #: (2 n_bus,) p.u. into the P and then the Q balances
+    constraints: list[cp.Constraint]
+    objective: cp.Expression | None  #: to minimise in place of the cost
+    worth: float | None  #: of one p.u. of power in the objective's units; None to find it out
+
+
+class Limits(NamedTuple):
+    seconds: float
+    gap: float
+
+
+class ExtendedJob(Job):
+    """Prices of an own objective are kept times `level / worth`, so that the models weigh them as they do costs."""
+
+    def __init__(
+        self, case: Case, batch: Batch, additions: Additions, solver: str, penalty: float, limits: Limits
+    ) -> None:
+        super().__init__(case, batch, Answers.blank(network_of(case), 1), solver, penalty)
+        self.additions, self.gap = additions, limits.gap
+        self.deadline = time.perf_counter() + limits.seconds
+        self.level = price_level(case, self.scenario)
+        self.worth = additions.worth or self.level
+        own = [additions.injected, *additions.constraints]
+        own += [] if additions.objective is None else [additions.objective]
+        self.variables = {v.id: v for part in (*own, *additions.placeholders.values()) for v in part.variables()}
+        self.has_integers = any(map(is_integer, self.variables.values()))
+        self.timed_out = self.refuted = False
+        self.bound = self.goal = np.nan  #: of the last solution: in the objective's units, and scaled
+        self.held: dict[cp.Variable, Any] = {}  #: values of the user's variables and duals in the last solution
+
+    def run(self, kind: type[Model], base: Point | None, rounds: int, priced: bool) -> Answers:
+        """`priced` says that the duals of `base` are those of this objective. The user's variables get their values."""
+        with CVXPY_LOCK:
+            if (self.layout.reference < 0).all() or self.scenario.stranded.any():
+                found, self.refuted = self.answers, True
+            elif base is None:
+                found = self.attempt(kind, None)
+            else:
+                found = self.convexify(kind, self._with_prices(kind, base, priced), rounds)
+            solved = is_solved(found)
+            duals = [dual for constraint in self.additions.constraints for dual in constraint.dual_variables]
+            for variable in (*self.variables.values(), *duals):
+                variable.save_value(self.held.get(variable) if solved else None)
+        self.finish(found._replace(point=_scaled(found.point, self.worth / self.level)))
+        if self.has_integers:
+            self.answers.engine[:] = ENGINES.index("scip")
+        if not solved:
+            self.answers.status[:], self.bound = Status.INFEASIBLE if self.refuted else Status.FAILED, np.nan
+        elif self.additions.objective is None and np.isfinite(self.bound):
+            self.answers.status[:], self.answers.cost[:] = Status.BOUND, self.bound
+        return self.answers
+
+    def _with_prices(self, kind: type[Model], base: Point, priced: bool) -> Point:
+        """The weights of the slacks follow from prices, so an own objective needs its own, and their scale."""
+        if priced:
+            return _scaled(base, self.level / self.worth)
+        base = _scaled(base, np.nan)
+        if self.additions.worth is not None:
+            return base
+        for _ in range(CALIBRATIONS):
+            found = self.attempt(Tangent, base)
+            if not is_solved(found) and not is_solved(found := self.attempt(ElasticQcac, base)):
+                break
+            prices = np.nanmean(np.hypot(*found.point.price.reshape(2, -1))) / self.level
+            demand = max(np.abs(self.scenario.load).sum(), 1e-3)
+            factor = max(prices, LEAST_WORTH * abs(self.goal) / demand) or 1.0
+            self.worth *= factor
+            if 0.2 < factor < 5:
+                priced_base = _scaled(found.point, 1 / factor)._replace(va=base.va, vm=base.vm)
+                return priced_base if kind is Qcac else base
+        return base
+
+    def attempt(self, kind: type[Model], base: Point | None) -> Answers:
+        model = kind(self.case, self.layout)
+        assert isinstance(model, Lifted)
+        began, found = time.perf_counter(), Answers.blank(model.network, 1)
+        values, expressions = self.values(model, base), _expressions(model, self.level)
+        assign(model, values)
+        swaps = {variable: expressions[name] for name, variable in self.additions.placeholders.items()}
+        outcome = self._solve(model, swaps)
+        # Only these two are no relaxations, so that they may lack a solution where the grid has one.
+        self.refuted |= outcome.status == Status.INFEASIBLE and kind not in (Qcac, Tangent)
+        found.status[:] = outcome.status
+        if is_solved(found):
+            self._write(model, outcome, values, found)
+        self.iterations += outcome.iterations
+        self.time += time.perf_counter() - began
+        return found
+
+    def _write(self, model: Model, outcome: Outcome, values: Values, found: Answers) -> None:
+        for variable, value in self.held.items():
+            variable.save_value(value)
+        model.status = Status.APPROXIMATE  # type: ignore[misc]
+        model.write(outcome, self.batch._replace(load=self.batch.load - self.additions.injected.value), values, found)
+        self.bound = np.nan if isinstance(model, Approximation) else outcome.bound * self.worth
+
+    def _solve(self, model: Lifted, swaps: dict[cp.Variable, Any]) -> Outcome:
+        """Integers are chosen first. With those fixed, the conic solver gives an accurate point and its prices."""
+        balance, bound = model.constraints["balance"], None
+        if self.has_integers:
+            problem = self._pose(model, balance, swaps)[0]
+            choice = choose_integers(problem, max(self.deadline - time.perf_counter(), 0), self.gap)
+            self.timed_out |= choice.timed_out
+            if choice.status != Status.APPROXIMATE:
+                return Outcome(choice.status, 0, {}, {})
+            swaps, bound = swaps | {v: cp.Constant(value) for v, value in choice.integers.items()}, choice.bound
+        elif time.perf_counter() > self.deadline:
+            self.timed_out = True
+            return Outcome(Status.FAILED, 0, {}, {})
+        problem, constraints, goal = self._pose(model, balance, swaps)
+        verdict = _solve_conic(problem, self.solver, model.attempts[-2:])
+        if verdict not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            proven = verdict == cp.INFEASIBLE and not self.has_integers
+            return Outcome(Status.INFEASIBLE if proven else Status.FAILED, 0, {}, {})
+        self.goal = float(goal.value)
+        self.held = {variable: swaps.get(variable, variable).value for variable in self.variables.values()}
+        for theirs, ours in zip(self.additions.constraints, constraints, strict=True):
+            for dual, scaled in zip(theirs.dual_variables, ours.dual_variables, strict=True):
+                self.held[dual] = None if scaled.value is None else scaled.value * self.worth
+        outcome = outcome_of(model, problem, problem.solver_stats.num_iters or 0)
+        if bound is not None:
+            return outcome._replace(bound=min(bound, outcome.bound))
+        return outcome if verdict == cp.OPTIMAL else outcome._replace(bound=np.nan)
+
+    def _pose(
+        self, model: Model, balance: Any, swaps: dict[cp.Variable, Any]
+    ) -> tuple[cp.Problem, list[cp.Constraint], cp.Expression]:
+        """The problem, and in it the user's constraints and the scaled objective."""
+        additions, by_id = self.additions, {id(variable): swap for variable, swap in swaps.items()}
+        injected = additions.injected.tree_copy(by_id)[model.rows["balance"]]
+        model.constraints["balance"] = balance.expr - injected == 0
+        constraints = [constraint.tree_copy(by_id) for constraint in additions.constraints]
+        goal = model.cost if additions.objective is None else additions.objective.tree_copy(by_id) / self.worth
+        problem = pose(model, constraints, goal)
+        if not problem.is_dcp():
+            raise InputError("cost is convex: expected it to be minimised or limited from above, got another use")
+        return problem, constraints, goal
+
+
+def _expressions(model: Lifted, level: float) -> dict[str, Any]:
+    """What each placeholder stands for, in per unit and radians, and the cost in $/h."""
+    return {
+        "cost": model.cost * level,
+        "dispatch": model.network.injections.dispatch @ model.injection,
+        "w": model.w,
+        "flow": model.equations.flow @ model.lifted if model.network.n_branch else None,
+        "va": model.outputs.get("va"),
+    }
+
+
+def _solve_conic(problem: cp.Problem, solver: str, attempts: tuple[dict[str, Any], ...]) -> str:
+    """CVXPY's status, with the first of Clarabel's settings `attempts` that gives a verdict."""
+    for options in attempts if solver == "clarabel" else (SOLVERS[solver],):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                problem.solve(solver=solver.upper(), ignore_dpp=True, **options)
+        except cp.SolverError:
+            continue
+        if problem.status != cp.USER_LIMIT:
+            return problem.status
+    return cp.SOLVER_ERROR
+
+
+def _scaled(point: Point, factor: float) -> Point:
+    """The point with its duals times `factor`."""
+    return Point(*point[:3], *(duals * factor for duals in point[3:]))
