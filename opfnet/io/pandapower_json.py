@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from opfnet.errors import extra
 from opfnet.io.sources import damaged
 
 _PLAIN_TYPE = re.compile(r"bool|boolean|object|(u?int|float)(8|16|32|64)", re.IGNORECASE)

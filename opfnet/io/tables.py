@@ -27,6 +27,7 @@ _NAMES = {name.replace("_", " "): name for name in QUANTITIES} | {
     **dict.fromkeys(("q", "q load", "load q", "qload", "reactive power"), "qd"),
     **{"pmax": "pg_max", "pmin": "pg_min", "qmax": "qg_max", "qmin": "qg_min"},
     **{"p max": "pg_max", "p min": "pg_min", "q max": "qg_max", "q min": "qg_min"},
+    **dict.fromkeys(("availability", "available"), "pg_max"),
 }
 _UNITS = {"mw": ("p", 1.0), "kw": ("p", 1e-3), "mvar": ("q", 1.0), "kvar": ("q", 1e-3)}
 _NOUNS = {"buses": "bus|node", "generators": "generator|gen|unit", "branches": "branch"}
@@ -56,12 +57,17 @@ class _Block(NamedTuple):
 
 def read_scenarios(path: PathLike, case: Case) -> Scenarios:
     """Read a CSV, Parquet or xlsx table of demands, limits, costs or outages. What it leaves out stays as in `case`."""
+    return read_table(path, case, "pd").aligned(case)
+
+
+def read_table(path: PathLike, case: Case, default: str) -> Scenarios:
+    """Only the columns that the table names. A header that is a bare id means the quantity `default`."""
     with reading(path, SUFFIXES) as file:
         labels: pd.Index | None = None
         blocks: list[_Block] = []
         for sheet in read_sheets(file, partial(_find_header, case)):
             try:
-                own_labels, own_blocks = _read_sheet(sheet, case)
+                own_labels, own_blocks = _read_sheet(sheet, case, default)
                 if labels is not None and not labels.equals(own_labels):
                     raise InputError("expected the same scenarios, in the same order, as in the first sheet")
             except InputError as error:
@@ -80,7 +86,7 @@ def _scenarios(case: Case, index: pd.Index | None, blocks: list[_Block]) -> Scen
             raise InputError(
                 f"expected at most {5 * MAX_CELLS // len(table):,} scenarios of this case; split the table"
             )
-    return Scenarios(index=index, labels=ids, **values).aligned(case)
+    return Scenarios(index=index, labels=ids, **values)
 
 
 # Headers
@@ -147,9 +153,9 @@ def _find_header(case: Case, rows: list[list[str]]) -> int:
 # Tables
 
 
-def _read_sheet(sheet: Sheet, case: Case) -> tuple[pd.Index, list[_Block]]:
+def _read_sheet(sheet: Sheet, case: Case, default: str) -> tuple[pd.Index, list[_Block]]:
     """Labels come from the columns that are named like labels or, failing those, from text or a leading counter."""
-    default = _parse(sheet.name).quantity if not _parse(sheet.name).id else "pd"
+    default = default if _parse(sheet.name).id else _parse(sheet.name, default).quantity
     used = [k for k, header in enumerate(sheet.header) if header or pc.any(pc.not_equal(sheet.text(k), "")).as_py()]
     keys, labels, texts, counters, values = {}, [], [], [], {}
     for k in used:
@@ -169,8 +175,8 @@ def _read_sheet(sheet: Sheet, case: Case) -> tuple[pd.Index, list[_Block]]:
         else:
             values[k] = column
     if not values:
-        got = ", ".join(sheet.header)[:80]
-        raise InputError(f"expected bus numbers in the header, or the columns bus and pd, got {got!r}")
+        got, noun = ", ".join(sheet.header)[:80], getattr(case, QUANTITIES[default]).noun
+        raise InputError(f"expected {noun} numbers in the header, or the columns {noun} and {default}, got {got!r}")
     if len(keys) > 1:
         raise InputError(f"expected one column of ids, got {' and '.join(sheet.header[k] for k in keys)}")
     if keys:
