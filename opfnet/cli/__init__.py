@@ -7,12 +7,14 @@ import sys
 import typer
 
 import opfnet
-from opfnet.cli import learning, solving
+from opfnet.cli import learning, solving, studies
 from opfnet.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
     app.command()(command)
+for study in (studies.timeseries, studies.contingencies):
+    app.command()(study)
 
 
 def _show_version(asked: bool) -> None:

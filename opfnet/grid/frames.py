@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -67,8 +68,31 @@ def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tu
     return pd.DataFrame({name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}, index=index)
 
 
+class Binding(NamedTuple):
+    """Where one kind of limit binds, in the order of the scenarios."""
+
+    table: Table
+    name: str
+    scenario: Array  #: positions
+    row: Array  #: in `table`
+    value: Array  #: the price or, in an infeasible scenario, the relief
+
+
 def binding(solution: Solution) -> pd.DataFrame:
     """`price` is in $/h and `relief` in MW of unserved load, for each MVA, degree, p.u., MW or MVAr of easing."""
+    infeasible = solution.answers.status == Status.INFEASIBLE
+    parts = []
+    for table, limit, scenario, row, value in binding_limits(solution):
+        price, relief = (np.where(infeasible[scenario] == flag, value, np.nan) for flag in (False, True))
+        columns = {"element": table.noun, "id": table.id[row].astype(object), "limit": limit}
+        parts.append(pd.DataFrame(columns | {"price": price, "relief": relief}, index=scenario))
+    frame = pd.concat(parts).sort_index(kind="stable")
+    if solution.scenarios is None:
+        return frame.reset_index(drop=True)
+    return frame.set_index(scenario_index(solution)[frame.index])
+
+
+def binding_limits(solution: Solution) -> Iterator[Binding]:
     case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
     base, n_gen, dispatch = case.base_mva, case.n_gen, network.injections.dispatch
     angle = point.va[:, network.ends[0]] - point.va[:, network.ends[1]]
@@ -87,15 +111,8 @@ def binding(solution: Solution) -> pd.DataFrame:
         (case.generators, "qg_min", above_bottom[:, qg] < NEAR, -unit_duals[:, qg]),
     ]
     infeasible = solution.answers.status == Status.INFEASIBLE
-    parts = []
     for table, limit, tight, dual in limits:
         # The duals of an infeasible scenario are in p.u. of unserved load.
         value = dual * np.where(infeasible, base, 1)[:, None]
         scenario, row = np.nonzero(tight & (value > 1e-3))
-        price, relief = (np.where(infeasible[scenario] == flag, value[scenario, row], np.nan) for flag in (False, True))
-        columns = {"element": table.noun, "id": table.id[row].astype(object), "limit": limit}
-        parts.append(pd.DataFrame(columns | {"price": price, "relief": relief}, index=scenario))
-    frame = pd.concat(parts).sort_index(kind="stable")
-    if solution.scenarios is None:
-        return frame.reset_index(drop=True)
-    return frame.set_index(scenario_index(solution)[frame.index])
+        yield Binding(table, limit, scenario, row, value[scenario, row])

@@ -66,6 +66,10 @@ def figure(value: float) -> str:
     return f"{value + 0:,.0f}" if abs(value) >= 99.95 or not value else f"{value:#.3g}"
 
 
+def money(value: float) -> str:
+    return f"{figure(value / 1e6)} M$" if abs(value) >= 1e7 else f"{figure(value)} $"
+
+
 def decimals(value: float) -> str:
     return "–" if math.isnan(value) else f"{value:.5f}"
 

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
+from pandas import Series
 
 from opfnet.grid.case import Array
 
@@ -47,6 +48,15 @@ def scatter(ours: Array, exact: Array, unit: str) -> Figure:
     axes.axline((exact.mean(),) * 2, slope=1, color=GREY, lw=0.8)
     axes.plot(*(_thinned(side.ravel(), MAX_POINTS) for side in (exact, ours)), ".", color=BLUE, alpha=0.3, ms=3, mew=0)
     axes.set(xlabel=f"AC optimum, {unit}", ylabel=f"method, {unit}")
+    return figure
+
+
+def bars(values: Series, unit: str) -> Figure:
+    """A labelled bar for each value, from the top down."""
+    figure, axes = canvas(4.8, 3.0)
+    axes.barh(range(len(values)), values, color=BLUE, height=0.7)
+    axes.set_yticks(range(len(values)), [str(label)[:40] for label in values.index], parse_math=False)
+    axes.set(xlabel=unit, ylim=(max(len(values), 6) - 0.5, -0.5))
     return figure
 
 

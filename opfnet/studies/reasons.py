@@ -1,0 +1,127 @@
+"""Why a scenario is infeasible, in a word and in a sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.answers import Status
+from opfnet.grid.batch import make_batch
+from opfnet.grid.case import Array, Case
+from opfnet.grid.frames import binding_limits
+from opfnet.grid.network import network_of
+from opfnet.grid.solution import Solution
+
+CAUSES = {
+    "rating": "rating",
+    "angle_max": "angle",
+    "angle_min": "angle",
+    "vm_max": "voltage",
+    "vm_min": "voltage",
+    "pg_max": "capacity",
+    "pg_min": "minimum output",
+    "qg_max": "reactive power",
+    "qg_min": "reactive power",
+}
+NAMED = 3  #: ids in a sentence, at most
+MINOR = 0.05  #: a kind of limit that matters less than this share of the first is not named
+
+
+def explain(solution: Solution) -> pd.DataFrame:
+    """The columns `cause` and `reason`, a row for each scenario. They are empty for one that was solved."""
+    texts = np.full((len(solution), 2), "", object)
+    texts[solution.answers.status == Status.FAILED] = "no verdict", "No solver reached an optimum or a verdict."
+    rows = np.flatnonzero(solution.answers.status == Status.INFEASIBLE)
+    if len(rows):
+        bad = solution if solution.scenarios is None else solution[rows]
+        limits = _limits(bad)
+        lost, surplus, surplus_q = (np.atleast_2d(getattr(bad, name)) for name in ("unserved", "surplus", "surplus_q"))
+        for k, row in enumerate(rows):
+            cut = _cut_off(bad.case, bad.batch.row(k).reference, lost[k], surplus[k], surplus_q[k])
+            kinds = limits.get(k, {})
+            bound = "; ".join(f"{limit} of {listed(*where)}" for limit, where in kinds.items())
+            sentences = [cut, _amounts(bad.case, lost[k], surplus[k], surplus_q[k]), bound and f"Limited by {bound}."]
+            cause = "islanding" if cut else CAUSES[next(iter(kinds))] if kinds else "transfer"
+            texts[row] = cause, " ".join(filter(None, sentences))
+    return pd.DataFrame(texts, columns=["cause", "reason"])
+
+
+def listed(noun: str, ids: Sequence[object] | Array) -> str:
+    """As in "buses 4, 9, 12 and 5 more"."""
+    names = [str(id_) for id_ in ids[:NAMED]] + ([f"{len(ids) - NAMED:,} more"] if len(ids) > NAMED else [])
+    if len(names) == 1:
+        return f"{noun} {names[0]}"
+    return f"{noun}{'es' if noun.endswith(('s', 'ch')) else 's'} {', '.join(names[:-1])} and {names[-1]}"
+
+
+def branch_names(case: Case) -> list[str]:
+    """As in "7 (4–5)"."""
+    ends = (case.buses.id[end] for end in (case.branches.bus_from, case.branches.bus_to))
+    return [f"{id_} ({start}–{end})" for id_, start, end in zip(case.branches.id, *ends, strict=True)]
+
+
+def _cut_off(case: Case, reference: Array, *amounts: Array) -> str:
+    """Name the buses that have left the main grid, if power is missing or left over there."""
+    node = network_of(case).node
+    before, after = make_batch(case).reference[0][node], reference[node]
+    cut = np.zeros(case.n_bus, bool)
+    for island in np.unique(before[before >= 0]):
+        inside = before == island
+        parts = after[inside & (after >= 0)]
+        cut |= inside & ((after != np.bincount(parts).argmax()) if len(parts) else True)
+    if not any(values[cut].any() for values in amounts):
+        return ""
+    return f"Cut off from the grid: {listed('bus', case.buses.id[cut])}."
+
+
+def _amounts(case: Case, lost: Array, surplus: Array, surplus_q: Array) -> str:
+    kinds = (
+        (lost, "MW unserved"),
+        (surplus, "MW too much"),
+        (-surplus, "MW missing"),
+        (surplus_q, "MVAr too much"),
+        (-surplus_q, "MVAr missing"),
+    )
+    parts = []
+    for values, what in kinds:
+        buses = np.argsort(-values, kind="stable")[: np.count_nonzero(values > 0)]
+        if len(buses):
+            parts.append(f"{float(f'{values[buses].sum():.4g}'):,g} {what} at {listed('bus', case.buses.id[buses])}")
+    return "; ".join(parts) + "." if parts else ""
+
+
+def _limits(solution: Solution) -> dict[int, dict[str, tuple[str, list[object]]]]:
+    """By position of the scenario, the kinds of limit to blame and their elements, the weightiest first.
+
+    A limit weighs what easing it in proportion to its size would relieve, which makes MVA and p.u. comparable.
+    """
+    found: dict[int, list[tuple[float, str, str, list[object]]]] = {}
+    for limit in binding_limits(solution):
+        weight = limit.value * _size(solution, limit.name, limit.scenario, limit.row)
+        for scenario, positions in _groups(limit.scenario):
+            order = positions[np.argsort(-weight[positions], kind="stable")]
+            order = order[weight[order] >= MINOR * weight[order[0]]]
+            ids = limit.table.id[limit.row[order]].tolist()
+            found.setdefault(scenario, []).append((weight[positions].sum(), limit.name, limit.table.noun, ids))
+    ranked = {scenario: sorted(kinds, key=lambda kind: -kind[0]) for scenario, kinds in found.items()}
+    return {
+        scenario: {name: (noun, ids) for weight, name, noun, ids in kinds[:NAMED] if weight >= MINOR * kinds[0][0]}
+        for scenario, kinds in ranked.items()
+    }
+
+
+def _size(solution: Solution, limit: str, scenario: Array, row: Array) -> Array:
+    """The quantity that sits at each limit, in the limit's unit."""
+    branches = solution.case.branches
+    if limit == "rating":
+        return np.minimum(branches.rating_from, branches.rating_to)[row]
+    if limit.startswith("angle"):
+        return np.abs(getattr(branches, limit)[row])
+    return np.abs(np.nan_to_num(np.atleast_2d(getattr(solution, limit[:2]))[scenario, row]))
+
+
+def _groups(ordered: Array) -> Iterable[tuple[int, Array]]:
+    values, starts = np.unique(ordered, return_index=True)
+    return zip(values.tolist(), np.split(np.arange(len(ordered)), starts[1:]), strict=False)
