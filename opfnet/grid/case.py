@@ -229,5 +229,10 @@ class Case:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_built": {}}
 
+    def _repr_html_(self) -> str:
+        from opfnet.report.displays import of_case
+
+        return of_case(self).fragment()
+
     def __repr__(self) -> str:
         return f"<Case {self.name}: {self.n_bus} buses, {self.n_gen} generators, {self.n_branch} branches>"

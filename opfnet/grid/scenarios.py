@@ -101,6 +101,11 @@ class Scenarios:
                 )
         return replace(self, labels={}, **changed) if self.labels else self
 
+    def _repr_html_(self) -> str:
+        from opfnet.report.displays import of_scenarios
+
+        return of_scenarios(self).fragment()
+
     def __repr__(self) -> str:
         return f"<Scenarios: {len(self)} of {', '.join(self.given())}>"
 

@@ -267,6 +267,11 @@ class Solution:
         rows = np.atleast_1d(np.arange(len(self))[rows])
         return replace(self, scenarios=self.scenarios[rows], answers=self.answers.take(rows))
 
+    def _repr_html_(self) -> str:
+        from opfnet.report.displays import of_solution
+
+        return of_solution(self).fragment()
+
     def __repr__(self) -> str:
         if self.scenarios is None:
             return f"<Solution of {self.case.name} by {self.method}: {self.status}, {self.cost:.2f} $/h>"

@@ -109,6 +109,11 @@ class Dataset:
         draws = {group: self.read(group, names=["draw"])["draw"] for group in GROUPS}
         return write_pglearn(self.solution, self.infeasible, draws["solved"], draws["infeasible"], folder)
 
+    def _repr_html_(self) -> str:
+        from opfnet.report.displays import of_dataset
+
+        return of_dataset(self).fragment()
+
     def __repr__(self) -> str:
         return f"<Dataset of {self.case.name}: {len(self):,} solved of {self.drawn:,} drawn>"
 

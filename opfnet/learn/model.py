@@ -92,6 +92,11 @@ class Model:
             scratch.write_bytes(save(arrays, stamp(KIND, FORMAT_VERSION) | metadata | {"sha256": _digest(arrays)}))
         return Path(path)
 
+    def _repr_html_(self) -> str:
+        from opfnet.report.displays import of_model
+
+        return of_model(self).fragment()
+
     def __repr__(self) -> str:
         weights = sum(values.numel() for values in self.network.parameters())
         return f"<Model of {self.case.name}: {weights:,} weights, {len(self.projection.buses)} zero-injection buses>"

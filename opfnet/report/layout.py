@@ -135,7 +135,8 @@ def _minimised(start: Array, terms: Terms, random: np.random.Generator) -> Array
     points = start + random.normal(0, 0.1, start.shape)
     order = random.permutation(len(terms.distance))
     rates = np.geomspace(terms.distance.max() ** 2, 0.02, SWEEPS)
-    _descend(points, *(values.take(order, axis=0) for values in terms), rates)
+    ends, distance, weight = (values.take(order, axis=0) for values in terms)
+    _descend(points, ends, distance, weight, rates)
     return points
 
 
@@ -196,7 +197,7 @@ def _push(offset: Array, room: float) -> Array:
 def _packed(islands: list[Array]) -> list[Array]:
     """The islands moved into rows, the tallest first."""
     sizes = np.array([np.ptp(points, axis=0) + GAP for points in islands])
-    width = max(sizes[:, 0].max(), np.sqrt(ASPECT * sizes.prod(axis=1).sum()))
+    width = 1.2 * max(sizes[:, 0].max(), np.sqrt(ASPECT * sizes.prod(axis=1).sum()))
     placed = list(islands)
     left = top = bottom = 0.0
     for k in np.argsort(-sizes[:, 1], kind="stable"):

@@ -19,16 +19,16 @@ from scipy.spatial import KDTree
 from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case, Table
 from opfnet.grid.sampling import require_case
+from opfnet.report.displays import AT_RATING
 from opfnet.report.document import figure
 from opfnet.report.figures import GREY, INK, canvas
 from opfnet.report.layout import bus_positions
 
-AT_RATING = 99.9  #: percent
 LABELLED = 150  #: buses; a larger grid has no room for ids
 LARGEST_MARKER = 18.0  #: points
+FEW = 0.3  #: of the buses
 NO_VALUE = "#d5dae0"
-# Blue against orange, each from light to dark, stays readable with every kind of colour blindness.
-BUS_COLOURS = ListedColormap(colormaps["YlGnBu"](np.linspace(0.06, 0.95, 256))).with_extremes(bad=NO_VALUE)
+# Orange against the blue of the buses, each from light to dark, stays readable with every kind of colour blindness.
 BRANCH_COLOURS = LinearSegmentedColormap.from_list(
     "loading", [(0, "#ecd5b5"), (0.5, "#eda656"), (0.8, "#d2620c"), (1, "#7f1d04")]
 ).with_extremes(bad="#a9b2bd")
@@ -69,8 +69,7 @@ def draw_network(
     elif not isinstance(ax, Axes):
         raise InputError(f"ax: expected matplotlib Axes, got {type(ax).__name__}")
     size = _frame(ax, points)
-    bus_scale = ScalarMappable(Normalize(*colour_range(values)), BUS_COLOURS)
-    branch_scale = ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
+    bus_scale, branch_scale = _bus_scale(values), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
     keys = _draw_links(ax, case, points, percent, branch_scale, outages, size)
     keys = _draw_buses(ax, case, points, values, bus_scale, size) + keys
     bars = [(bus_scale, values, bus_label), (branch_scale, percent, "loading, % of rating")]
@@ -94,6 +93,14 @@ def colour_range(values: Array) -> tuple[float, float]:
         if (span := top - bottom) > noise:
             low, high = low if low >= bottom - span else bottom, high if high <= top + span else top
     return (low, high) if high - low > noise else (low - 100 * noise, high + 100 * noise)
+
+
+def _bus_scale(values: Array) -> ScalarMappable:
+    """A few amounts among grey buses, such as lost load, are measured from zero and get only strong colours."""
+    known, (low, high) = values[~np.isnan(values)], colour_range(values)
+    few = 0 < len(known) < FEW * len(values) and known.min() > 0
+    colours = ListedColormap(colormaps["YlGnBu"](np.linspace(0.4 if few else 0.06, 0.95, 256)))
+    return ScalarMappable(Normalize(0 if few else low, high), colours.with_extremes(bad=NO_VALUE))
 
 
 def _column(name: str, given: Any, table: Table) -> Array:
@@ -144,7 +151,7 @@ def _frame(axes: Axes, points: Array) -> float:
     axes.margins(0)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
-    room = axes.bbox.size * 72 / axes.figure.dpi
+    room = np.array(axes.bbox.size) * 72 / axes.figure.dpi
     distinct = np.unique(points, axis=0)
     nearest = np.quantile(KDTree(distinct).query(distinct, 2)[0][:, 1], 0.3, method="lower")
     least = np.clip(0.3 * np.sqrt(room.prod() / len(points)), 1.5, 5)  # below this, no colour can be told
@@ -197,22 +204,25 @@ def _paths(points: Array, first: Array, second: Array) -> Array:
     return points[low, None] + np.stack(corners, axis=1)
 
 
-def _draw_buses(axes: Axes, case: Case, points: Array, values: Array, scale: ScalarMappable, size: float) -> list:
+def _draw_buses(
+    axes: Axes, case: Case, points: Array, values: Array, scale: ScalarMappable, size: float
+) -> list[Line2D]:
     """Markers and ids. Returns the entries of the legend."""
     live, units, known = case.buses.in_service, case.generators, ~np.isnan(values)
     generating = np.isin(np.arange(case.n_bus), units.bus[units.in_service]) & live
     fill = np.where(live[:, None], scale.to_rgba(values), to_rgba("white"))
-    sizes = np.where(known & (known.mean() < 0.1), max(size, 8), size)  # a few values must not get lost
+    sizes = np.where(known & (known.sum() < min(FEW * case.n_bus, 100)), max(size, 8), size)  # lest they get lost
     keys = []
     for name, chosen, shape in (("bus", ~generating, "o"), ("with a generator", generating, "s")):
         rows = np.flatnonzero(chosen)
         rows = rows[np.argsort(known[rows], kind="stable")]
         edge = min(sizes.min() / 14, 0.9) * (1.5 if shape == "s" else 0.7)
         edges = np.where(live[rows, None], to_rgba(INK), to_rgba(NO_VALUE))
-        axes.scatter(*points[rows].T, sizes[rows] ** 2, fill[rows], marker=shape, ec=edges, lw=edge, zorder=3, gid=name)
+        x, y = points[rows].T
+        axes.scatter(x, y, sizes[rows] ** 2, fill[rows], marker=shape, ec=edges, lw=edge, zorder=3, gid=name)
         if len(rows):
             keys.append(Line2D([], [], ls="", marker=shape, ms=7, mfc="white", mec=INK, mew=0.8, label=name))
-    if case.n_bus <= LABELLED and size >= 8:
+    if case.n_bus <= LABELLED and size >= 10:
         _draw_ids(axes, case.buses.id.astype(str), points, fill[:, :3] @ [0.3, 0.59, 0.11] < 0.55, size)
     return keys
 

@@ -13,6 +13,7 @@ from opfnet.errors import InputError, require_choice
 from opfnet.grid.case import Array, Case
 from opfnet.grid.frames import scenario_index
 from opfnet.grid.solution import Solution
+from opfnet.report.displays import CELLS, LOST
 from opfnet.report.network import draw_network
 
 #: The fields of a solution that can colour the buses, and the label of each.
@@ -23,8 +24,6 @@ LABELS = {
     "va": "angle, degrees",
     "unserved": "unserved load, MW",
 }
-LOST = 1e-4  #: MW; less is the solver's tolerance
-CELLS = 500_000  #: scenarios times buses that are converted at a time
 
 
 def plot_case(case: Case, **options: Any) -> Figure:
@@ -37,14 +36,14 @@ def plot_solution(solution: Solution, scenario: Any = None, colour: str | None =
     if scenario is not None:
         row = _position(solution, scenario)
         title, solution = f"{title}, scenario {scenario_index(solution)[row]}", solution[row]
-    rows, kind = shown_scenarios(solution)
-    colour = default_colour(solution, rows) if colour is None else require_choice("colour", colour, LABELS)
-    values, loading = mean_and_peak(solution, rows, colour)
+    rows, kind = _shown_scenarios(solution)
+    colour = _default_colour(solution, rows) if colour is None else require_choice("colour", colour, LABELS)
+    values, loading = _mean_and_peak(solution, rows, colour)
     if colour == "unserved":
         values[values * len(rows) < LOST] = np.nan
     label = LABELS[colour]
     if len(solution) > 1:
-        title, label = f"{title}: mean and highest loading of {len(rows):,} {kind} scenarios", f"mean {label}"
+        title, label = f"{title}: {len(rows):,} {kind} of {len(solution):,} scenarios, highest loading", f"mean {label}"
     else:
         title = f"{title}: {np.ravel(solution.status)[0]}"
     switches = None if solution.scenarios is None else solution.scenarios.branch_on
@@ -52,21 +51,21 @@ def plot_solution(solution: Solution, scenario: Any = None, colour: str | None =
     return draw_network(solution.case, values, loading, bus_label=label, marked=marked, title=title, **options)
 
 
-def shown_scenarios(solution: Solution) -> tuple[Array, str]:
+def _shown_scenarios(solution: Solution) -> tuple[Array, str]:
     """The positions of the solved scenarios or, if there are none, of the infeasible ones, and the word for them."""
     solved = np.flatnonzero(solution.solved)
-    return (
-        (solved, "solved") if len(solved) else (np.flatnonzero(np.ravel(solution.status) == "infeasible"), "infeasible")
-    )
+    if len(solved):
+        return solved, "solved"
+    return np.flatnonzero(np.ravel(solution.status) == "infeasible"), "infeasible"
 
 
-def default_colour(solution: Solution, rows: Array) -> str:
+def _default_colour(solution: Solution, rows: Array) -> str:
     if not np.any(solution.solved):
         return "unserved"
     return "vm" if np.isnan(solution.answers.point.price[rows[0], : solution.case.n_bus]).all() else "price"
 
 
-def mean_and_peak(solution: Solution, rows: Array, name: str) -> tuple[Array, Array]:
+def _mean_and_peak(solution: Solution, rows: Array, name: str) -> tuple[Array, Array]:
     """Over some scenarios, the mean of a field at each bus and the highest loading of each branch with a rating."""
     case, step = solution.case, max(CELLS // solution.case.n_bus, 1)
     total, count, peak = np.zeros(case.n_bus), np.zeros(case.n_bus), np.full(case.n_branch, np.nan)

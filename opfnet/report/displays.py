@@ -1,0 +1,231 @@
+"""What Jupyter shows of a case, scenarios, a solution, a data set and a model. None reads all of a huge object."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.answers import Status
+from opfnet.grid.case import Array, Case
+from opfnet.grid.scenarios import QUANTITIES, Scenarios
+from opfnet.grid.solution import STATUS_NAMES, Solution
+from opfnet.report.document import Card, Document, Section, figure
+
+if TYPE_CHECKING:
+    from opfnet.learn.dataset import Dataset
+    from opfnet.learn.model import Model
+
+AT_RATING = 99.9  #: percent
+LOST = 1e-4  #: MW; less is the solver's tolerance
+CELLS = 500_000  #: scenarios times columns that are looked at in one go
+DRAWN = 300  #: buses; a larger case is not drawn unless the user asks
+ROWS = 6
+MEANINGS = {
+    "optimal": "A local AC optimum, with its residuals checked.",
+    "approximate": "Not a checked AC optimum. The violation tells how far it breaks the AC equations and limits.",
+    "bound": "A relaxation: no AC dispatch costs less, but this one may break the AC equations.",
+    "infeasible": "No dispatch was found that serves all the load within the limits.",
+    "failed": "The solver ended with neither an answer nor a verdict.",
+}
+EASED_IN = {"rating": "MVA", "angle": "degree", "vm": "p.u.", "pg": "MW", "qg": "MVAr"}
+#: For each quantity of scenarios, what is shown of each scenario.
+TOTALS = {
+    **dict.fromkeys(("pd", "pg_min", "pg_max"), "total MW"),
+    **dict.fromkeys(("qd", "qg_min", "qg_max"), "total MVAr"),
+    **dict.fromkeys(("generator_on", "branch_on"), "number out"),
+    "cost_linear": "mean $/MWh",
+    "cost_quadratic": "mean $/MW²h",
+}
+
+
+def of_case(case: Case) -> Document:
+    buses, units = case.buses, case.generators
+    tables = {"buses": buses, "generators": units, "branches": case.branches, "DC lines": case.dc_lines}
+    cards = []
+    for name, table in tables.items():
+        out = np.count_nonzero(~table.columns()["in_service"])
+        if len(table):
+            cards.append(Card(f"{len(table):,}", f"{name}, {out:,} out of service" if out else name))
+    capacity = units.pg_max[units.in_service & buses.in_service[units.bus]].sum()
+    cards.append(Card(figure(case.pd[buses.in_service].sum()), "MW of demand"))
+    cards.append(Card(figure(capacity) if np.isfinite(capacity) else "unlimited", "MW of capacity"))
+    text = f"A case on a base of {case.base_mva:g} MVA{'' if case.has_costs else ', without costs'}."
+    if case.n_bus > DRAWN:
+        return Document(case.name, f"{text} Its plot() draws the network.", cards)
+    picture = case.plot()
+    picture.axes[0].set_title("", loc="left")
+    return Document(case.name, text, cards, [Section(figures={"The network": picture})])
+
+
+def of_scenarios(scenarios: Scenarios) -> Document:
+    title, given = _counted(len(scenarios), "scenario"), scenarios.given()
+    if not len(scenarios):
+        return Document(title)
+    rows, note = _sampled(len(scenarios), max(values.shape[1] for values in given.values()))
+    table = _ranges({f"{name}, {TOTALS[name]}": _totals(name, values[rows]) for name, values in given.items()})
+    columns = [f"{name} of {values.shape[1]:,} {QUANTITIES[name]}" for name, values in given.items()]
+    text = f"They set {', '.join(columns)}."
+    if "pd" in given and "qd" not in given:
+        text += " Each bus keeps its power factor."
+    if scenarios.index is not None:
+        text = "From {} to {}. ".format(*pd.Index(scenarios.index.take([0, -1]))) + text
+    return Document(title, text, sections=[Section(text=note, table=table)])
+
+
+def of_solution(solution: Solution) -> Document:
+    title = f"{solution.case.name} by {solution.method}"
+    if len(solution) != 1:
+        return _of_batch(solution, title)
+    row = solution.summary.iloc[0]
+    cards, sections = [Card(row["status"], f"{row['engine']}, {_counted(row['iterations'], 'iteration')}")], []
+    if np.all(solution.solved):
+        cards.append(Card(figure(row["cost"]), "$/h, a lower bound" if row["status"] == "bound" else "$/h"))
+        cards += _span(solution.price, "$/MWh") + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
+        cards += _span(row["violation"], "worst violation, p.u.")
+        sections = [_ranked("Largest outputs", solution.generators[["bus", "pg", "qg"]], "pg", "MW and MVAr.")]
+        flows = solution.branches[["bus_from", "bus_to", "p_from", "loading"]].query("loading > 0")
+        sections.append(_ranked("Most loaded branches", flows, "loading", "MW, and percent of the rating."))
+    elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
+        cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], "$/h for what is served")
+        sections = _reasons(solution)
+    if row["status"] == "optimal":
+        sections.append(_limits(solution, "price", "$/h saved"))
+    text = MEANINGS[row["status"]] + (" The scenario is unlike the model's training data." * bool(row["extrapolating"]))
+    return Document(title, text, cards, _filled(sections))
+
+
+def of_dataset(data: Dataset) -> Document:
+    cards = [Card(f"{count:,}", group) for group, count in data.counts.items()]
+    cards.append(Card(f"{data.feasible_share:.1%}" if data.drawn else "–", f"of {data.drawn:,} draws solved"))
+    cards.append(Card(figure(data.path.stat().st_size / 1e6), "MB on disk"))
+    sections = []
+    if len(data):
+        most = max(CELLS // data.case.n_bus, 1)
+        columns = data.read(rows=slice(most), names=["cost", "pg", "price"])
+        samples = {"cost, $/h": columns["cost"], "generation, MW": columns["pg"].sum(axis=1)}
+        note = f"Of the first {most:,} solved scenarios." if most < len(data) else ""
+        sections.append(Section("Ranges", note, _ranges(samples | {"price, $/MWh": columns["price"]})))
+    return Document(f"Data set of {data.case.name}", _recipe("Made with", data.recipe), cards, sections)
+
+
+def of_model(model: Model) -> Document:
+    from opfnet.report.figures import loss_curves  # matplotlib is slow to import, and the tables do without it
+
+    widths = (model.inputs.varied.sum(), *model.network.hidden, len(model.outputs.learned))
+    cards = [
+        Card(f"{sum(values.numel() for values in model.network.parameters()):,}", "weights"),
+        Card(f"{len(model.projection.buses):,}", "buses held at zero current"),
+        *_span(model.recipe.get("scenarios", np.nan), "scenarios", "{:,.0f}".format),
+    ]
+    text = f"Layers: {' → '.join(map(str, widths))}."
+    if model.rivals:
+        text += f" Rivals: {', '.join(model.rivals)}."
+    options = {name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden")}
+    recipes = _recipe("Trained with", options) + _recipe(" Data made with", model.recipe.get("data", {}))
+    losses = {name: loss for name, loss in model.history.items() if loss}
+    curves = {"Loss": loss_curves(losses)} if losses else {}
+    return Document(f"Model of {model.case.name}", text, cards, [Section(text=recipes, figures=curves)])
+
+
+def _of_batch(solution: Solution, title: str) -> Document:
+    answers, text = solution.answers, f"{_counted(len(solution), 'scenario')}."
+    if not len(solution):
+        return Document(title, text)
+    counts = np.bincount(answers.status, minlength=len(Status))
+    cards = [Card(f"{counts[k]:,}", str(STATUS_NAMES[k])) for k in np.argsort(-counts, kind="stable") if counts[k]]
+    if solution.solved.any():
+        label = "$/h, mean lower bound" if counts[Status.BOUND] else "$/h, mean of the solved"
+        cards.append(Card(figure(solution.cost[solution.solved].mean()), label))
+        cards += _span(np.fmax.reduce(answers.violation[solution.solved]), "worst violation, p.u.")
+    if answers.extrapolating.any():
+        cards.append(Card(f"{answers.extrapolating.sum():,}", "unlike the model's training data"))
+
+    rows, note = _sampled(len(solution), solution.case.n_bus)
+    part = solution[rows]
+    solved, lost = part[part.solved], part.unserved[part.status == "infeasible"]
+    samples = {"cost, $/h": solved.cost, "price, $/MWh": solved.price, "voltage, p.u.": solved.vm}
+    ranges = _ranges(samples | {"unserved if infeasible, MW": lost.sum(axis=1)})
+    congested = _congestion(solved)
+    first = solution[:ROWS].summary[["status", "cost", "unserved", "violation", "iterations", "engine"]]
+    sections = [
+        Section("Ranges", note, ranges),
+        _ranked("Branches at their rating", congested, "% of the solved", note),
+        Section("First scenarios", table=first),
+    ]
+    return Document(title, text, cards, _filled(sections))
+
+
+def _congestion(solved: Solution) -> pd.DataFrame:
+    branches, ids = solved.case.branches, solved.case.buses.id
+    share = 100 * (solved.loading >= AT_RATING).sum(axis=0) / max(len(solved), 1)
+    columns = {"bus_from": ids[branches.bus_from], "bus_to": ids[branches.bus_to], "% of the solved": share}
+    return pd.DataFrame(columns, pd.Index(branches.id, name="branch"))[share > 0]
+
+
+def _reasons(solution: Solution) -> list[Section]:
+    """Of one infeasible scenario, in the state that loses the least load."""
+    buses = solution.buses
+    stuck = buses[["surplus", "surplus_q"]]
+    stuck = stuck.assign(size=np.hypot(stuck["surplus"], stuck["surplus_q"])).query(f"size > {LOST}")
+    return [
+        _ranked("Unserved load", buses[["pd", "unserved"]].query(f"unserved > {LOST}"), "unserved", "MW."),
+        _ranked("Power that cannot be balanced", stuck, "size", "MW and MVAr too many; negative is too few."),
+        _limits(solution, "relief", "MW more served"),
+    ]
+
+
+def _limits(solution: Solution, worth: str, gain: str) -> Section:
+    """A row for each kind of limit, since their worths are in different units."""
+    kinds = solution.binding.sort_values(worth, ascending=False).groupby(["element", "limit"])
+    table = kinds.agg(**{"count": ("id", "size"), "first": ("id", "first"), worth: (worth, "first")})
+    table["unit"] = [f"{gain} per {EASED_IN[limit.partition('_')[0]]}" for _, limit in table.index]
+    return Section("Limits that bind", "How many of each kind, and the first to ease. binding lists them all.", table)
+
+
+def _ranked(title: str, table: pd.DataFrame, by: str, text: str) -> Section:
+    """The largest rows first, without the level that names the one scenario."""
+    if table.index.nlevels > 1:
+        table = table.droplevel(list(range(table.index.nlevels - 1)))
+    return Section(title, text, table.sort_values(by, ascending=False, kind="stable"), rows=ROWS)
+
+
+def _filled(sections: list[Section]) -> list[Section]:
+    return [section for section in sections if section.table is not None and len(section.table)]
+
+
+def _span(values: Any, label: str, spell: Any = figure) -> list[Card]:
+    """A card with the range of the values, or none if the method does not give them."""
+    finite = np.extract(np.isfinite(values), values)
+    ends = dict.fromkeys(map(spell, (finite.min(), finite.max()))) if len(finite) else {}
+    return [Card(" to ".join(ends), label)] if ends else []
+
+
+def _ranges(samples: Mapping[str, Array]) -> pd.DataFrame:
+    known = {name: values[~np.isnan(values)] for name, values in samples.items()}
+    columns = {name: np.quantile(values, [0, 0.5, 1], method="lower") for name, values in known.items() if len(values)}
+    return pd.DataFrame(columns, pd.Index(["lowest", "median", "highest"], name="")).dropna(how="all")
+
+
+def _totals(name: str, values: Array) -> Array:
+    total = (~values if name.endswith("_on") else values).sum(axis=1)
+    return total / max(values.shape[1], 1) if name.startswith("cost_") else total
+
+
+def _sampled(n: int, width: int) -> tuple[Array, str]:
+    """The positions of as many scenarios as can be read quickly, and a note if those are not all."""
+    most = max(CELLS // max(width, 1), 1)
+    if n <= most:
+        return np.arange(n), ""
+    # Evenly spaced ones would meet a daily cycle at the same hour each time.
+    return np.sort(np.random.default_rng(0).choice(n, most, replace=False)), f"Of a random {most:,} of the scenarios."
+
+
+def _recipe(opening: str, recipe: Mapping[str, Any]) -> str:
+    return f"{opening} {', '.join(f'{name}={value}' for name, value in recipe.items())}." if recipe else ""
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * int(n != 1)}"
