@@ -1,4 +1,4 @@
-"""Work in chunks on threads, with a progress bar and a prompt answer to Ctrl-C."""
+"""Work in chunks on threads or a cluster, with a progress bar and a prompt answer to Ctrl-C."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from opfnet.errors import require_count
+from opfnet.errors import InputError, require_count
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+#: `map`, as `in_order` does it. Close the result to abandon what is still in flight.
+Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
 
 MAX_WORKERS = 1024
 _this_thread = threading.local()
@@ -27,6 +31,16 @@ def checkpoint() -> None:
     abandoned = getattr(_this_thread, "abandoned", None)
     if abandoned is not None and abandoned.is_set():
         raise _Abandoned
+
+
+@contextmanager
+def stop_when(abandoned: threading.Event) -> Iterator[None]:
+    """Make `checkpoint` follow `abandoned` in a thread that is not ours."""
+    _this_thread.abandoned = abandoned
+    try:
+        yield
+    finally:
+        del _this_thread.abandoned
 
 
 def count_workers(workers: int | None) -> int:
@@ -59,7 +73,21 @@ def in_order(work: Callable[[T], R], items: Iterable[T], workers: int) -> Genera
 
 
 @contextmanager
-def progress_bar(label: str, total: int, show: bool | None, unit: str = " scenarios") -> Iterator[Callable]:
+def spreading(workers: int | None, scheduler: Any) -> Iterator[Spread]:
+    """Yield `in_order` on `workers` threads or, given a Dask scheduler, its like on that cluster."""
+    if scheduler is None:
+        yield partial(in_order, workers=count_workers(workers))
+        return
+    if workers is not None:
+        raise InputError("expected workers= or scheduler=, got both; a cluster sets its own threads")
+    from opfnet.cluster import connected, on_cluster
+
+    with connected(scheduler) as client:
+        yield partial(on_cluster, client)
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None, show: bool | None, unit: str = " scenarios") -> Iterator[Callable]:
     """Yield a function that advances the bar. With `show` None, it appears once the work has taken two seconds."""
     if show is False:
         yield lambda steps: None

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from opfnet.chunks import Chunk, checked_parts, split, start_of
 from opfnet.errors import InputError, require_choice
+from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Point, Status, point_widths
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
@@ -18,9 +24,12 @@ from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
-from opfnet.parallel import count_workers, in_order, progress_bar
+from opfnet.parallel import count_workers, in_order, progress_bar, spreading
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from opfnet.io.saved import SavedResults
     from opfnet.learn.model import Model
 
 METHODS = ("ac", "ipopt", "nn", "qcac", "tangent", "soc", "sdp", "dc")
@@ -28,50 +37,116 @@ NEED_A_BASE = ("qcac", "tangent")
 TAKE_A_START = ("ac", "ipopt", "nn", *NEED_A_BASE)
 
 Engine = Callable[[Batch, Answers, Point | None], None]
+Parts = Scenarios | Iterable[Scenarios]
 
 
+@overload
+def solve(case: Case, scenarios: Scenarios | None = None, *, out: None = None, **options: Any) -> Solution: ...
+@overload
+def solve(case: Case, scenarios: Parts | None = None, *, out: PathLike, **options: Any) -> SavedResults: ...
 def solve(
     case: Case,
-    scenarios: Scenarios | None = None,
+    scenarios: Parts | None = None,
     *,
     method: str = "ac",
     model: Model | None = None,
     start: Any = None,
+    out: PathLike | None = None,
+    format: str = "parquet",
     workers: int | None = None,
+    scheduler: Any = None,
     progress: bool | None = None,
     **options: Any,
-) -> Solution:
+) -> Solution | SavedResults:
     """Solve the case, or each of its scenarios.
 
     method: "ac" and "ipopt" are exact; "nn", "qcac", "tangent" and "dc" approximate; "soc" and "sdp" give bounds.
     model: predicts the answer of "nn", the base point of "qcac" and "tangent", or the start of "ac" and "ipopt".
     start: takes a model's place: a Solution, or complex voltages in p.u., (n_bus,) or (n, n_bus).
         With neither, "qcac" and "tangent" work around the case's own optimum.
+    out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
+        The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
     workers: threads; by default one for each core.
+    scheduler: the address of a Dask scheduler, or a Client, whose workers then solve.
     progress: whether to show a bar; by default it appears after two seconds.
     options: those of the convex methods, such as `solver` and `rounds`.
     """
     case, method = require_case(case), require_choice("method", method, METHODS)
-    # The solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
-    scenarios = None if scenarios is None else check_scenarios(case, scenarios).copy()
-    n = 1 if scenarios is None else len(scenarios)
-    engine, size = _engine(case, method, n, options)
-    given = _given_start(case, method, model, start, n)
+    workers = 1 if method == "ipopt" and workers is None and scheduler is None else workers
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(f"out: expected the path of a folder, got {out!r}")
+    parts: Iterable[Scenarios | None]
+    if isinstance(scenarios, Iterator if out is None else Iterable):
+        if out is None:
+            raise InputError("scenarios: expected opfnet.Scenarios, got an iterator, which needs a folder as out=")
+        parts, whole, n = checked_parts(case, scenarios), None, None
+    else:
+        whole = None if scenarios is None else check_scenarios(case, scenarios)
+        # A solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
+        whole = whole.copy() if whole is not None and out is None else whole
+        parts, n = [whole], 1 if whole is None else len(whole)
+    engine, size = _engine(case, method, n or sys.maxsize, options)
+    given = _given_start(case, method, model, start, n or 1)
+    fill = partial(_fill, case, method, model, engine)
 
-    def solve_rows(rows: slice, batch: Batch, answers: Answers) -> None:
-        if model is None or method not in TAKE_A_START:
-            engine(batch, answers, given if given is None or len(given.va) == 1 else given.take(rows))
-        else:
-            began = time.perf_counter()
-            predicted, extrapolating = model.predict_batch(batch)
-            each = (time.perf_counter() - began) / batch.n
-            engine(batch, answers, predicted)
-            answers.time[:] += each
-            answers.extrapolating[:] = extrapolating
-        _explain(case, method, batch, answers)
+    if out is None and scheduler is None:
 
-    workers = 1 if method == "ipopt" and workers is None else workers
-    return Solution(case, scenarios, method, in_chunks(case, scenarios, solve_rows, size, workers, method, progress))
+        def solve_rows(rows: slice, batch: Batch, answers: Answers) -> None:
+            fill(batch, answers, start_of(given, rows))
+
+        return Solution(case, whole, method, in_chunks(case, whole, solve_rows, size, workers, method, progress))
+
+    with spreading(workers, scheduler) as spread, progress_bar(method, n, progress) as advance:
+        chunks = split(parts, given, size)
+        if out is not None:
+            return _save(spread(partial(_tables, case, method, fill), chunks), out, format, advance)
+        answers = _gather(case, n or 1, spread(partial(_answers, case, fill), chunks), advance)
+    return Solution(case, whole, method, answers)
+
+
+def _fill(
+    case: Case, method: str, model: Model | None, engine: Engine, batch: Batch, answers: Answers, start: Point | None
+) -> None:
+    """Solve one chunk into blank `answers`."""
+    if model is None or method not in TAKE_A_START:
+        engine(batch, answers, start)
+    else:
+        began = time.perf_counter()
+        predicted, extrapolating = model.predict_batch(batch)
+        each = (time.perf_counter() - began) / batch.n
+        engine(batch, answers, predicted)
+        answers.time[:] += each
+        answers.extrapolating[:] = extrapolating
+    _explain(case, method, batch, answers)
+
+
+def _answers(case: Case, fill: Engine, chunk: Chunk) -> Answers:
+    batch = make_batch(case, chunk.scenarios)
+    answers = Answers.blank(network_of(case), batch.n)
+    fill(batch, answers, chunk.start)
+    return answers
+
+
+def _tables(case: Case, method: str, fill: Engine, chunk: Chunk) -> dict[str, DataFrame]:
+    from opfnet.io.results import result_tables
+
+    return dict(result_tables(Solution(case, chunk.scenarios, method, _answers(case, fill, chunk))))
+
+
+def _gather(case: Case, n: int, solved: Generator[Answers, None, None], advance: Callable) -> Answers:
+    answers, first = Answers.allocate(network_of(case), n), 0
+    with closing(solved):
+        for part in solved:
+            answers.put(slice(first, first := first + len(part.status)), part)
+            advance(len(part.status))
+    return answers
+
+
+def _save(solved: Generator[dict, None, None], out: PathLike, format: str, advance: Callable) -> SavedResults:
+    from opfnet.io.saved import save_chunks
+
+    with closing(solved):
+        return save_chunks(solved, out, format, advance)
 
 
 def in_chunks(

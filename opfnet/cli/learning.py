@@ -16,6 +16,7 @@ from opfnet.cli.options import (
     P,
     Q,
     Samples,
+    Scheduler,
     Seed,
     Workers,
     writable,
@@ -69,12 +70,14 @@ def generate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other data in that file.")] = False,
     objective: Objective = "cost",
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Draw and solve scenarios, and store them as a data set."""
     _training_data(
         opfnet.load_case(case, objective=objective), samples, path=out, overwrite=overwrite, workers=workers,
         p=p, q=None if keep_power_factor else q, distribution=distribution, common=common, seed=seed,
         branch_outages=branch_outages, generator_outages=generator_outages, least_feasible=least_feasible,
+        scheduler=scheduler,
     )  # fmt: skip
     print(f"Wrote {out}")
 

@@ -1,7 +1,6 @@
 """The command `solve`."""
 
 import json
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +8,12 @@ import typer
 from typer import Option
 
 import opfnet
-from opfnet.cli.options import CaseName, Loads, ModelName, Objective, Workers, writable
-from opfnet.errors import require_choice
+from opfnet.cli.options import CaseName, Loads, ModelName, Objective, Scheduler, Workers
+from opfnet.cli.output import AsJson, Format, check_output, plain
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from opfnet.grid.solution import Solution
 
 SCALARS = ("status", "cost", "served_cost", "violation", "iterations", "engine", "time", "extrapolating")
@@ -29,59 +30,66 @@ def solve(
     repair: Annotated[bool, Option("--repair", help="Move to the nearest AC-feasible dispatch.")] = False,
     objective: Objective = "cost",
     out: Annotated[Path | None, Option(help="A folder for the tables of results.")] = None,
-    format: Annotated[str, Option(help="Of those tables: csv or parquet.")] = "csv",
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    format: Format = "csv",
+    as_json: AsJson = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Solve a case, or each scenario of a table."""
-    format = require_choice("--format", format, ("csv", "parquet"))
     grid = opfnet.load_case(case, objective=objective)
     scenarios = None if loads is None else opfnet.read_scenarios(loads, grid)
-    options = {name: value for name, value in (("solver", solver), ("rounds", rounds)) if value is not None}
-    trained = None if model is None else opfnet.load_model(model)
-    out = out and writable(out)
-    solution = opfnet.solve(grid, scenarios, method=method, model=trained, workers=workers, **options)
-    solution = opfnet.repair(solution, workers=workers) if repair else solution
-    written = [] if out is None else opfnet.write_results(solution, out, format)
-    print(json.dumps(_document(solution)) if as_json else _account(solution))
-    if written and not as_json:
-        print(f"Wrote {', '.join(path.name for path in written)} to {out}")
-    raise typer.Exit(0 if (solution.solved if scenarios is None else solution.solved.all()) else 1)
+    options: dict[str, Any] = {"method": method, "workers": workers, "scheduler": scheduler}
+    options |= {name: value for name, value in (("solver", solver), ("rounds", rounds)) if value is not None}
+    options["model"] = None if model is None else opfnet.load_model(model)
+    check_output(out, format)
+    if scenarios is not None and out is not None and not repair:
+        result = opfnet.solve(grid, scenarios, out=out, format=format, **options)
+        written, method = result.paths, method.strip().lower()
+    else:
+        result = opfnet.solve(grid, scenarios, **options)
+        result = opfnet.repair(result, workers=workers) if repair else result
+        written, method = [] if out is None else opfnet.write_results(result, out, format), result.method
+    if scenarios is None:
+        solved, told = result.solved, _document(result) if as_json else _account(result)
+    else:
+        # A CSV file does not keep the type of the labels.
+        summary = result.summary if scenarios.index is None else result.summary.set_axis(scenarios.index)
+        solved = not summary["status"].isin(("infeasible", "failed")).any()
+        told = _columns(summary) if as_json else _overview(summary)
+    if isinstance(told, dict):
+        print(json.dumps(plain({"case": grid.name, "method": method} | told)))
+    else:
+        print(f"{grid.name} by {method}: {told}")
+        if written:
+            print(f"Wrote {', '.join(path.name for path in written)} to {out}")
+    raise typer.Exit(0 if solved else 1)
 
 
 def _document(solution: "Solution") -> dict[str, Any]:
+    ids = {"bus": solution.case.buses.id, "generator": solution.case.generators.id}
+    scalars, vectors = ({name: getattr(solution, name) for name in names} for names in (SCALARS, VECTORS))
+    return scalars | ids | vectors
+
+
+def _columns(summary: "DataFrame") -> dict[str, Any]:
     """With scenarios each of SCALARS is a list; the values by bus and unit are then for `--out`."""
-    case, document = solution.case, {"case": solution.case.name, "method": solution.method}
-    fields = {name: getattr(solution, name) for name in SCALARS}
-    if solution.scenarios is None:
-        fields |= {"bus": case.buses.id, "generator": case.generators.id}
-        fields |= {name: getattr(solution, name) for name in VECTORS}
-    else:
-        fields |= {"scenario": list(map(str, solution.summary.index)), "unserved": solution.unserved.sum(axis=1)}
-    return document | {name: _plain(values) for name, values in fields.items()}
+    scalars = {name: summary[name] for name in SCALARS}
+    return scalars | {"scenario": list(map(str, summary.index)), "unserved": summary["unserved"]}
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _overview(summary: "DataFrame") -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in summary["status"].value_counts().items())
+    shown = summary[["status", "cost", "unserved", "surplus", "violation", "engine"]]
+    return f"{counts}\n{shown.to_string(max_rows=20)}"
 
 
 def _account(solution: "Solution") -> str:
-    heading = f"{solution.case.name} by {solution.method}: "
-    if solution.scenarios is not None:
-        summary = solution.summary
-        counts = ", ".join(f"{count:,} {status}" for status, count in summary["status"].value_counts().items())
-        shown = summary[["status", "cost", "unserved", "surplus", "violation", "engine"]]
-        return f"{heading}{counts}\n{shown.to_string(max_rows=20)}"
     if solution.solved:
         return (
-            f"{heading}{solution.status}, {solution.cost:.2f} $/h\n"
+            f"{solution.status}, {solution.cost:.2f} $/h\n"
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}"
         )
-    lines = [heading + solution.status]
+    lines = [solution.status]
     missing = solution.buses[["unserved", "surplus", "surplus_q"]]
     missing = missing[missing.abs().sum(axis=1) > 0]
     if len(missing):

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -28,10 +28,11 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios
 from opfnet.learn.dataset import Dataset, write_blocks
-from opfnet.parallel import count_workers, in_order, progress_bar
+from opfnet.parallel import count_workers, progress_bar, spreading
 
 MAX_SCENARIOS = 100_000_000
 Block = dict[str, Columns]
+Blocks = Generator[Block, None, None]
 
 
 def generate(
@@ -43,20 +44,23 @@ def generate(
     overwrite: bool = False,
     least_feasible: float = 0.005,
     workers: int | None = None,
+    scheduler: Any = None,
     progress: bool | None = None,
     **sampling: Any,
 ) -> Dataset:
     """Draw scenarios as `opfnet.sample` does, with its options, until `n` are feasible and solved.
 
-    The data depend on the seed and not on `workers`, and never repeat a draw of `opfnet.sample`.
+    The data depend on the seed and not on `workers` or `scheduler`, and never repeat a draw of `opfnet.sample`.
     path: the file to write. The same call takes up an interrupted run, or opens a finished one.
         Without it the data live in a temporary file.
     overwrite: replace other data at `path`, which are otherwise left alone.
     least_feasible: give up if a smaller share of the draws than this is feasible.
+    scheduler: the address of a Dask scheduler, or a Client, whose workers then draw and solve.
     """
     case, sampler = require_case(case), Sampler(**sampling)
     n, seed = require_count("n", n, 1, MAX_SCENARIOS), require_count("seed", seed, 0)
-    least_feasible, workers = require_number("least_feasible", least_feasible, 1e-6, 1), count_workers(workers)
+    least_feasible = require_number("least_feasible", least_feasible, 1e-6, 1)
+    workers = None if workers is None else count_workers(workers)
     size = chunk_size(case)
     recipe = {"n": n, "seed": seed, "block": size, **asdict(sampler)}
 
@@ -64,15 +68,18 @@ def generate(
         scenarios = sampler.draw(case, size, np.random.default_rng([seed, index, 1]))
         return to_groups(_solve(case, scenarios), index * size)
 
-    def blocks(make: Callable[[int], Block]) -> Iterator[Block]:
-        return _until_enough(case, make, n, least_feasible, workers, progress)
+    def enough(blocks: Blocks) -> closing[Blocks]:
+        return closing(_until_enough(case, blocks, n, least_feasible, progress))
 
     if path is None:
-        return Dataset.temporary(case, recipe, blocks(solve_block))
+        with spreading(workers, scheduler) as spread, enough(spread(solve_block, itertools.count())) as blocks:
+            return Dataset.temporary(case, recipe, blocks)
     path = Path(path).expanduser()
     if overwrite or not path.exists():
-        journal = _Journal(path, case, recipe, overwrite)
-        write_blocks(journal.folder / "data.h5", case, recipe, blocks(lambda index: journal.block(index, solve_block)))
+        with spreading(workers, scheduler) as spread:
+            journal = _Journal(path, case, recipe, overwrite)
+            with enough(journal.blocks(lambda first: spread(solve_block, itertools.count(first)))) as blocks:
+                write_blocks(journal.folder / "data.h5", case, recipe, blocks)
         journal.finish()
     data = Dataset(path)
     if data.recipe != recipe or data.case.difference(case):
@@ -87,15 +94,10 @@ def _solve(case: Case, scenarios: Scenarios) -> Solution:
     return Solution(case, scenarios, "ac", answers)
 
 
-def _until_enough(
-    case: Case, make: Callable[[int], Block], n: int, least_feasible: float, workers: int, progress: bool | None
-) -> Iterator[Block]:
+def _until_enough(case: Case, blocks: Blocks, n: int, least_feasible: float, progress: bool | None) -> Blocks:
     """Blocks in order, the last of which ends at the n-th solved draw."""
     solved = drawn = 0
-    with (
-        progress_bar("generate", n, progress) as advance,
-        closing(in_order(make, itertools.count(), workers)) as blocks,
-    ):
+    with progress_bar("generate", n, progress) as advance, closing(blocks):
         for block in blocks:
             draws = block["solved"]["draw"][: n - solved]
             solved, drawn = solved + len(draws), drawn + sum(len(part["draw"]) for part in block.values())
@@ -143,20 +145,31 @@ class _Journal:
         with atomic(note) as scratch:
             scratch.write_text(identity)
 
-    def block(self, index: int, solve_block: Callable[[int], Block]) -> Block:
-        file = self.folder / f"{index}.safetensors"
+    def blocks(self, solve_from: Callable[[int], Blocks]) -> Blocks:
+        """The blocks that an earlier run has left, and then new ones."""
+        first = 0
+        while block := self._load(first):
+            yield block
+            first += 1
+        with closing(solve_from(first)) as solved:
+            for index, block in enumerate(solved, first):
+                self._save(index, block)
+                yield block
+
+    def _load(self, index: int) -> Block | None:
         try:
-            flat = load_file(file)
-            return {
-                group: {key.partition("/")[2]: values for key, values in flat.items() if key.startswith(f"{group}/")}
-                for group in GROUPS
-            }
+            flat = load_file(self.folder / f"{index}.safetensors")
         except (FileNotFoundError, SafetensorError):
-            block = solve_block(index)
+            return None
+        return {
+            group: {key.partition("/")[2]: values for key, values in flat.items() if key.startswith(f"{group}/")}
+            for group in GROUPS
+        }
+
+    def _save(self, index: int, block: Block) -> None:
         flat = {f"{group}/{name}": np.ascontiguousarray(block[group][name]) for group in block for name in block[group]}
-        with atomic(file) as scratch:
+        with atomic(self.folder / f"{index}.safetensors") as scratch:
             save_file(flat, scratch)
-        return block
 
     def finish(self) -> None:
         (self.folder / "data.h5").replace(self.path)
