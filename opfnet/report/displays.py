@@ -182,7 +182,7 @@ def _limits(solution: Solution, worth: str, gain: str) -> Section:
     kinds = solution.binding.sort_values(worth, ascending=False).groupby(["element", "limit"])
     table = kinds.agg(**{"count": ("id", "size"), "first": ("id", "first"), worth: (worth, "first")})
     table["unit"] = [f"{gain} per {EASED_IN[limit.partition('_')[0]]}" for _, limit in table.index]
-    return Section("Limits that bind", "How many of each kind, and the first to ease. binding lists them all.", table)
+    return Section("Limits that bind", "How many of each kind, and the id of the one worth most.", table)
 
 
 def _ranked(title: str, table: pd.DataFrame, by: str, text: str) -> Section:

@@ -27,7 +27,7 @@ from opfnet.report.layout import bus_positions
 LABELLED = 150  #: buses; a larger grid has no room for ids
 LARGEST_MARKER = 18.0  #: points
 FEW = 0.3  #: of the buses
-NO_VALUE = "#d5dae0"
+NO_VALUE, MAGENTA = "#d5dae0", "#b80d8e"
 # Orange against the blue of the buses, each from light to dark, stays readable with every kind of colour blindness.
 BRANCH_COLOURS = LinearSegmentedColormap.from_list(
     "loading", [(0, "#ecd5b5"), (0.5, "#eda656"), (0.8, "#d2620c"), (1, "#7f1d04")]
@@ -38,7 +38,7 @@ STYLES: dict[str, tuple[Any, float, Any]] = {
     "DC line": ("#7b52ab", 1.2, (0, (4, 1, 1, 1))),
     "closed switch": (INK, 0.6, "solid"),
     "out of service": (GREY, 0.8, (0, (1, 1.5))),
-    "outage": (INK, 1.1, (0, (2.5, 1.5))),
+    "outage": (MAGENTA, 1.1, (0, (2.5, 1.5))),
 }
 
 
@@ -185,9 +185,9 @@ def _draw_links(
             ends = "round" if dashes == "solid" else "butt"
             lines = LineCollection(list(paths[chosen]), capstyle=ends, zorder=1.9, gid=name, **style)
             axes.add_collection(lines, autolim=False)
-            keys.append(Line2D([], [], label=name, marker="x" if name == "outage" else "", mew=1.5, **style))
+            keys.append(Line2D([], [], label=name, marker="X" if name == "outage" else "", ms=9, mec="white", **style))
     middles = paths[kind == "outage"][:, 1:3].mean(axis=1)
-    axes.plot(*middles.T, "x", color=INK, ms=max(0.5 * size, 7), mew=1.8, zorder=5)
+    axes.plot(*middles.T, "X", color=MAGENTA, ms=11, mec="white", mew=0.8, zorder=5)
     return keys
 
 

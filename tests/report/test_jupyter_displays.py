@@ -1,0 +1,99 @@
+"""The displays are read as a user would read them: as the text of their HTML."""
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import opfnet
+from opfnet.grid.answers import Answers
+from opfnet.grid.network import network_of
+from opfnet.report import displays
+
+
+@pytest.fixture(scope="module")
+def case14():
+    return opfnet.load_case("case14_ieee")
+
+
+def shown(thing):
+    text = " ".join(re.sub(r"<style>.*?</style>|<[^>]+>", " ", thing._repr_html_(), flags=re.S).split())
+    assert not re.search(r"\bnan\b", text, re.I)
+    return text
+
+
+def test_case(case14):
+    case = case14.replace(generators=case14.generators.replace(in_service=[True, False, True, True, True]))
+    assert "14 buses 5 generators, 1 out of service 20 branches 259 MW of demand 340 MW of capacity" in shown(case)
+    assert "<img" in case._repr_html_()
+    assert "<img" not in opfnet.load_case("case500_goc")._repr_html_()
+
+
+def test_scenarios():
+    hours = pd.date_range("2030-01-01", periods=3, freq="h")
+    loads = pd.DataFrame({2: [1.0, 2, 4], 3: [10.0, 20, 40]}, hours)
+    text = shown(opfnet.Scenarios(pd=loads, pg_max=np.full((3, 1), np.inf), branch_on=np.tri(3)))
+    assert "From 2030-01-01 00:00:00 to 2030-01-01 02:00:00" in text
+    assert "lowest 11 ∞ 0 median 22 ∞ 1 highest 44 ∞ 2" in text
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"), [("ac", "2,178 $/h 7.92 to"), ("soc", "2,176 $/h, a lower bound"), ("dc", "2,052 $/h")]
+)
+def test_single_solution(case14, method, expected):
+    text = shown(opfnet.solve(case14, method=method))
+    assert expected in text
+    assert ("Limits that bind" in text) == (method == "ac")
+    assert ("voltage, p.u." in text) == (method != "dc")
+
+
+def test_infeasible_solution_gives_the_reason(case14):
+    text = shown(opfnet.solve(case14, opfnet.Scenarios(branch_on=case14.branches.bus_to != 13)))
+    assert "14.9 MW unserved" in text and "bus pd unserved 14 14.90 14.90" in text
+    forced = opfnet.Scenarios(pg_min=case14.generators.pg_max)
+    assert "Power that cannot be balanced" in shown(opfnet.solve(case14, forced))
+
+
+def test_failed_solution(case14):
+    failed = opfnet.Solution(case14, None, "ac", Answers.blank(network_of(case14), 1))
+    assert "neither an answer nor a verdict" in shown(failed)
+    assert not failed.plot().axes[0].child_axes, "there is nothing for a colour bar to show"
+
+
+def test_batch(case14, monkeypatch):
+    result = opfnet.solve(case14, opfnet.Scenarios(pd=np.outer([1, 9, 1, 1, 9], case14.pd)))
+    assert "3 optimal 2 infeasible 2,178 $/h, mean of the solved" in shown(result)
+    assert "$/h" not in shown(result[~result.solved])
+    assert "0 scenarios" in shown(result[:0])
+    monkeypatch.setattr(displays, "CELLS", 28)
+    assert "3 optimal 2 infeasible" in shown(result) and "Of a random 2 of the scenarios" in shown(result)
+    assert not {"price", "buses", "branches", "summary"} & vars(result).keys(), "nothing large was converted"
+
+
+def test_data_set_and_model(data14, model14):
+    assert f"600 solved {data14.counts['infeasible']} infeasible" in shown(data14)
+    assert f"highest {data14.read()['cost'].max():,.1f}" in shown(data14)
+    assert "→ 32 → 32 →" in shown(model14) and "1 buses held at zero current 600 scenarios" in shown(model14)
+    assert "<img" in model14._repr_html_()
+    assert "<img" not in replace(model14, history={}, recipe={})._repr_html_()
+
+
+def test_users_text_is_escaped(case14, model14):
+    name = r"<b onclick=x>$\nosuch{$"
+    case = case14.replace(name=name, buses=case14.buses.replace(id=[f"{name}{k}" for k in range(14)]))
+    scenarios = opfnet.Scenarios(pd=[case.pd, case.pd], index=[name, "b"])
+    result = opfnet.solve(case, scenarios)
+    data = opfnet.Dataset.from_solution(result, {"source": name})
+    for thing in (case, scenarios, result, result[0], data, replace(model14, case=case)):
+        html = thing._repr_html_()
+        assert "<b onclick" not in html and "&lt;b onclick" in html
+
+
+def test_a_plain_solve_imports_no_display():
+    code = "import opfnet, sys; opfnet.solve(opfnet.load_case('case14_ieee')); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "opfnet.grid.solution" in loaded and not {"opfnet.report", "matplotlib", "jinja2"} & set(loaded)
