@@ -9,7 +9,8 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/solving.md", "docs/training.md", "docs/convex.md"]
+PAGES = [str(path.relative_to(ROOT)) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+PAGES = [page for page in PAGES if "```python" in (ROOT / page).read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES)

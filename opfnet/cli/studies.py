@@ -16,7 +16,7 @@ def timeseries(
     loads: Loads = None,
     availability: Annotated[Path | None, Option(help="A table of the power that renewable units can give.")] = None,
     per_unit: Annotated[bool | None, Option("--per-unit/--mw", help="It holds shares of pg_max, or MW.")] = None,
-    renewables: Annotated[str | None, Option(help="Generator ids. [default: those whose pg_max is given]")] = None,
+    renewables: Annotated[str | None, Option(help="Generator ids. [default: those whose pg_max changes]")] = None,
     hours: Annotated[float | None, Option(help="The length of a row. [default: from its timestamps, or 1]")] = None,
     method: Annotated[str, Option(help="As for solve.")] = "ac",
     model: ModelName = None,

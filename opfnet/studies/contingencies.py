@@ -12,6 +12,7 @@ from opfnet.errors import InputError
 from opfnet.exact.ladder import chunk_size
 from opfnet.grid.batch import check_scenarios, make_batch
 from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, case_in
 from opfnet.grid.solution import Solution
@@ -171,14 +172,15 @@ class Contingencies(Study):
 
 def _chosen(case: Case, given: dict[str, Any]) -> dict[str, Array]:
     """The rows to take out, for each table that has any."""
-    live, units, lines = make_batch(case).reference[0] >= 0, case.generators, case.dc_lines
-    live = case.buses.in_service & live[np.where(case.buses.fused_to < 0, np.arange(case.n_bus), case.buses.fused_to)]
+    units, lines = case.generators, case.dc_lines
+    live = case.buses.in_service & (make_batch(case).reference[0][network_of(case).node] >= 0)
     running = {
         "branches": make_batch(case).branch_on[0],
         "generators": units.in_service & live[units.bus],
         "dc_lines": lines.in_service & live[lines.bus_from] & live[lines.bus_to],
     }
-    everything, chosen = all(ids is None for ids in given.values()), {}
+    everything = all(ids is None for ids in given.values())
+    chosen: dict[str, Array] = {}
     for kind, ids in given.items():
         table: Table = getattr(case, kind)
         if everything or (isinstance(ids, str) and ids.strip().lower() == "all"):

@@ -27,13 +27,12 @@ def combine(
         if per_unit:
             raise InputError("per_unit: expected it with availability, got none")
         scenarios = as_scenarios("loads", loads, case, "pd").aligned(case)
-        units = case.generators
-        rows = np.flatnonzero(scenarios.pg_max is not None and (scenarios.pg_max != units.pg_max).any(axis=0))
+        rows = _limited(case, scenarios)
     else:
-        available, rows = _available(case, as_scenarios("availability", availability, case, "pg_max"), per_unit)
-        scenarios = available
+        scenarios = _available(case, as_scenarios("availability", availability, case, "pg_max"), per_unit)
+        rows = _limited(case, scenarios)
         if loads is not None:
-            scenarios = _merge(case, as_scenarios("loads", loads, case, "pd").aligned(case), available, rows)
+            scenarios = _merge(case, as_scenarios("loads", loads, case, "pd").aligned(case), scenarios, rows)
     if renewables is not None:
         rows = rows_of("renewables", renewables, case.generators)
     if len(rows) and scenarios.pg_max is not None and scenarios.pg_min is None:
@@ -60,15 +59,18 @@ def step_hours(hours: Any, scenarios: Scenarios) -> Array:
     return np.broadcast_to(values, n).astype(float)
 
 
-def _available(case: Case, given: Scenarios, per_unit: bool | None) -> tuple[Scenarios, Array]:
+def _limited(case: Case, scenarios: Scenarios) -> Array:
+    """The rows of the units whose pg_max is not always the case's."""
+    return np.flatnonzero(scenarios.pg_max is not None and (scenarios.pg_max != case.generators.pg_max).any(axis=0))
+
+
+def _available(case: Case, given: Scenarios, per_unit: bool | None) -> Scenarios:
     if list(given.given()) != ["pg_max"]:
         raise InputError(f"availability: expected only the power that units can give, got {', '.join(given.given())}")
     if not len(given):
         raise InputError("availability: expected at least one row, got none")
-    # Against another nominal value, exactly the columns that the table does not name change.
-    aligned, units = given.aligned(case), case.generators
-    other = given.aligned(case.replace(generators=units.replace(pg_max=np.inf, cost_points=None, q_per_p=None)))
-    rows = np.flatnonzero(np.isfinite(other.pg_max).any(axis=0))
+    aligned, units, named = given.aligned(case), case.generators, given.labels.get("pg_max")
+    rows = np.arange(len(units)) if named is None or len(named) == len(units) else rows_of("availability", named, units)
     values, capacity = aligned.pg_max[:, rows], units.pg_max[rows]
     most = np.where(np.isfinite(capacity), 1.5, -1) if per_unit else np.inf
     if (bad := (values < 0) | (values > most)).any():
@@ -83,7 +85,7 @@ def _available(case: Case, given: Scenarios, per_unit: bool | None) -> tuple[Sce
         )
     pg_max = aligned.pg_max.copy()
     pg_max[:, rows] = values * capacity if per_unit else values
-    return replace(aligned, pg_max=pg_max), rows
+    return replace(aligned, pg_max=pg_max)
 
 
 def _merge(case: Case, loads: Scenarios, available: Scenarios, rows: Array) -> Scenarios:
@@ -98,9 +100,7 @@ def _merge(case: Case, loads: Scenarios, available: Scenarios, rows: Array) -> S
         if (order < 0).any():
             raise InputError(f"availability: expected the times of the loads, got no row for {ours[np.argmin(order)]}")
     pg_max = np.array(np.broadcast_to(loads.given().get("pg_max", nominal(case, "pg_max")), available.pg_max.shape))
-    twice = (pg_max[:, rows] != case.generators.pg_max[rows]).any(axis=0)
-    if twice.any():
-        unit = case.generators.id[rows[twice]][0]
+    for unit in case.generators.id[np.intersect1d(rows, _limited(case, loads))]:
         raise InputError(f"generator {unit}: expected its pg_max in the loads or in availability, got it in both")
     pg_max[:, rows] = available.pg_max[order][:, rows]
     return replace(loads, pg_max=pg_max)

@@ -25,7 +25,8 @@ CAUSES = {
     "qg_max": "reactive power",
     "qg_min": "reactive power",
 }
-NAMED = 3  #: ids in a sentence, at most
+NAMED = 3  #: ids in a sentence before the others are counted
+VOLTAGE_RANGE = 0.2  #: p.u.; a voltage limit can be eased only on this scale, not on that of the voltage
 MINOR = 0.05  #: a kind of limit that matters less than this share of the first is not named
 
 
@@ -50,7 +51,7 @@ def explain(solution: Solution) -> pd.DataFrame:
 
 def listed(noun: str, ids: Sequence[object] | Array) -> str:
     """As in "buses 4, 9, 12 and 5 more"."""
-    names = [str(id_) for id_ in ids[:NAMED]] + ([f"{len(ids) - NAMED:,} more"] if len(ids) > NAMED else [])
+    names = list(map(str, ids if len(ids) <= NAMED + 1 else [*ids[:NAMED], f"{len(ids) - NAMED:,} more"]))
     if len(names) == 1:
         return f"{noun} {names[0]}"
     return f"{noun}{'es' if noun.endswith(('s', 'ch')) else 's'} {', '.join(names[:-1])} and {names[-1]}"
@@ -105,11 +106,16 @@ def _limits(solution: Solution) -> dict[int, dict[str, tuple[str, list[object]]]
             order = order[weight[order] >= MINOR * weight[order[0]]]
             ids = limit.table.id[limit.row[order]].tolist()
             found.setdefault(scenario, []).append((weight[positions].sum(), limit.name, limit.table.noun, ids))
-    ranked = {scenario: sorted(kinds, key=lambda kind: -kind[0]) for scenario, kinds in found.items()}
-    return {
-        scenario: {name: (noun, ids) for weight, name, noun, ids in kinds[:NAMED] if weight >= MINOR * kinds[0][0]}
-        for scenario, kinds in ranked.items()
-    }
+    return {scenario: _blamed(kinds) for scenario, kinds in found.items()}
+
+
+def _blamed(kinds: list[tuple[float, str, str, list[object]]]) -> dict[str, tuple[str, list[object]]]:
+    least = max(MINOR * max(kind[0] for kind in kinds), 1e-6)
+    kinds = [kind for kind in kinds if kind[0] >= least]
+    # Behind a congested branch all units are at their limit too, and weigh more, but the branch is the cause.
+    congested = any(CAUSES[kind[1]] in ("rating", "angle") for kind in kinds)
+    kinds.sort(key=lambda kind: (congested and kind[1].startswith("pg"), -kind[0]))
+    return {name: (noun, ids) for _, name, noun, ids in kinds[:NAMED]}
 
 
 def _size(solution: Solution, limit: str, scenario: Array, row: Array) -> Array:
@@ -119,6 +125,8 @@ def _size(solution: Solution, limit: str, scenario: Array, row: Array) -> Array:
         return np.minimum(branches.rating_from, branches.rating_to)[row]
     if limit.startswith("angle"):
         return np.abs(getattr(branches, limit)[row])
+    if limit.startswith("vm"):
+        return np.full(len(row), VOLTAGE_RANGE)
     return np.abs(np.nan_to_num(np.atleast_2d(getattr(solution, limit[:2]))[scenario, row]))
 
 

@@ -40,7 +40,7 @@ def time_series(
     loads: Scenarios, the path of a scenario table, or a DataFrame of MW with bus ids as columns.
     availability: the same for the power that renewable units can give, with generator ids as columns.
     per_unit: whether that is a share of each unit's pg_max, and not MW.
-    renewables: ids of the units whose unused power is curtailment. By default, those whose pg_max the input sets.
+    renewables: ids of the units whose unused power is curtailment. By default, those whose pg_max the input changes.
     hours: how long a row lasts, or a weight for each row. By default it follows from the timestamps, else it is 1.
     options: those of `solve`, such as `method`, `model`, `workers` and `progress`.
     """
