@@ -1,7 +1,8 @@
 """Coordinates for the buses of a case, from its topology alone.
 
 Distances on the page follow distances along the branches. The stress is minimised by stochastic gradient descent
-(Zheng, Pawar and Goodman, arXiv 1710.04626); on a large island a few pivots stand for all that is far away.
+(Zheng, Pawar and Goodman, arXiv 1710.04626). On a large island a few pivots stand for all that is far away, as in
+the sparse stress model of Ortmann, Klimenta and Brandes (arXiv 1608.08909).
 """
 
 from __future__ import annotations

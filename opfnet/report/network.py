@@ -34,7 +34,7 @@ BRANCH_COLOURS = LinearSegmentedColormap.from_list(
 ).with_extremes(bad="#a9b2bd")
 #: How each special kind of link is drawn: its colour, its width over that of a plain branch, and its dashes.
 STYLES: dict[str, tuple[Any, float, Any]] = {
-    "at its rating": (to_rgba("#e8400c", 0.3), 5.5, "solid"),
+    "at its rating": (to_rgba("#e8400c", 0.4), 5.5, "solid"),
     "DC line": ("#7b52ab", 1.2, (0, (4, 1, 1, 1))),
     "closed switch": (INK, 0.6, "solid"),
     "out of service": (GREY, 0.8, (0, (1, 1.5))),
@@ -178,12 +178,12 @@ def _draw_links(
     colours = scale.to_rgba(percent[rows])
     axes.add_collection(LineCollection(list(paths[rows]), colors=colours, lw=widths, gid="branch"), autolim=False)
     kind[rows[percent[rows] >= AT_RATING]] = "at its rating"
-    keys = []
+    keys, layer = [], 1.9 if size > 5 else 4  # a crowd of small buses would hide what lies below it
     for name, (colour, thickness, dashes) in STYLES.items():
         if (chosen := kind == name).any():
             style: dict[str, Any] = {"color": colour, "linewidth": thickness * max(width, 0.9), "linestyle": dashes}
             ends = "round" if dashes == "solid" else "butt"
-            lines = LineCollection(list(paths[chosen]), capstyle=ends, zorder=1.9, gid=name, **style)
+            lines = LineCollection(list(paths[chosen]), capstyle=ends, zorder=layer, gid=name, **style)
             axes.add_collection(lines, autolim=False)
             keys.append(Line2D([], [], label=name, marker="X" if name == "outage" else "", ms=9, mec="white", **style))
     middles = paths[kind == "outage"][:, 1:3].mean(axis=1)
