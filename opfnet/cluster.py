@@ -63,23 +63,31 @@ def on_cluster(client: Client, work: Callable[[T], R], items: Iterable[T]) -> Ge
     name, watch = f"opfnet-{secrets.token_hex(8)}", _Watch(client)
     plugin, task = _courier(name, opfnet.__version__, cloudpickle.dumps(work))
     waiting = enumerate(items)
-    pending: deque[Future] = deque()
+    # Dask's logs keep the last thousand tasks with their arguments. So an item waits in a slot of the scheduler's
+    # metadata, which is used again, and its task holds only the number of the slot.
+    pending: deque[tuple[int, Future]] = deque()
+    free_slots: list[int] = []
     try:
         with _explained(watch.address):
             client.register_plugin(plugin, name=name)
         while True:
             for k, item in islice(waiting, max(watch.window() - len(pending), 0)):
+                slot = free_slots.pop() if free_slots else len(pending)
                 with _explained(watch.address):
-                    pending.append(client.submit(task, pickle.dumps(item, 5), key=(name, k)))
+                    client.set_metadata([name, str(slot)], pickle.dumps(item, 5))
+                    pending.append((slot, client.submit(task, slot, key=(name, k))))
             if not pending:
                 return
-            if (result := watch.result(pending[0])) is not None:
-                pending.popleft().release()
+            if (result := watch.result(pending[0][1])) is not None:
+                slot, future = pending.popleft()
+                future.release()
+                free_slots.append(slot)
                 yield pickle.loads(result)
     finally:
         if client.status == "running":
             with suppress(OSError, ValueError):  # the cluster may go at any time
-                client.cancel(list(pending))
+                client.cancel([future for _, future in pending])
+                client.set_metadata(name, {})
                 client.unregister_worker_plugin(name)
 
 
@@ -135,7 +143,7 @@ def _explained(address: str) -> Iterator[None]:
         raise InputError(f"scheduler: the work at {address} was lost or cancelled ({error})") from error
 
 
-def _courier(name: str, version: str, packed_work: bytes) -> tuple[WorkerPlugin, Callable[[bytes], bytes]]:
+def _courier(name: str, version: str, packed_work: bytes) -> tuple[WorkerPlugin, Callable[[int], bytes]]:
     """A plugin that holds the work on each worker, late ones too, and the task that calls it.
 
     Both are local, so they travel as code, and they carry only bytes. The scheduler thus needs no opfnet,
@@ -167,10 +175,10 @@ def _courier(name: str, version: str, packed_work: bytes) -> tuple[WorkerPlugin,
                 raise ImportError(f"expected opfnet {version} on every worker, but {self.address} has {found}")
             return pickle.loads(packed_work)
 
-    def task(item: bytes) -> bytes:
-        from distributed import get_worker
+    def task(slot: int) -> bytes:
+        from distributed import get_client, get_worker
 
         holder: Any = get_worker().plugins[name]
-        return holder.run(item)
+        return holder.run(get_client().get_metadata([name, str(slot)]))
 
     return Holder(), task

@@ -73,6 +73,8 @@ def kill_a_busy_worker(client):
 
 def assert_nothing_is_left(client):
     wait_until(lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+    metadata = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.task_metadata)
+    assert not any(slots for name, slots in metadata.items() if name.startswith("opfnet"))
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not [name for names in plugins.values() for name in names if name.startswith("opfnet")]
 
