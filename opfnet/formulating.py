@@ -16,12 +16,13 @@ from opfnet.convex.extended import Additions, ExtendedJob, Limits
 from opfnet.convex.solvers import require_solver
 from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.grid.answers import Point
-from opfnet.grid.batch import check_scenarios, make_batch
+from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Array, Case, Table
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.solution import Solution
+from opfnet.grid.validation import refuse
 from opfnet.io import load_case
 from opfnet.solving import NEED_A_BASE, _given_start, _refuse_others, solve
 
@@ -63,9 +64,7 @@ class Formulation:
         self._solver = require_solver(options.get("solver", "clarabel"))
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
         self.case, self.method = case if self._has_costs else load_case(case, objective="losses"), method
-        self.scenario = None if scenario is None else check_scenarios(case, scenario).copy()
-        if self.scenario is not None and len(self.scenario) != 1:
-            raise InputError(f"scenario: expected one, such as scenarios[0], got {len(self.scenario)}")
+        self.scenario = one_scenario(case, scenario)
         self._batch, self._node = make_batch(self.case, self.scenario), network_of(case).node
         self._base = _given_start(self.case, method, model, start, 1)
         if model is not None and method in NEED_A_BASE:
@@ -130,10 +129,8 @@ class Formulation:
 
     def _live_rows(self, buses: Any) -> Array:
         rows = rows_of(self.case.buses, buses)
-        dead = (self._batch.reference[0, self._node[rows]] < 0) | ~self.case.buses.in_service[rows]
-        if dead.any():
-            name = np.atleast_1d(self.case.buses.id[rows])[np.argmax(dead)]
-            raise InputError(f"bus {name}: expected one that is in service and connected to a running generator")
+        if buses is not None:
+            require_live(self.case, self._batch, rows)
         return rows
 
     # Additions
@@ -150,7 +147,8 @@ class Formulation:
 
     def inject(self, buses: Any, p: Any = 0.0, q: Any = 0.0) -> None:
         """Feed `p` MW and `q` MVAr into each of `buses`: numbers or affine expressions, negative for a load."""
-        rows, n_bus = np.atleast_1d(self._live_rows(buses)), self.case.n_bus
+        rows, n_bus = np.atleast_1d(rows_of(self.case.buses, buses)), self.case.n_bus
+        require_live(self.case, self._batch, rows)
         amounts = [_affine("p", p, len(rows)), _affine("q", q, len(rows))]
         injected = self._additions.injected
         for first, amount in zip((0, n_bus), amounts, strict=True):
@@ -209,7 +207,7 @@ class Formulation:
         self.value, self.bound, self.timed_out = math.nan, self._sign * job.bound, job.timed_out
         if not np.all(solution.solved):
             return self._explained(solution)
-        self.value, self._last = self._sign * float(np.sum(objective.value)), (solution.answers.point, job.worth)
+        self.value, self._last = self._sign * float(np.asarray(objective.value)), (solution.answers.point, job.worth)
         if not self._has_costs:
             solution.answers.cost[:] = np.nan
         return self._with_injections(solution)
@@ -227,13 +225,31 @@ class Formulation:
         case, given = self.case, {} if self.scenario is None else self.scenario.given()
         demand = np.r_[given.get("pd", case.pd[None]), given.get("qd", reactive_demand(case, given.get("pd")))]
         for entries, amount in self._injections:
-            np.subtract.at(demand.reshape(-1), entries, amount.value)
+            np.subtract.at(demand.reshape(-1), entries, np.asarray(amount.value))
         if self.scenario is None:
             return replace(solution, case=case.replace(buses=case.buses.replace(pd=demand[0], qd=demand[1])))
         return replace(solution, scenarios=replace(self.scenario, pd=demand[:1], qd=demand[1:]))
 
     def __repr__(self) -> str:
         return f"<Formulation of {self.case.name} by {self.method}: {len(self._additions.constraints)} own constraints>"
+
+
+def one_scenario(case: Case, scenario: Scenarios | None) -> Scenarios | None:
+    """A checked and aligned copy."""
+    scenario = None if scenario is None else check_scenarios(case, scenario).copy()
+    if scenario is not None and len(scenario) != 1:
+        raise InputError(f"scenario: expected one, such as scenarios[0], got {len(scenario)}")
+    return scenario
+
+
+def live_buses(case: Case, batch: Batch) -> Array:
+    """(n_bus,) which are in service and connected to a running generator."""
+    return (batch.reference[0, network_of(case).node] >= 0) & case.buses.in_service
+
+
+def require_live(case: Case, batch: Batch, rows: Array) -> None:
+    dead = np.isin(np.arange(case.n_bus), rows) & ~live_buses(case, batch)
+    refuse(case.buses, dead, "a bus that is in service and connected to a running generator")
 
 
 def rows_of(table: Table, ids: Any) -> Array:

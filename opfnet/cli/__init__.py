@@ -7,13 +7,13 @@ import sys
 import typer
 
 import opfnet
-from opfnet.cli import learning, solving, studies
+from opfnet.cli import learning, planning, solving, studies
 from opfnet.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
     app.command()(command)
-for study in (studies.timeseries, studies.contingencies):
+for study in (studies.timeseries, studies.contingencies, planning.reactive, planning.hosting):
     app.command()(study)
 
 

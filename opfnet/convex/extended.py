@@ -123,8 +123,8 @@ class ExtendedJob(Job):
     def _write(self, model: Model, outcome: Outcome, values: Values, found: Answers) -> None:
         for variable, value in self.held.items():
             variable.save_value(value)
-        model.status = Status.APPROXIMATE  # type: ignore[misc]
-        model.write(outcome, self.batch._replace(load=self.batch.load - self.additions.injected.value), values, found)
+        batch = self.batch._replace(load=self.batch.load - self.additions.injected.value)
+        model.write(outcome._replace(bound=np.nan), batch, values, found)  # `run` says whether it bounds the cost
         self.bound = np.nan if isinstance(model, Approximation) else outcome.bound * self.worth
 
     def _solve(self, model: Lifted, swaps: dict[cp.Variable, Any]) -> Outcome:
@@ -132,7 +132,7 @@ class ExtendedJob(Job):
         balance, bound = model.constraints["balance"], None
         if self.has_integers:
             problem = self._pose(model, balance, swaps)[0]
-            choice = choose_integers(problem, max(self.deadline - time.perf_counter(), 0), self.gap)
+            choice = choose_integers(problem, self.deadline, self.gap)
             self.timed_out |= choice.timed_out
             if choice.status != Status.APPROXIMATE:
                 return Outcome(choice.status, 0, {}, {})
@@ -145,7 +145,7 @@ class ExtendedJob(Job):
         if verdict not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             proven = verdict == cp.INFEASIBLE and not self.has_integers
             return Outcome(Status.INFEASIBLE if proven else Status.FAILED, 0, {}, {})
-        self.goal = float(goal.value)
+        self.goal = float(np.asarray(goal.value))
         self.held = {variable: swaps.get(variable, variable).value for variable in self.variables.values()}
         for theirs, ours in zip(self.additions.constraints, constraints, strict=True):
             for dual, scaled in zip(theirs.dual_variables, ours.dual_variables, strict=True):

@@ -159,8 +159,9 @@ class Model:
         point.capability_dual[:] = duals.get("capability", 0)
         implied = self.write_network(outcome.outputs, duals, batch, answers)
         verdict = check(self.network, batch, implied)
-        answers.status[:], answers.violation[:] = self.status, verdict.violation
-        answers.cost[:] = outcome.bound * level if self.status == Status.BOUND else verdict.cost
+        is_bound = self.status == Status.BOUND and not np.isnan(outcome.bound)
+        answers.status[:], answers.violation[:] = Status.BOUND if is_bound else Status.APPROXIMATE, verdict.violation
+        answers.cost[:] = outcome.bound * level if is_bound else verdict.cost
 
     def write_network(self, outputs: Values, duals: Values, batch: Batch, answers: Answers) -> Point:
         """Fill in voltages, flows and their duals, and return the AC point that the solution implies."""

@@ -1,0 +1,74 @@
+"""The commands `reactive` and `hosting`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import opfnet
+from opfnet.cli.options import CaseName, Objective
+from opfnet.cli.output import AsJson, Format, Out, check_output, finish
+from opfnet.errors import InputError
+
+if TYPE_CHECKING:
+    from opfnet.grid.case import Case
+    from opfnet.grid.scenarios import Scenarios
+
+Loads = Annotated[Path | None, Option(help="A table of scenarios, of which one is studied.")]
+Row = Annotated[str | None, Option(help="Its row: a label, such as a time, or peak for the highest load.")]
+
+
+def reactive(
+    case: CaseName,
+    shunts: Annotated[Path, Option(help="A table with the columns bus, mvar (of a step; reactors below 0), steps.")],
+    loads: Loads = None,
+    row: Row = None,
+    time_limit: Annotated[float, Option(help="Seconds for each of the two integer searches.")] = 60,
+    objective: Objective = "cost",
+    out: Out = None,
+    format: Format = "csv",
+    as_json: AsJson = False,
+) -> None:
+    """Choose the steps of switched shunts for the least cost."""
+    grid = opfnet.load_case(case, objective=objective)
+    scenario = _scenario(grid, loads, row)
+    check_output(out, format)
+    finish(opfnet.reactive_dispatch(grid, shunts, scenario, time_limit=time_limit), out, format, as_json)
+
+
+def hosting(
+    case: CaseName,
+    cap: Annotated[str, Option(help="MW of PV that each bus may take, or a table with the columns bus and cap.")],
+    buses: Annotated[str | None, Option(help="Ids separated by commas. [default: all but the reference]")] = None,
+    export: Annotated[float, Option(help="MW that may flow back through each reference bus.")] = 0,
+    vm_min: Annotated[float | None, Option(help="The lowest voltage, p.u. [default: the case's]")] = None,
+    vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's]")] = None,
+    loads: Loads = None,
+    row: Row = None,
+    out: Out = None,
+    format: Format = "csv",
+    as_json: AsJson = False,
+) -> None:
+    """Find the most PV that a feeder takes, and where."""
+    grid = opfnet.load_case(case)
+    scenario, ids = _scenario(grid, loads, row), None if buses is None else buses.split(",")
+    check_output(out, format)
+    study = opfnet.hosting_capacity(grid, _cap(cap), scenario, buses=ids, export=export, vm_min=vm_min, vm_max=vm_max)
+    finish(study, out, format, as_json)
+
+
+def _scenario(case: "Case", loads: Path | None, row: str | None) -> "Scenarios | None":
+    from opfnet.studies.inputs import one_row
+
+    if row is not None and loads is None:
+        raise InputError("--row: expected it with --loads, got no table")
+    return None if loads is None else one_row(opfnet.read_scenarios(loads, case), row)
+
+
+def _cap(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        if Path(text).expanduser().exists():
+            return text
+        raise InputError(f"--cap: expected a number of MW, such as 0.1, or a file, got {text!r}") from None

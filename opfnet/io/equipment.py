@@ -1,0 +1,142 @@
+"""Tables with a row for each device at a bus: switched shunts, and caps on PV."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from opfnet.errors import InputError
+from opfnet.grid.case import Array, Case
+from opfnet.io.sheets import SUFFIXES, Sheet, read_sheets
+from opfnet.io.sources import damaged, reading
+from opfnet.io.tables import _key_table, _row_of, _words
+
+T = TypeVar("T")
+
+MAX_STEPS = 1000
+
+# A header is matched as lower-case words.
+_SIZE = r"(step( ?size)?|size|step ?[mk]var|[mk]var( (per )?step)?)( (in )?[mk]var)?"
+_STEPS = r"((n|no|nr|num|number|max)( of)? ?)?steps|max step|step count|count"
+_KIND = r"type|kind"
+_SERVICE = r"in service|status"
+_CAP = r"(pv )?(cap|capacity|limit|max|p ?max|pv|[mk]w)( (in )?[mk]w)?"
+
+
+class Shunts(NamedTuple):
+    bus: Array  #: (n_shunt,) row in the bus table
+    mvar: Array  #: that one step injects at 1 p.u.; negative for a reactor
+    steps: Array  #: the most that can be on
+
+
+def read_shunts(source: Any, case: Case) -> Shunts:
+    """From a file or DataFrame with the columns bus, mvar and steps, or from rows of those three."""
+    return _read(source, "shunts", ["bus", "mvar", "steps"], partial(_shunts, case))
+
+
+def read_caps(source: Any, case: Case) -> tuple[Array, Array]:
+    """Rows of the bus table and MW, from a file or DataFrame with the columns bus and cap, or from MW by bus id."""
+    return _read(source, "cap", ["bus", "cap"], partial(_caps, case))
+
+
+def _read(source: Any, name: str, header: list[str], parse: Callable[[Sheet], T]) -> T:
+    if isinstance(source, str | os.PathLike):
+        with reading(source, SUFFIXES) as path:
+            sheets = read_sheets(path, _find_header)
+            keyed = [sheet for sheet in sheets if any(map(_is_bus, sheet.header))] or sheets[:1]
+            if len(keyed) > 1:
+                raise InputError(f"expected one worksheet with a column of buses, got {len(keyed)}")
+            return parse(keyed[0])
+    try:
+        return parse(_as_sheet(source, header))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def _as_sheet(source: Any, header: list[str]) -> Sheet:
+    with damaged(f"a file, a DataFrame, or rows of ({', '.join(header)})"):
+        if isinstance(source, Mapping | pd.Series):
+            source = [(bus, *np.atleast_1d(values)) for bus, values in source.items()]
+        if not isinstance(source, pd.DataFrame):
+            source = pd.DataFrame([tuple(row) for row in source], columns=header)
+        frame = source.reset_index() if _is_bus(str(source.index.name)) else source
+        columns = [
+            pa.chunked_array([values.to_numpy(float) if values.dtype.kind == "f" else pa.array(list(map(str, values)))])
+            for _, values in frame.items()
+        ]
+    if frame.empty:
+        raise InputError("expected at least one row, got none")
+    return Sheet("", list(map(str, frame.columns)), columns, np.arange(1, len(frame) + 1))
+
+
+def _is_bus(header: str) -> bool:
+    return _key_table(header) == "buses"
+
+
+def _find_header(rows: list[list[str]]) -> int:
+    return next((k for k, row in enumerate(rows) if any(map(_is_bus, row))), 0)
+
+
+def _columns(sheet: Sheet, pattern: str) -> list[int]:
+    return [k for k, header in enumerate(sheet.header) if re.fullmatch(pattern, _words(header))]
+
+
+def _one(sheet: Sheet, found: list[int], name: str) -> int:
+    if len(found) != 1:
+        got = ", ".join(repr(sheet.header[k][:40]) for k in found or range(min(len(sheet.header), 10)))
+        raise InputError(f"expected one column named {name}, got {got}")
+    return found[0]
+
+
+def _require(sheet: Sheet, column: int, good: Any, expected: str) -> None:
+    if not np.all(good):
+        raise sheet.refusal(int(np.argmin(good)), column, expected)
+
+
+def _buses(case: Case, sheet: Sheet) -> tuple[int, Array]:
+    """The column of buses, and their rows in the case."""
+    column = _one(sheet, [k for k, header in enumerate(sheet.header) if _is_bus(header)], "bus")
+    rows = [_row_of(case, "buses", _words(cell)) for cell in sheet.text(column).to_pylist()]
+    _require(sheet, column, [row is not None for row in rows], f"expected a bus of {case.name}")
+    return column, np.array(rows)
+
+
+def _power(sheet: Sheet, column: int) -> Array:
+    """MW or MVAr, unless the header says kW or kvar."""
+    in_kilo = re.search(r"k(w|var)\b", _words(sheet.header[column]))
+    return sheet.numbers([column])[:, 0] / (1000 if in_kilo else 1)
+
+
+def _shunts(case: Case, sheet: Sheet) -> Shunts:
+    bus = _buses(case, sheet)[1]
+    size, count = _one(sheet, _columns(sheet, _SIZE), "mvar"), _one(sheet, _columns(sheet, _STEPS), "steps")
+    mvar, steps = _power(sheet, size), sheet.numbers([count])[:, 0]
+    _require(sheet, size, np.isfinite(mvar) & (mvar != 0), "expected the MVAr of one step, negative for a reactor")
+    whole = (steps >= 0) & (steps <= MAX_STEPS) & (steps == steps.round())
+    _require(sheet, count, whole, f"expected a whole number from 0 to {MAX_STEPS:,}")
+    for column in _columns(sheet, _KIND):
+        kinds = [_words(cell) for cell in sheet.text(column).to_pylist()]
+        reactor, capacitor = (
+            np.array([bool(re.search(word, kind)) for kind in kinds]) for word in ("react|ind", "cap")
+        )
+        _require(sheet, column, reactor != capacitor, "expected capacitor or reactor")
+        _require(sheet, size, reactor | (mvar > 0), "expected a positive size for a capacitor")
+        mvar = np.where(reactor, -np.abs(mvar), mvar)
+    for column in _columns(sheet, _SERVICE):
+        steps = steps * (sheet.numbers([column], switches=True)[:, 0] != 0)
+    return Shunts(bus, mvar, steps.astype(int))
+
+
+def _caps(case: Case, sheet: Sheet) -> tuple[Array, Array]:
+    (key, bus), column = _buses(case, sheet), _one(sheet, _columns(sheet, _CAP), "cap")
+    _require(sheet, key, ~pd.Index(bus).duplicated(), "expected each bus once")
+    cap = _power(sheet, column)
+    _require(sheet, column, np.isfinite(cap) & (cap >= 0), "expected a finite number of at least 0")
+    return bus, cap

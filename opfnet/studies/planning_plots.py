@@ -1,0 +1,65 @@
+"""The pictures of the reactive dispatch and of the hosting capacity."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from opfnet.grid.case import Case
+from opfnet.grid.solution import Solution
+from opfnet.report.figures import BLUE, GREY, INK, ORANGE, canvas
+
+SIZE = 4.8, 3.0
+LABELS = 12  #: on an axis of buses, at most
+
+
+def steps(shunts: pd.DataFrame) -> Figure:
+    """Each method's steps within the range of each shunt."""
+    figure, axes = canvas(*SIZE)
+    at = np.arange(len(shunts))
+    axes.bar(at, shunts["steps"], 0.8, color="#e3e7ec", label="available")
+    for name, shift, colour in (("qcac", -0.24, ORANGE), ("soc", 0, BLUE), ("rounded", 0.24, GREY)):
+        if name in shunts:
+            axes.bar(at + shift, shunts[name].to_numpy(float, na_value=np.nan), 0.22, color=colour, label=name)
+    axes.hlines(shunts["continuous"], at - 0.4, at + 0.4, color=INK, label="continuous")
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    return _by_bus(figure, axes, shunts.index.tolist(), "steps on")
+
+
+def voltages(case: Case, states: Mapping[str, Solution]) -> Figure:
+    """The voltage of each bus in each state, the last of which stands out."""
+    figure, axes = canvas(*SIZE)
+    at, size = np.arange(case.n_bus), 7 if case.n_bus < 100 else 3
+    axes.fill_between(at, case.buses.vm_min, case.buses.vm_max, step="mid", color="#eef1f5", label="allowed")
+    for (name, solution), colour in zip(states.items(), (GREY, ORANGE)[-len(states) :], strict=True):
+        axes.plot(at, solution.vm, ".", color=colour, ms=size, mew=0, label=name)
+    shown = np.concatenate([solution.vm for solution in states.values()])
+    if np.isfinite(shown).any():  # a case may have 0 to 2 p.u. for no limits
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, np.nanmin(shown) - 0.1), min(high, np.nanmax(shown) + 0.1))
+    return _by_bus(figure, axes, case.buses.id.tolist(), "voltage, p.u.")
+
+
+def rounds(history: Sequence[float], exact: float) -> Figure:
+    """QCAC's capacity after each round."""
+    figure, axes = canvas(*SIZE)
+    axes.plot(np.arange(len(history)) + 1, history, "o-", color=ORANGE, ms=4, label="qcac")
+    axes.axhline(exact, color=INK, lw=1, label="exact")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.set(xlabel="round", ylabel="PV, MW")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _by_bus(figure: Figure, axes: Axes, ids: list[object], label: str) -> Figure:
+    every = -(-len(ids) // LABELS)
+    axes.set_xticks(range(0, len(ids), every), list(map(str, ids[::every])), parse_math=False)
+    axes.set(xlabel="bus", ylabel=label)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, columnspacing=0.8, handlelength=1, fontsize=8)
+    return figure

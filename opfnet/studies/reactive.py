@@ -1,0 +1,296 @@
+"""Reactive dispatch: how many steps of each switched shunt to turn on. docs/planning.md states the problem."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from opfnet.convex.integers import require_scip
+from opfnet.errors import require_number
+from opfnet.formulating import Formulation, formulate, require_live
+from opfnet.grid.batch import make_batch
+from opfnet.grid.case import Array, Case
+from opfnet.grid.network import network_of
+from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.solution import Solution
+from opfnet.io.equipment import Shunts, read_shunts
+from opfnet.parallel import progress_bar
+from opfnet.report.document import Card, Section
+from opfnet.solving import solve
+from opfnet.studies.devices import case_of, with_units
+from opfnet.studies.reasons import explain
+from opfnet.studies.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SETTLED = 1e-3  #: steps; the continuous shunts have converged when none moves more
+MAX_PASSES = 10
+TIE = 1e-6  #: costs that differ by less than this share are equal
+
+
+class Plan(NamedTuple):
+    """A choice of steps, and the exact AC-OPF with them. Without a choice, the steps are NaN."""
+
+    steps: Array
+    solution: Solution
+    predicted: float = np.nan  #: $/h by the model that chose
+    timed_out: bool = False
+    time: float = np.nan
+
+
+def reactive_dispatch(
+    case: Case,
+    shunts: Any,
+    scenario: Scenarios | None = None,
+    *,
+    time_limit: float = 60.0,
+    progress: bool | None = None,
+) -> ReactiveDispatch:
+    """Choose the steps of switched shunts for the least cost, and check them with the exact AC-OPF.
+
+    shunts: a table file or DataFrame with the columns bus, mvar and steps, or rows of those three. `mvar` is what
+        one step injects at 1 p.u., negative for a reactor. They come on top of the case's fixed shunts.
+    time_limit: seconds for each of the two integer searches.
+    """
+    case = case_of(case, scenario)
+    shunts, time_limit = read_shunts(shunts, case), require_number("time_limit", time_limit)
+    require_live(case, make_batch(case), shunts.bus)
+    require_scip()
+    with progress_bar("reactive dispatch", 3, progress, " stages") as advance:
+        continuous = _continuous(case, shunts)
+        advance(1)
+        plans = {}
+        for method in ("qcac", "soc") if continuous.solution.status != "infeasible" else ():
+            plans[method] = _by_integers(case, shunts, method, continuous.solution, time_limit)
+            advance(1)
+    if continuous.solution.solved:
+        plans["rounded"] = Plan(continuous.steps.round(), solve(_switched(case, shunts, continuous.steps.round())))
+    plans["all off"] = Plan(np.zeros(len(shunts.bus)), solve(case))
+    return ReactiveDispatch(case, shunts, continuous, plans)
+
+
+def _switched(case: Case, shunts: Shunts, steps: Array) -> Case:
+    added = np.bincount(shunts.bus, steps * shunts.mvar, case.n_bus)
+    return case.replace(buses=case.buses.replace(bs=case.buses.bs + added))
+
+
+def _continuous(case: Case, shunts: Shunts) -> Plan:
+    """The AC-OPF with fractions of steps. Each shunt is a fixed part, and a condenser for the rest of its range.
+
+    A pass moves the condensers' output into the fixed parts. The first, at the highest voltages, is a relaxation.
+    """
+    network, n = network_of(case), len(shunts.bus)
+    steps, vm = np.zeros(n), network.vm_max[network.node]
+    best = None
+    for _ in range(MAX_PASSES):
+        each = shunts.mvar * vm[shunts.bus] ** 2
+        low, high = np.sort([-steps * each, (shunts.steps - steps) * each], axis=0)
+        limits = {"pg_min": 0.0, "pg_max": 0.0, "qg_min": low, "qg_max": high}
+        found = solve(with_units(_switched(case, shunts, steps), "shunt", np.arange(n) + 1, bus=shunts.bus, **limits))
+        if not found.solved:
+            return best or Plan(np.full(n, np.nan), found)
+        vm = found.vm
+        move = found.qg[case.n_gen :] / (shunts.mvar * vm[shunts.bus] ** 2)
+        steps = np.clip(steps + move, 0, shunts.steps)
+        best = Plan(steps, found)
+        if np.abs(move).max() < SETTLED:
+            break
+    assert best is not None
+    return best
+
+
+def _by_integers(case: Case, shunts: Shunts, method: str, base: Solution, time_limit: float) -> Plan:
+    began = time.perf_counter()
+    model = formulate(case, method=method, start=_as_start(case, base) if base.solved else None)
+    steps = _add_shunts(model, shunts)
+    found = model.solve(time_limit=time_limit)
+    seconds = time.perf_counter() - began
+    if not found.solved:
+        return Plan(np.full(len(shunts.bus), np.nan), found, np.nan, model.timed_out, seconds)
+    chosen = np.asarray(steps.value).round()
+    return Plan(chosen, solve(_switched(case, shunts, chosen)), found.cost, model.timed_out, seconds)
+
+
+def _as_start(case: Case, continuous: Solution) -> Solution:
+    """The voltages and prices of the case with condensers, as a solution of the case without."""
+    point = continuous.answers.point._replace(injection=np.full((1, len(network_of(case).injections)), np.nan))
+    point = point._replace(
+        capability_dual=point.capability_dual[:, : len(network_of(case).injections.capability_limit)]
+    )
+    return Solution(case, None, "ac", continuous.answers._replace(point=point))
+
+
+def _add_shunts(model: Formulation, shunts: Shunts) -> cp.Expression:
+    """Return the steps. They are written in binary digits, since a digit times w is exactly four inequalities."""
+    case, network = model.case, network_of(model.case)
+    digits = [(k, 2**d) for k, most in enumerate(shunts.steps.tolist()) for d in range(max(most.bit_length(), 1))]
+    owner, worth = np.array(digits).T
+    total = sparse.csr_array((worth, (owner, np.arange(len(owner)))))
+    on, product = cp.Variable(len(owner), boolean=True), cp.Variable(len(owner))
+    steps, bus = cp.Variable(len(shunts.bus), integer=True, bounds=[0, shunts.steps]), shunts.bus[owner]
+    w, low, high = model.w(case.buses.id[bus]), *(vm[network.node[bus]] ** 2 for vm in (network.vm_min, network.vm_max))
+    model.add(
+        total @ on == steps,
+        product >= cp.multiply(low, on),
+        product <= cp.multiply(high, on),
+        w - product >= cp.multiply(low, 1 - on),
+        w - product <= cp.multiply(high, 1 - on),
+    )
+    model.inject(case.buses.id[shunts.bus], q=cp.multiply(shunts.mvar, total @ product))
+    return steps
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReactiveDispatch(Study):
+    """The answer is the plan with the least exact AC cost; QCAC's, unless another is cheaper."""
+
+    case: Case
+    equipment: Shunts
+    continuous: Plan
+    plans: dict[str, Plan]
+
+    @cached_property
+    def method(self) -> str | None:
+        """Whose steps the answer has; None if no plan passed the AC check."""
+        costs = {name: plan.solution.cost for name, plan in self.plans.items() if plan.solution.status == "optimal"}
+        least = min(costs.values(), default=np.nan)
+        return next((name for name, cost in costs.items() if cost <= least + TIE * abs(least)), None)
+
+    @property
+    def solution(self) -> Solution:
+        """The exact AC-OPF with the chosen steps, which its `case` holds. Without a choice, the best account of why."""
+        if self.method is not None:
+            return self.plans[self.method].solution
+        return self.plans.get("rounded", self.continuous).solution
+
+    @property
+    def status(self) -> str:
+        """ "optimal" is of the dispatch for these steps. "infeasible" means that not even fractions of steps help."""
+        if self.solved:
+            return "optimal"
+        return "infeasible" if self.continuous.solution.status == "infeasible" else "failed"
+
+    @property
+    def solved(self) -> bool:
+        return self.method is not None
+
+    @property
+    def cost(self) -> float:
+        """$/h."""
+        return self.solution.cost if self.solved else np.nan
+
+    @property
+    def steps(self) -> Array:
+        """(n_shunt,) how many are on, in the order given."""
+        return np.full(len(self.equipment.bus), np.nan) if self.method is None else self.plans[self.method].steps
+
+    @cached_property
+    def shunts(self) -> pd.DataFrame:
+        """A row for each shunt: its size, the steps that are `on`, their MVAr `q`, and each method's steps."""
+        bus, mvar, steps = self.equipment
+        vm = self.solution.vm[bus] if self.solved else np.nan
+        columns = {
+            "mvar": mvar,
+            "steps": steps,
+            "on": pd.array(self.steps, "Int64"),
+            "q": self.steps * mvar * vm**2 + 0,
+        }
+        columns |= {"vm": vm, "continuous": self.continuous.steps.round(3)}
+        columns |= {name: pd.array(plan.steps, "Int64") for name, plan in self.plans.items() if name != "all off"}
+        return pd.DataFrame(columns, index=pd.Index(self.case.buses.id[bus], name="bus"))
+
+    @cached_property
+    def methods(self) -> pd.DataFrame:
+        """A row for each plan: its exact `status` and `cost`, its `excess` in percent, and the `predicted` cost."""
+        rows = {
+            name: (plan.solution.status, plan.solution.cost, plan.predicted, plan.timed_out, plan.time)
+            for name, plan in (self.plans | {"continuous": self.continuous}).items()
+        }
+        frame = pd.DataFrame.from_dict(rows, "index", columns=["status", "cost", "predicted", "timed_out", "time"])
+        frame.insert(2, "excess", 100 * (frame["cost"] - self.cost) / abs(self.cost or np.nan))
+        return frame.rename_axis("method")
+
+    @property
+    def title(self) -> str:
+        return f"Reactive dispatch of {self.case.name}"
+
+    @property
+    def description(self) -> str:
+        late = [name for name, plan in self.plans.items() if plan.timed_out]
+        note = f" The time limit ended the search of {' and '.join(late)} early." if late else ""
+        if self.solved:
+            return (
+                "Each method chooses steps for the switched shunts, and the exact AC optimal power flow is solved with "
+                f"those fixed. The cheapest plan is the answer, here that of {self.method}.{note}"
+            )
+        if self.status == "infeasible":
+            return "No setting of the shunts serves the load, not even with fractions of steps."
+        return f"No method found steps that pass the AC check.{note}"
+
+    def highlights(self) -> list[Card]:
+        if not self.solved:
+            return [Card(self.status, explain(self.solution)["reason"][0] or "no steps pass the AC check")]
+        without, on = self.plans["all off"].solution, f"{self.steps.sum():.0f} of {self.equipment.steps.sum()}"
+        saving = Card(f"{without.cost - self.cost:,.2f}", "$/h saved against all steps off")
+        return [
+            Card(f"{self.cost:,.2f}", "$/h, checked with the AC equations"),
+            saving if without.solved else Card(without.status, "with all steps off"),
+            Card(on, f"steps on, chosen by {self.method}"),
+        ]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        parts = ("buses", "generators", "branches") if self.solved else ("buses",)
+        return {"shunts": self.shunts, "methods": self.methods} | {name: getattr(self.solution, name) for name in parts}
+
+    def figures(self) -> dict[str, Figure]:
+        from opfnet.report.network import draw_network
+        from opfnet.studies import planning_plots as plots
+
+        states = {"all steps off": self.plans["all off"].solution, "chosen steps": self.solution}
+        return {
+            "steps": plots.steps(self.shunts),
+            "voltages": plots.voltages(self.case, states if self.solved else {"least load lost": self.solution}),
+            "network": draw_network(self.case, self.solution.vm, self.solution.loading, bus_label="voltage, p.u."),
+        }
+
+    def sections(self) -> list[Section]:
+        figures = self.figures()
+        shunts = {"mvar": "MVAr a step", "q": "MVAr injected", "vm": "voltage, p.u."}
+        methods = {"cost": "AC cost, $/h", "excess": "above the answer, %", "predicted": "predicted, $/h"}
+        methods |= {"timed_out": "timed out", "time": "search, s"}
+        return [
+            Section(
+                "Shunts",
+                "A negative step is a reactor. The last columns are the steps that each method chose.",
+                self.shunts.rename(columns=shunts),
+                {"Steps by method": figures["steps"], "Voltages and their limits": figures["voltages"]},
+                rows=100,
+            ),
+            Section(
+                "Methods",
+                "Continuous shunts may take fractions of a step, so their cost shows about how much other steps could "
+                "still save. SOC predicts a lower bound, which is often the same for many choices.",
+                self.methods.rename(columns=methods),
+            ),
+            Section("Network", figures={"Voltages and loading": figures["network"]}),
+        ]
+
+    def totals(self) -> dict[str, Any]:
+        return {
+            "case": self.case.name,
+            "status": self.status,
+            "cost": self.cost,
+            "method": self.method,
+            "bus": self.shunts.index.tolist(),
+            "steps": self.steps.astype(int).tolist() if self.solved else None,
+            "costs": self.methods["cost"].to_dict(),
+            "timed_out": bool(self.methods["timed_out"].any()),
+        }
