@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
 import opfnet
 from opfnet.errors import InputError
 
@@ -124,7 +122,7 @@ class _Watch:
         return result
 
     def _say(self, news: str) -> None:
-        tqdm.write(f"opfnet: the scheduler at {self.address} {news}", file=sys.stderr)
+        print(f"opfnet: the scheduler at {self.address} {news}", file=sys.stderr, flush=True)
         self.heard = time.monotonic()
 
 

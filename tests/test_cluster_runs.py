@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
 import uuid
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,7 @@ from opfnet import cluster
 from opfnet.cli import main
 from opfnet.exact.ladder import chunk_size
 from opfnet.io.saved import read_results
+from opfnet.learn import generation
 from opfnet.learn.columns import GROUPS
 
 
@@ -136,6 +139,21 @@ def test_ctrl_c_cancels_a_bounded_window_and_keeps_earlier_files(client, case, t
     assert_nothing_is_left(client)
     assert not list(tmp_path.glob(".*"))
     pd.testing.assert_frame_equal(read_results(tmp_path).summary, earlier)
+
+
+def test_ctrl_c_in_a_finaliser_still_stops_generate(client, case, tmp_path, monkeypatch):
+    def write_blocks(path, case, recipe, blocks):
+        for _ in blocks:
+            weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+
+    monkeypatch.setattr(generation, "write_blocks", write_blocks)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            opfnet.generate(case, 5000, path=tmp_path / "data.h5", scheduler=client)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert_nothing_is_left(client)
 
 
 @pytest.mark.parametrize(("fault", "found"), [("version", "0.0.0"), ("absent", "none")])

@@ -28,7 +28,7 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios
 from opfnet.learn.dataset import Dataset, write_blocks
-from opfnet.parallel import count_workers, progress_bar, spreading
+from opfnet.parallel import count_workers, progress_bar, spreading, uninterrupted
 
 MAX_SCENARIOS = 100_000_000
 Block = dict[str, Columns]
@@ -110,7 +110,8 @@ def _until_enough(case: Case, blocks: Blocks, n: int, least_feasible: float, pro
                 raise InputError(
                     f"only {solved} of {drawn:,} draws of {case.name} are feasible. {_reason(case, block)}"
                 )
-            yield block
+            with uninterrupted():  # h5py runs a finaliser after each write
+                yield block
 
 
 def _reason(case: Case, block: Block) -> str:
