@@ -15,6 +15,7 @@ import numpy as np
 
 from opfnet.chunks import Chunk, checked_parts, split, start_of
 from opfnet.errors import InputError, require_choice
+from opfnet.exact.gpu import DEVICES, card_for
 from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Point, Status, point_widths
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
@@ -54,6 +55,7 @@ def solve(
     out: PathLike | None = None,
     format: str = "parquet",
     workers: int | None = None,
+    device: str = "cpu",
     scheduler: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -67,6 +69,7 @@ def solve(
     out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
         The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
     workers: threads; by default one for each core.
+    device: "cuda" runs the method "ac" on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then solve.
     progress: whether to show a bar; by default it appears after two seconds.
     options: those of the convex methods, such as `solver` and `rounds`.
@@ -87,6 +90,14 @@ def solve(
         parts, n = [whole], 1 if whole is None else len(whole)
     engine, size = _engine(case, method, n or sys.maxsize, options)
     given = _given_start(case, method, model, start, n or 1)
+    if require_choice("device", device, DEVICES) != "cpu" and method != "ac":
+        raise InputError(f"device: expected 'cpu' for the method {method!r}, got {device!r}; only 'ac' runs on a GPU")
+    if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
+        engine, size, workers = partial(engine, card=card), card.plan.chunk, card.plan.streams  # type: ignore[call-arg]
+        if model is not None:
+            from opfnet.learn.starts import on_gpu
+
+            model = on_gpu(model)
     fill = partial(_fill, case, method, model, engine)
 
     if out is None and scheduler is None:
@@ -195,7 +206,7 @@ def _engine(case: Case, method: str, n: int, options: dict[str, Any]) -> tuple[E
 
     if method == "nn":
         return lambda batch, answers, predicted: _accept(case, batch, answers, predicted), chunk_size(case)
-    return lambda batch, answers, start: solve_exactly(case, batch, answers, start, lanes_for(n)), chunk_size(case)
+    return partial(solve_exactly, case, width=lanes_for(n)), chunk_size(case)
 
 
 def _refuse_others(method: str, options: dict[str, Any], known: tuple[str, ...]) -> None:

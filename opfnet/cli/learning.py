@@ -8,6 +8,7 @@ from typer import Option
 import opfnet
 from opfnet.cli.options import (
     CaseName,
+    Device,
     Epochs,
     Loads,
     Methods,
@@ -70,6 +71,7 @@ def generate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other data in that file.")] = False,
     objective: Objective = "cost",
     workers: Workers = None,
+    device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> None:
     """Draw and solve scenarios, and store them as a data set."""
@@ -77,7 +79,7 @@ def generate(
         opfnet.load_case(case, objective=objective), samples, path=out, overwrite=overwrite, workers=workers,
         p=p, q=None if keep_power_factor else q, distribution=distribution, common=common, seed=seed,
         branch_outages=branch_outages, generator_outages=generator_outages, least_feasible=least_feasible,
-        scheduler=scheduler,
+        device=device, scheduler=scheduler,
     )  # fmt: skip
     print(f"Wrote {out}")
 

@@ -14,6 +14,7 @@ ModelName = Annotated[str | None, Option(help="A model file, or the name of a sh
 Loads = Annotated[Path | None, Option(help="A table of scenarios: CSV, Parquet or xlsx.")]
 Workers = Annotated[int | None, Option(help="Threads. [default: one for each core]")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler, whose workers then solve.")]
+Device = Annotated[str, Option(help="cpu, or cuda for exact solves on an NVIDIA GPU.")]
 Seed = Annotated[int, Option(help="Seed of all that is random.")]
 P = Annotated[float, Option("--p", help="Spread of each load's MW, as a fraction.")]
 Q = Annotated[float, Option("--q", help="Spread of each load's MVAr, as a fraction.")]

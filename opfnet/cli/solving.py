@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import opfnet
-from opfnet.cli.options import CaseName, Loads, ModelName, Objective, Scheduler, Workers
+from opfnet.cli.options import CaseName, Device, Loads, ModelName, Objective, Scheduler, Workers
 from opfnet.cli.output import AsJson, Format, check_output, plain
 
 if TYPE_CHECKING:
@@ -33,12 +33,13 @@ def solve(
     format: Format = "csv",
     as_json: AsJson = False,
     workers: Workers = None,
+    device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> None:
     """Solve a case, or each scenario of a table."""
     grid = opfnet.load_case(case, objective=objective)
     scenarios = None if loads is None else opfnet.read_scenarios(loads, grid)
-    options: dict[str, Any] = {"method": method, "workers": workers, "scheduler": scheduler}
+    options: dict[str, Any] = {"method": method, "workers": workers, "device": device, "scheduler": scheduler}
     options |= {name: value for name, value in (("solver", solver), ("rounds", rounds)) if value is not None}
     options["model"] = None if model is None else opfnet.load_model(model)
     check_output(out, format)

@@ -10,8 +10,8 @@ from opfnet.exact.analysis import build_model
 from opfnet.exact.kernel.entry import run_kernel
 from opfnet.exact.kernel.loop import IDLE
 from opfnet.exact.kernel.memory import Work, allocate
-from opfnet.exact.kernel.model import Settings
-from opfnet.grid.answers import Answers, Point
+from opfnet.exact.kernel.model import Model, Settings
+from opfnet.grid.answers import ENGINES, Answers, Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Array, Case
 from opfnet.parallel import checkpoint
@@ -28,8 +28,7 @@ def run_block(
     try:
         work = spare.get_nowait()
     except Empty:
-        sizes = (*map(len, model[:4]), len(model.schedule.row), 1)
-        work = allocate(sizes, width)
+        work = allocate(work_sizes(model), width)
         work.control.view(float)[:width] = IDLE
     outcomes, taken = np.zeros(batch.n, np.int8), 0
     rounds = 1 + BLOCKS_BETWEEN_CHECKPOINTS // len(work.blocks)
@@ -37,7 +36,13 @@ def run_block(
         checkpoint()
         taken = run_kernel(width, model, settings, work, batch, start, answers, rows, outcomes, taken, rounds)
     spare.put(work)
+    answers.engine[rows] = ENGINES.index("block")
     return outcomes[rows]
+
+
+def work_sizes(model: Model) -> tuple[int, ...]:
+    """The number of records in each array of a workspace."""
+    return (*map(len, model[:4]), len(model.schedule.row), 1)
 
 
 def _spare_workspaces(case: Case, sheds: bool, width: int) -> SimpleQueue[Work]:

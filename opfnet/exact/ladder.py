@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from opfnet.exact.analysis import cold_start
 from opfnet.exact.block import run_block
 from opfnet.exact.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.exact.kernel.model import Settings
-from opfnet.grid.answers import ENGINES, Answers, Point, Status
+from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Array, Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
+
+if TYPE_CHECKING:
+    from opfnet.exact.gpu.card import Card
 
 LARGE = 3000  #: buses
 COLD = Settings()
@@ -56,7 +60,9 @@ def chunk_size(case: Case) -> int:
     return int(np.clip(32_768 // case.n_bus // 8 * 8, 32 if case.n_bus < 5000 else 8, 1024))
 
 
-def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | None, width: int) -> None:
+def solve_exactly(
+    case: Case, batch: Batch, answers: Answers, start: Point | None, width: int, card: Card | None = None
+) -> None:
     """Fill blank `answers`. `start` has one row, or a row for each scenario.
 
     The kernel knows neither cubic costs nor capability curves. Where they matter the checker rejects its answer.
@@ -69,7 +75,8 @@ def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | Non
         """The rows that are still open afterwards, and how each of them ended."""
         if not len(rows):
             return rows, rows
-        outcomes = run_block(case, batch, rows, begin, answers, settings, width)
+        run = run_block if card is None or settings in RECOVERY else card.run
+        outcomes = run(case, batch, rows, begin, answers, settings, width)
         _judge(case, batch, answers, rows[outcomes == CONVERGED], settings)
         still_open = answers.status[rows] == Status.FAILED
         return rows[still_open], outcomes[still_open]
@@ -82,7 +89,6 @@ def solve_exactly(case: Case, batch: Batch, answers: Answers, start: Point | Non
     rows = np.concatenate([attempt(rows, cold, _for_size(COLD, case))[0], doubtful])
     for settings in (SHEDDING, *RECOVERY):
         rows, _ = attempt(rows, cold, settings)
-    answers.engine[:] = ENGINES.index("block")
     answers.time[:] *= (time.perf_counter() - began) / answers.time.sum()  # the kernel counted its rounds there
     for row in rows:
         _ask_ipopt(case, batch.take(slice(row, row + 1)), answers.take(slice(row, row + 1)))
@@ -108,6 +114,8 @@ def _for_size(settings: Settings, case: Case) -> Settings:
 
 def _usable(start: Point, cold: Point) -> tuple[Point, Settings]:
     """Fill the gaps of a start from the cold one. Voltages without duals are of use only with a cold barrier."""
+    if not isinstance(start.va, np.ndarray):  # whole, and on a GPU
+        return start, WARM
     settings = COLD if np.isnan(start.price).all() else WARM
     if not all(np.isfinite(values.sum()) for values in start):
         start = Point(*(np.where(np.isfinite(ours), ours, theirs) for ours, theirs in zip(start, cold, strict=True)))

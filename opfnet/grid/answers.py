@@ -20,7 +20,7 @@ class Status(IntEnum):
     INFEASIBLE = 4
 
 
-ENGINES = ("none", "block", "ipopt", "clarabel", "mosek", "network", "highs", "scip", "scs")
+ENGINES = ("none", "block", "ipopt", "clarabel", "mosek", "network", "highs", "scip", "scs", "cuda")
 
 
 class Point(NamedTuple):

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -62,21 +65,25 @@ class Outputs:
     learned: Array  #: positions
     dual_unit: Array  #: (1,) $/h for each p.u.
 
-    def decode(self, outputs: Array, widths: tuple[int, ...]) -> Point:
+    def decode(self, outputs: Any, widths: tuple[int, ...], xp: ModuleType = np) -> Point:
+        """`xp` is numpy for an array, and torch for a tensor, whose Point stays on its device."""
+        put = partial(xp.asarray, device=outputs.device)
         fields, first = [], 0
         for k, width in enumerate(widths):
             columns = slice(first, first := first + width)
             ours = slice(*np.searchsorted(self.learned, [columns.start, columns.stop]))
             learned = self.learned[ours]
-            constant = self.mean[columns]
-            values = outputs[:, ours] * self.spread[learned].astype(np.float32) + self.mean[learned].astype(np.float32)
+            constant = self.mean[columns].copy()
+            spread, mean = (put(moment[learned].astype(np.float32)) for moment in (self.spread, self.mean))
+            values = outputs[:, ours] * spread + mean
             if k >= FIRST_DUAL:
-                constant, values = np.sinh(constant) * self.dual_unit, np.sinh(values.clip(-30, 30)) * self.dual_unit
-            field = np.empty((len(outputs), width))
+                constant = np.sinh(constant) * self.dual_unit
+                values = xp.sinh(values.clip(-30, 30)) * put(self.dual_unit.copy())
+            field = xp.empty((len(outputs), width), dtype=xp.float64, device=outputs.device)
             if len(learned) == width:
                 field[:] = values
             else:
-                field[:], field[:, learned - columns.start] = constant, values
+                field[:], field[:, put(learned - columns.start)] = put(constant), put(values, dtype=xp.float64)
             fields.append(field)
         return Point(*fields)
 

@@ -9,14 +9,16 @@ import shutil
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from opfnet.errors import InputError, require_count, require_number
+from opfnet.exact.gpu import card_for
 from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
 from opfnet.files import PathLike, atomic
 from opfnet.grid.answers import Answers
@@ -28,7 +30,10 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios
 from opfnet.learn.dataset import Dataset, write_blocks
-from opfnet.parallel import count_workers, progress_bar, spreading, uninterrupted
+from opfnet.parallel import Spread, count_workers, progress_bar, spreading, uninterrupted
+
+if TYPE_CHECKING:
+    from opfnet.exact.gpu.card import Card
 
 MAX_SCENARIOS = 100_000_000
 Block = dict[str, Columns]
@@ -44,6 +49,7 @@ def generate(
     overwrite: bool = False,
     least_feasible: float = 0.005,
     workers: int | None = None,
+    device: str = "cpu",
     scheduler: Any = None,
     progress: bool | None = None,
     **sampling: Any,
@@ -55,6 +61,7 @@ def generate(
         Without it the data live in a temporary file.
     overwrite: replace other data at `path`, which are otherwise left alone.
     least_feasible: give up if a smaller share of the draws than this is feasible.
+    device: "cuda" solves the same draws on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then draw and solve.
     """
     case, sampler = require_case(case), Sampler(**sampling)
@@ -64,21 +71,31 @@ def generate(
     size = chunk_size(case)
     recipe = {"n": n, "seed": seed, "block": size, **asdict(sampler)}
 
-    def solve_block(index: int) -> Block:
-        scenarios = sampler.draw(case, size, np.random.default_rng([seed, index, 1]))
-        return to_groups(_solve(case, scenarios), index * size)
+    card = card_for(device, case, n, workers, scheduler)
+    workers, together = (workers, 1) if card is None else (card.plan.streams, -(-card.plan.chunk // size))
+
+    def solve_blocks(first: int) -> list[Block]:
+        draws = [sampler.draw(case, size, np.random.default_rng([seed, first + k, 1])) for k in range(together)]
+        solution = _solve(case, _joined(draws), card)
+        parts = [solution[k * size : (k + 1) * size] for k in range(together)] if together > 1 else [solution]
+        return [to_groups(part, (first + k) * size) for k, part in enumerate(parts)]
+
+    def solve_from(spread: Spread, first: int) -> Blocks:
+        with closing(spread(solve_blocks, itertools.count(first, together))) as solved:
+            for blocks in solved:
+                yield from blocks
 
     def enough(blocks: Blocks) -> closing[Blocks]:
         return closing(_until_enough(case, blocks, n, least_feasible, progress))
 
     if path is None:
-        with spreading(workers, scheduler) as spread, enough(spread(solve_block, itertools.count())) as blocks:
+        with spreading(workers, scheduler) as spread, enough(solve_from(spread, 0)) as blocks:
             return Dataset.temporary(case, recipe, blocks)
     path = Path(path).expanduser()
     if overwrite or not path.exists():
         with spreading(workers, scheduler) as spread:
             journal = _Journal(path, case, recipe, overwrite)
-            with enough(journal.blocks(lambda first: spread(solve_block, itertools.count(first)))) as blocks:
+            with enough(journal.blocks(partial(solve_from, spread))) as blocks:
                 write_blocks(journal.folder / "data.h5", case, recipe, blocks)
         journal.finish()
     data = Dataset(path)
@@ -88,9 +105,14 @@ def generate(
     return data
 
 
-def _solve(case: Case, scenarios: Scenarios) -> Solution:
+def _joined(parts: list[Scenarios]) -> Scenarios:
+    given: dict[str, Any] = {name: np.vstack([getattr(part, name) for part in parts]) for name in parts[0].given()}
+    return Scenarios(**given)
+
+
+def _solve(case: Case, scenarios: Scenarios, card: Card | None = None) -> Solution:
     answers = Answers.blank(network_of(case), len(scenarios))
-    solve_exactly(case, make_batch(case, scenarios), answers, None, lanes_for(len(scenarios)))
+    solve_exactly(case, make_batch(case, scenarios), answers, None, lanes_for(len(scenarios)), card)
     return Solution(case, scenarios, "ac", answers)
 
 

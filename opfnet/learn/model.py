@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -65,17 +66,22 @@ class Model:
         network = network_of(self.case)
         features, extrapolating = self.inputs.encode(batch)
         with torch.inference_mode():
-            projected, outputs = self.network(torch.from_numpy(features), self.projection.void_rows(batch))
-            point = self.outputs.decode(outputs.numpy(), point_widths(network))
-            turns = np.round((point.va - (angle := projected.angle().numpy())) / (2 * np.pi))
-            va, vm = angle + 2 * np.pi * turns, (projected.real**2 + projected.imag**2).sqrt().numpy()
+            point = self.decode(*self.network(torch.from_numpy(features), self.projection.void_rows(batch)), np)
+        va = point.va
         # Turning a whole island to its reference angle leaves its currents at zero.
         reference = np.broadcast_to(batch.reference, va.shape)
         va += network.va_reference[reference] - np.take_along_axis(va, reference, axis=1)
         np.clip(point.injection, batch.lower, batch.upper, out=point.injection)
         for duals in (point.rating_dual, point.capability_dual):
             np.maximum(duals, 0, out=duals)
-        return point._replace(va=va, vm=vm), extrapolating
+        return point, extrapolating
+
+    def decode(self, projected: torch.Tensor, outputs: torch.Tensor, xp: ModuleType) -> Point:
+        """What the network returns as a Point of arrays or, with torch for `xp`, of tensors."""
+        vm = (projected.real**2 + projected.imag**2).sqrt()
+        angle, vm, outputs = (xp.asarray(values) for values in (projected.angle(), vm, outputs))
+        point = self.outputs.decode(outputs, point_widths(network_of(self.case)), xp)
+        return point._replace(va=angle + 2 * np.pi * ((point.va - angle) / (2 * np.pi)).round(), vm=vm)
 
     def save(self, path: PathLike) -> Path:
         arrays = {f"case/{name}": values for name, values in self.case.to_arrays().items()}

@@ -15,6 +15,8 @@ from opfnet.grid.case import Array, Case
 from opfnet.grid.equations import admittance_matrix
 from opfnet.grid.network import network_of
 
+MOST_DENSE = 30_000_000  #: entries of a basis on a GPU; a larger projection is done on the host
+
 
 def injecting(case: Case, batch: Batch) -> Array:
     """(n, n_bus) whether a bus has demand or a running unit, or is dead and so has no equation."""
@@ -43,6 +45,7 @@ class Projection(torch.nn.Module):
         self._rows = sparse.csr_array(self.admittance / lengths[:, None])
         self._columns = sparse.csr_array(self._rows.conj().T)
         self._factors = _Factors(self._rows @ self._columns) if len(self.buses) else None
+        self._bases: dict[torch.device, torch.Tensor] = {}
         self._touches = sparse.csr_array(
             (np.ones(network.ends.size), (np.tile(np.arange(network.n_branch), 2), network.ends.ravel())),
             shape=(network.n_branch, network.n_bus),
@@ -54,7 +57,19 @@ class Projection(torch.nn.Module):
 
     def forward(self, voltage: torch.Tensor, void: Array | None = None) -> torch.Tensor:
         """Project (n, n_bus) complex voltages, leaving out the rows that are `void` in each scenario."""
-        return _Project.apply(voltage.to(torch.complex128), self, void)
+        voltage, fits = voltage.to(torch.complex128), len(self.buses) * self.case.n_bus <= MOST_DENSE
+        if voltage.is_cuda and fits and (void is None or not void.any()):
+            return self.densely(voltage)
+        return _Project.apply(voltage, self, void)
+
+    def densely(self, voltage: torch.Tensor) -> torch.Tensor:
+        """The projection with no void rows, by an orthonormal basis of Y_z's rows that is kept on the device."""
+        if voltage.device not in self._bases:
+            with torch.inference_mode(False):
+                columns = torch.from_numpy(self._columns.toarray()).to(voltage.device)
+                self._bases[voltage.device] = torch.linalg.qr(columns).Q
+        basis = self._bases[voltage.device]
+        return voltage - voltage @ basis.conj() @ basis.T
 
     def project(self, voltage: Array, void: Array | None) -> Array:
         if self._factors is None:

@@ -31,10 +31,14 @@ def run_kernel(width: int, *arguments: Any) -> int:
     return _kernels[width](*arguments)
 
 
-def _build(width: int) -> Callable:
-    # numba notices changes only in this file and in the closure, so the closure holds a digest of the others.
+def source_digest() -> int:
+    """numba's cache notices changes only in a function's own file and closure, so the closure holds this."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    digest = int(hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:15], 16)
+    return int(hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:15], 16)
+
+
+def _build(width: int) -> Callable:
+    digest = source_digest()
 
     def kernel(
         model: Any, settings: Any, work: Any, batch: Any, start: Any, answers: Any,

@@ -97,10 +97,18 @@ def _define(function: Callable, arity: int, result: Callable, emit: Callable, pa
 
 def _llvm(name: str) -> Callable:
     def emit(builder: Any, *values: Any) -> Any:
-        kind = values[0].type
-        suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+        kind, on_gpu = values[0].type, builder.module.triple.startswith("nvptx")
+        is_vector = isinstance(kind, ir.VectorType)
+        if on_gpu and is_vector:  # NVIDIA's compiler has these only in its library, and only for scalars
+            result = values[0]
+            for k in map(INDEX, range(kind.count)):
+                result = builder.insert_element(
+                    result, emit(builder, *(builder.extract_element(v, k) for v in values)), k
+                )
+            return result
+        symbol = f"__nv_{name}" if on_gpu else f"llvm.{name}.{f'v{kind.count}' if is_vector else ''}f64"
         signature = ir.FunctionType(kind, [kind] * len(values))
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), values)
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), values)
 
     return emit
 
@@ -115,26 +123,23 @@ for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
         _define(_operator, 2, Vector, lambda b, x, y, name=_instruction: getattr(b, name)(x, y, flags=FLAGS), _MIXED)
 for _operator, _symbol in ((operator.lt, "<"), (operator.gt, ">"), (operator.ge, ">=")):
     _define(_operator, 2, _mask_type, lambda b, x, y, symbol=_symbol: b.fcmp_ordered(symbol, x, y), _MIXED)
-_define(operator.neg, 1, Vector, lambda b, x: b.fneg(x, flags=FLAGS), [(Vector,)])
+# NVIDIA's dialect of LLVM has no fneg.
+_define(operator.neg, 1, Vector, lambda b, x: b.fsub(x.type([-0.0] * x.type.count), x, flags=FLAGS), [(Vector,)])
 _define(abs, 1, Vector, _llvm("fabs"), [(Vector,)])
 
 
 # The Python bodies below say what each operation means for one lane; compiled code gets the instructions beneath.
 def select(condition: Mask, if_true: Real, if_false: Real) -> Real:
-    return np.where(condition, if_true, if_false)
+    return np.where(condition, if_true, if_false)[()]
 
 
 def larger(a: Real, b: Real) -> Real:
     """`b` if either is NaN."""
-    return np.where(a > b, a, b)
+    return select(a > b, a, b)
 
 
 def with_sign(magnitude: Real, sign: Real) -> Real:
     return np.copysign(magnitude, sign)
-
-
-def root(x: Real) -> Real:
-    return np.sqrt(x)
 
 
 def nearest_whole(x: Real) -> Real:
@@ -158,7 +163,6 @@ def _join(builder: Any, *values: Any) -> Any:
 _define(select, 3, real_type, lambda b, condition, x, y: b.select(condition, x, y))
 _define(larger, 2, real_type, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 _define(with_sign, 2, real_type, _llvm("copysign"))
-_define(root, 1, real_type, _llvm("sqrt"))
 _define(nearest_whole, 1, real_type, _llvm("rint"))
 _define(quad, 4, lambda size: Vector(4 * size), _join)
 _define(

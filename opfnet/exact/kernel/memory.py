@@ -67,7 +67,7 @@ def allocate(sizes: tuple[int, ...], width: int) -> Work:
     """A zeroed workspace with `sizes` records in its arrays, aligned for vector loads."""
     arrays = []
     for size, layout in zip(sizes, LAYOUTS, strict=True):
-        dtype = _dtype(layout, width)
+        dtype = record_dtype(layout, width)
         raw = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
         arrays.append(np.ndarray(size, dtype, raw, -raw.ctypes.data % ALIGNMENT))
     return Work(*arrays)
@@ -77,18 +77,18 @@ ALIGNMENT = 256
 
 
 @cache
-def _dtype(layout: Layout, width: int) -> np.dtype:
+def record_dtype(layout: Layout, width: int) -> np.dtype:
     names, formats, offsets, size = [], [], [], 0
     for entry in layout:
-        name, kind = (entry, np.dtype(float)) if isinstance(entry, str) else (entry[0], _dtype(entry[1], width))
+        name, kind = (entry, np.dtype(float)) if isinstance(entry, str) else (entry[0], record_dtype(entry[1], width))
         names.append(name)
         formats.append(kind)
         offsets.append(size)
         size += 8 * width if isinstance(entry, str) else kind.itemsize
-    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
 
 
-class _WideRecord(types.Record):
+class WideRecord(types.Record):
     """A record of vectors, which numpy knows only as bytes."""
 
     @property
@@ -96,21 +96,24 @@ class _WideRecord(types.Record):
         return np.dtype((np.void, self.size))
 
 
-extending.register_model(_WideRecord)(RecordModel)
+extending.register_model(WideRecord)(RecordModel)
 
 
-def _widened(kind: types.Type, width: int) -> types.Type:
-    if not isinstance(kind, types.Record):
-        return real_type(width)
-    names = tuple(name for name, _ in kind.members)
-    if names == QUAD:
-        return Vector(4 * width)
-    fields: list[Any] = [
-        (name, {"type": _widened(inner, width), "offset": kind.offset(name)}) for name, inner in kind.members
-    ]
-    if names == FOUR and kind.typeof("va") == types.float64:
-        fields.append(("all", {"type": Vector(4 * width), "offset": 0}))
-    return _WideRecord(fields, kind.size, aligned=False)
+def widened(work: Any, width: int, record: type = WideRecord) -> types.Type:
+    """The type of a workspace whose fields are Reals and Quads of `width` lanes."""
+
+    def widen(kind: types.Type) -> types.Type:
+        if not isinstance(kind, types.Record):
+            return real_type(width)
+        names = tuple(name for name, _ in kind.members)
+        if names == QUAD:
+            return Vector(4 * width)
+        fields = [(name, {"type": widen(inner), "offset": kind.offset(name)}) for name, inner in kind.members]
+        if names == FOUR and kind.typeof("va") == types.float64:
+            fields.append(("all", {"type": Vector(4 * width), "offset": 0}))
+        return record(fields, kind.size, aligned=False)
+
+    return types.NamedTuple([array.copy(dtype=widen(array.dtype)) for array in work], Work)
 
 
 def _width(work: Any) -> int:
@@ -124,19 +127,23 @@ def count_lanes(_: Any, work: Any) -> Any:
 
 @intrinsic
 def all_lanes(_: Any, work: Any) -> Any:
-    wide = types.NamedTuple([array.copy(dtype=_widened(array.dtype, _width(work))) for array in work], Work)
-    return wide(work), lambda context, builder, signature, arguments: arguments[0]
+    return widened(work, _width(work))(work), lambda context, builder, signature, arguments: arguments[0]
 
 
-@intrinsic
-def lane(_: Any, work: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shifted = []
-        for k, kind in enumerate(work):
-            array = context.make_array(kind)(context, builder, builder.extract_value(arguments[0], k))
-            as_floats = builder.bitcast(array.data, context.get_data_type(types.float64).as_pointer())
-            array.data = builder.bitcast(builder.gep(as_floats, [arguments[1]]), array.data.type)
-            shifted.append(array._getvalue())
-        return context.make_tuple(builder, work, shifted)
+def lane(work: Work, index: int) -> Work:
+    """The view `index` lanes further on. This body runs only in the CUDA simulator, whose arrays can move."""
+    return Work(*(records.moved(index) for records in work))  # type: ignore[attr-defined]
 
-    return work(work, types.intp), emit
+
+extending.type_callable(lane)(lambda context: lambda work, index: work)
+
+
+@extending.lower_builtin(lane, types.BaseNamedTuple, types.Integer)
+def _lower_lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    work, shifted = signature.args[0], []
+    for k, kind in enumerate(work):
+        array = context.make_array(kind)(context, builder, builder.extract_value(arguments[0], k))
+        as_floats = builder.bitcast(array.data, context.get_data_type(types.float64).as_pointer())
+        array.data = builder.bitcast(builder.gep(as_floats, [arguments[1]]), array.data.type)
+        shifted.append(array._getvalue())
+    return context.make_tuple(builder, work, shifted)
