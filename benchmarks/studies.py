@@ -18,7 +18,7 @@ import opfnet
 
 
 def write_year(case, folder, seed):
-    """Loads with a daily and a yearly cycle and noise; the two largest of the five cheapest units follow sun and wind."""
+    """Loads with a daily and a yearly cycle and noise; two large, cheap units follow wind and sun."""
     random, times = np.random.default_rng(seed), pd.date_range("2025-01-01", periods=8760, freq="h", name="time")
     day, year = 2 * np.pi * times.hour.to_numpy() / 24, 2 * np.pi * times.dayofyear.to_numpy() / 365
     level = 0.88 - 0.15 * np.cos(day - 0.5) + 0.1 * np.cos(year)

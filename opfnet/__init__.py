@@ -29,6 +29,8 @@ _HOMES = {
     "hosting_capacity": "opfnet.studies.hosting",
     "read_scenarios": "opfnet.io.tables",
     "write_results": "opfnet.io.results",
+    "read_results": "opfnet.io.saved",
+    "SavedResults": "opfnet.io.saved",
     "write_case": "opfnet.io.matpower",
     "write_back": "opfnet.io.pandapower",
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from opfnet.grid.solution import Solution
 
 NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
+AT_RATING = 99.9  #: percent
 
 
 def scenario_index(solution: Solution) -> pd.Index:
@@ -96,7 +97,7 @@ def binding_limits(solution: Solution) -> Iterator[Binding]:
     case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
     base, n_gen, dispatch = case.base_mva, case.n_gen, network.injections.dispatch
     angle = point.va[:, network.ends[0]] - point.va[:, network.ends[1]]
-    at_rating = solution._end_loading.max(axis=1) > 1 - 10 * NEAR
+    at_rating = solution._end_loading.max(axis=1) > AT_RATING / 100
     below_top, above_bottom = (batch.upper - point.injection) @ dispatch.T, (point.injection - batch.lower) @ dispatch.T
     unit_duals, pg, qg = solution._unit_duals / base, slice(n_gen), slice(n_gen, 2 * n_gen)
     limits = [

@@ -120,7 +120,7 @@ class Dataset:
 
 def write_blocks(path: Path, case: Case, recipe: dict[str, Any], blocks: Iterable[dict[str, Columns]]) -> None:
     """Write a data set from blocks of rows by group, holding one block at a time."""
-    with h5py.File(path, "w", locking=False) as file:
+    with h5py.File(path, "w", locking=False, rdcc_nbytes=2 * CHUNK_BYTES) as file:
         file.attrs.update(stamp(KIND, FORMAT_VERSION) | {"case": case.name, "recipe": json.dumps(recipe)})
         for name, values in case.to_arrays().items():
             file.create_dataset(f"case/{name}", data=values, fletcher32=bool(values.size))

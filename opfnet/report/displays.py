@@ -10,6 +10,7 @@ import pandas as pd
 
 from opfnet.grid.answers import Status
 from opfnet.grid.case import Array, Case
+from opfnet.grid.frames import AT_RATING
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.solution import STATUS_NAMES, Solution
 from opfnet.report.document import Card, Document, Section, figure
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from opfnet.learn.dataset import Dataset
     from opfnet.learn.model import Model
 
-AT_RATING = 99.9  #: percent
 LOST = 1e-4  #: MW; less is the solver's tolerance
 CELLS = 500_000  #: scenarios times columns that are looked at in one go
 DRAWN = 300  #: buses; a larger case is not drawn unless the user asks

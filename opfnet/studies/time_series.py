@@ -11,7 +11,7 @@ import pandas as pd
 
 from opfnet.grid.case import Array, Case, Table
 from opfnet.grid.checker import FEASIBLE
-from opfnet.grid.frames import NEAR, scenario_index
+from opfnet.grid.frames import AT_RATING, NEAR, scenario_index
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import nominal
 from opfnet.grid.solution import Solution
@@ -218,7 +218,7 @@ class TimeSeries(Study):
         solution, branches = self.solution, self.solution.case.branches
         angle = solution.va[:, branches.bus_from] - solution.va[:, branches.bus_to]
         room = np.minimum(branches.angle_max - angle, angle - branches.angle_min)
-        return (solution.loading > 100 * (1 - 10 * NEAR)) | ((room < np.degrees(NEAR)) & self._input("branch_on"))
+        return (solution.loading >= AT_RATING) | ((room < np.degrees(NEAR)) & self._input("branch_on"))
 
     @cached_property
     def _available(self) -> Array:

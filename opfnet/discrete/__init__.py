@@ -1,0 +1,1 @@
+"""Learning for discrete optimisation. Each subpackage stands alone, and the AC-OPF packages import none of them."""
