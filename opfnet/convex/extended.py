@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from opfnet.convex.approximations import Approximation, ElasticQcac, Qcac, Tangent
 from opfnet.convex.driver import Job, is_solved
 from opfnet.convex.integers import choose_integers, is_integer
 from opfnet.convex.model import Lifted, Model, price_level
-from opfnet.convex.program import Outcome, Values
+from opfnet.convex.program import SETTINGS, ConeData, Outcome, Values
 from opfnet.convex.solvers import CVXPY_LOCK, SOLVERS, assign, outcome_of, pose
 from opfnet.errors import InputError
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
@@ -129,7 +130,7 @@ class ExtendedJob(Job):
 
     def _solve(self, model: Lifted, swaps: dict[cp.Variable, Any]) -> Outcome:
         """Integers are chosen first. With those fixed, the conic solver gives an accurate point and its prices."""
-        balance, bound = model.constraints["balance"], None
+        balance, bound = model.constraints["balance"], np.inf
         if self.has_integers:
             problem = self._pose(model, balance, swaps)[0]
             choice = choose_integers(problem, self.deadline, self.gap)
@@ -141,7 +142,7 @@ class ExtendedJob(Job):
             self.timed_out = True
             return Outcome(Status.FAILED, 0, {}, {})
         problem, constraints, goal = self._pose(model, balance, swaps)
-        verdict = _solve_conic(problem, self.solver, model.attempts[-2:])
+        verdict, dual_bound = _solve_conic(problem, self.solver, model.attempts[-2:])
         if verdict not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             proven = verdict == cp.INFEASIBLE and not self.has_integers
             return Outcome(Status.INFEASIBLE if proven else Status.FAILED, 0, {}, {})
@@ -151,9 +152,7 @@ class ExtendedJob(Job):
             for dual, scaled in zip(theirs.dual_variables, ours.dual_variables, strict=True):
                 self.held[dual] = None if scaled.value is None else scaled.value * self.worth
         outcome = outcome_of(model, problem, problem.solver_stats.num_iters or 0)
-        if bound is not None:
-            return outcome._replace(bound=min(bound, outcome.bound))
-        return outcome if verdict == cp.OPTIMAL else outcome._replace(bound=np.nan)
+        return outcome._replace(bound=float(np.minimum(bound, dual_bound)))
 
     def _pose(
         self, model: Model, balance: Any, swaps: dict[cp.Variable, Any]
@@ -181,17 +180,24 @@ def _expressions(model: Lifted, level: float) -> dict[str, Any]:
     }
 
 
-def _solve_conic(problem: cp.Problem, solver: str, attempts: tuple[dict[str, Any], ...]) -> str:
-    """CVXPY's status, with the first of Clarabel's settings `attempts` that gives a verdict."""
-    for options in attempts if solver == "clarabel" else (SOLVERS[solver],):
+def _solve_conic(problem: cp.Problem, solver: str, attempts: tuple[dict[str, Any], ...]) -> tuple[str, float]:
+    """CVXPY's status and a lower bound, with the first of Clarabel's settings `attempts` that gives a verdict."""
+    for options in [SETTINGS | attempt for attempt in attempts] if solver == "clarabel" else [dict(SOLVERS[solver])]:
+        options.pop("verbose", None)
         try:
             with warnings.catch_warnings(action="ignore"):
-                problem.solve(solver=solver.upper(), ignore_dpp=True, **options)
+                data, chain, inverse = problem.get_problem_data(solver.upper(), ignore_dpp=True, solver_opts=options)
+                found = chain.solve_via_data(problem, data, solver_opts=options)
+                problem.unpack_results(found, chain, inverse)
         except cp.SolverError:
             continue
+        if solver == "clarabel" and problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            p = sparse.csc_array(sparse.triu(data.get("P", sparse.csc_array((len(found.x),) * 2))))
+            cones = ConeData(p, data["c"], float(inverse[-1]["offset"]), -sparse.csc_array(data["A"]), data["b"])
+            return problem.status, cones.dual_bound(np.array(found.x), np.array(found.z))
         if problem.status != cp.USER_LIMIT:
-            return problem.status
-    return cp.SOLVER_ERROR
+            return problem.status, problem.solution.opt_val if problem.status == cp.OPTIMAL else np.nan
+    return cp.SOLVER_ERROR, np.nan
 
 
 def _scaled(point: Point, factor: float) -> Point:

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     bound: float = np.nan  #: a value that the objective cannot go below
 
 
-class _Data(NamedTuple):
+class ConeData(NamedTuple):
     """Minimise x'Px/2 + q'x + offset, with b + minus_a @ x in the cones."""
 
     p: sparse.csc_array
@@ -99,7 +99,7 @@ class Program:
                 return Outcome(Status.INFEASIBLE, iterations, {}, {})
         return Outcome(Status.FAILED, iterations, {}, {})
 
-    def _data(self, values: Values) -> _Data:
+    def _data(self, values: Values) -> ConeData:
         compiled, border, (height, width) = self.compiled, self.border, self.compiled.shape
         parameters = np.ones(border.entries.shape[1])
         for name, slot in compiled.slots.items():
@@ -107,9 +107,9 @@ class Program:
         q, b, entries, in_q = np.zeros(width + 1), np.zeros(height), border.entries @ parameters, border.rows == height
         q[border.columns[in_q]], b[border.rows[~in_q]] = entries[in_q], entries[~in_q]
         p, minus_a = compiled.p.at(parameters, (width, width)), self.minus_a.at(parameters, compiled.shape)
-        return _Data(p, q[:-1], q[-1], minus_a, b)
+        return ConeData(p, q[:-1], q[-1], minus_a, b)
 
-    def _call(self, data: _Data, used: Array, options: dict[str, Any]) -> Any:
+    def _call(self, data: ConeData, used: Array, options: dict[str, Any]) -> Any:
         """Clarabel's solution of the rows that are `used`. A new solver each time keeps scenarios independent."""
         minus_a, dims = data.minus_a, self.compiled.dims
         kept = used[minus_a.indices] & (minus_a.data != 0)

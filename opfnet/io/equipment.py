@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 MAX_STEPS = 1000
 
-# A header is matched as lower-case words.
-_SIZE = r"(step( ?size)?|size|step ?[mk]var|[mk]var( (per )?step)?)( (in )?[mk]var)?"
+# A header is matched as lower-case words. "step" alone is no size: pandapower keeps the present position there.
+_SIZE = r"(step ?size|size|step( in)? ?[mk]var|[mk]var( (per )?step)?)( (in )?[mk]var)?"
 _STEPS = r"((n|no|nr|num|number|max)( of)? ?)?steps|max step|step count|count"
 _KIND = r"type|kind"
 _SERVICE = r"in service|status"

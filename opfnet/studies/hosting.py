@@ -93,13 +93,19 @@ def hosting_capacity(
 
 def _with_band(case: Case, **limits: float | None) -> Case:
     buses, network = case.buses, network_of(case)
-    fixed = (network.vm_min == network.vm_max)[network.node]
+    fixed = (network.vm_min == network.vm_max)[network.node] | _inner(case)
     band = {
         name: np.where(fixed, getattr(buses, name), require_number(name, limit, 0, 2))
         for name, limit in limits.items()
         if limit is not None
     }
     return case.replace(buses=buses.replace(**band)) if band else case
+
+
+def _inner(case: Case) -> Array:
+    """(n_bus,) the star points and open ends that a pandapower net gains after its own buses. No PV can go there."""
+    alike = (case.buses.vm_min == 0.5) & (case.buses.vm_max == 1.5) & (case.pd == 0)
+    return np.logical_and.accumulate(alike[::-1])[::-1]
 
 
 def _feeder(case: Case, export: float) -> Case:
@@ -118,7 +124,7 @@ def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
     """Rows of the bus table, and their caps in MW."""
     batch, node = make_batch(case), network_of(case).node
     if isinstance(cap, Real):
-        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node))
+        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~_inner(case))
         rows = everywhere if buses is None else pd.unique(np.atleast_1d(rows_of(case.buses, buses)))
         caps = np.full(len(rows), require_number("cap", cap))
     elif buses is None:
@@ -184,7 +190,7 @@ class HostingCapacity(Study):
     def buses(self) -> pd.DataFrame:
         """A row for each bus that may take PV: its `cap`, its `pv` and `vm` in the answer, and the others' PV. MW."""
         pv = {
-            name: found.pg[self.case.n_gen :] if found.solved else np.nan
+            name: found.pg[self.case.n_gen :].round(6) + 0 if found.solved else np.nan
             for name, (found, *_) in self.estimates.items()
         }
         columns = {"cap": self.caps, "pv": pv.pop("ac"), "vm": self.solution.vm[self.rows]} | pv
@@ -282,7 +288,7 @@ class HostingCapacity(Study):
         ]
 
     def _ranked(self) -> pd.DataFrame:
-        return self.buses.sort_values("pv", ascending=False, kind="stable", key=lambda pv: pv.round(6))
+        return self.buses.sort_values("pv", ascending=False, kind="stable")
 
     def totals(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,102 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import opfnet
+from opfnet.cli import main
+from opfnet.io.equipment import read_shunts
+
+
+def cost_with(case, shunts, steps, method="ac"):
+    bs = case.buses.bs + sum(mvar * n * (case.buses.id == bus) for (bus, mvar, _), n in zip(shunts, steps, strict=True))
+    return opfnet.solve(case.replace(buses=case.buses.replace(bs=bs)), method=method).cost
+
+
+@pytest.fixture(scope="module")
+def case():
+    return opfnet.load_case("case30_as__api")
+
+
+@pytest.mark.parametrize(
+    ("name", "shunts"),
+    [
+        ("case30_as__api", [(30, 2, 3), (21, 5, 3), (7, 8, 3), (12, -6, 3)]),
+        ("case24_ieee_rts__api", [(6, 20, 2), (6, -15, 1), (3, 40, 5), (10, -30, 2)]),
+    ],
+)
+def test_qcac_is_near_the_best_of_all_steps(name, shunts):
+    case = opfnet.load_case(name)
+    study = opfnet.reactive_dispatch(case, shunts)
+    best = np.nanmin([cost_with(case, shunts, n) for n in itertools.product(*(range(s[2] + 1) for s in shunts))])
+    costs = study.methods["cost"]
+    assert costs["continuous"] <= best <= study.cost <= costs["qcac"] <= 1.005 * best < costs["all off"]
+    assert study.methods.loc["soc", "predicted"] <= best
+    assert study.status == "optimal" and study.solution.violation < 1e-6
+    assert study.cost == pytest.approx(cost_with(case, shunts, study.shunts["on"], "ipopt"), rel=1e-5)
+
+
+def test_shunts_can_make_a_case_feasible_or_fail_to(root):
+    case = opfnet.load_case(root / "cases/three_bus.m")
+    starved = opfnet.Scenarios(qg_max=np.zeros((1, case.n_gen)))
+    enough = opfnet.reactive_dispatch(case, {30: (20, 5)}, starved)
+    assert enough.solved and enough.methods.loc["all off", "status"] == "infeasible"
+    short = opfnet.reactive_dispatch(case, {30: (1, 2)}, starved)
+    assert short.status == "infeasible" and np.isnan(short.cost) and short.totals()["steps"] is None
+    assert "MW unserved" in short.to_html()
+
+
+def test_without_time_the_rounded_steps_remain(case):
+    study = opfnet.reactive_dispatch(case, [(30, 2, 3)], time_limit=0)
+    assert study.method == "rounded" and study.methods.loc["qcac", "status"] == "failed"
+    assert "time limit" in study.description
+
+
+def test_the_command_writes_tables_and_a_report(root, tmp_path, capsys):
+    shunts = root / "cases/case30_shunts.csv"
+    with pytest.raises(SystemExit, match="0"):
+        main(["reactive", "case30_as__api", "--shunts", str(shunts), "--out", str(tmp_path), "--json"])
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["steps"] == pd.read_csv(tmp_path / "shunts.csv")["on"].tolist() == [3, 2, 3, 1]
+    assert "3,473.86" in (tmp_path / "report.html").read_text()
+    with pytest.raises(SystemExit, match="2"):
+        main(["reactive", "case14_ieee", "--shunts", str(shunts)])
+    assert "row 2, column 'bus'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bus,mvar,steps\n30,2.5,3\n12,-6,1\n",
+        "\ufeffShunts 2026\r\n\r\nName;Bus no;Step size (MVAr);Number of steps\r\nA;30;2,5;3\r\nB;12;-6;1\r\n",
+        "Node\tkvar per step\tmax_step\tType\n30\t2500\t3\tCapacitor\nBus 12\t6000\t1\treactor\n",
+    ],
+)
+def test_tables_are_read_as_people_save_them(case, tmp_path, text):
+    (tmp_path / "shunts.csv").write_bytes(text.encode())
+    assert [part.tolist() for part in read_shunts(tmp_path / "shunts.csv", case)] == [[29, 11], [2.5, -6], [3, 1]]
+
+
+def test_frames_and_workbooks_are_read(case, tmp_path):
+    frame = pd.DataFrame({"bus": [30.0, 12.0], "mvar": [2.5, -6], "steps": [3, 1], "in service": [True, False]})
+    frame.to_excel(tmp_path / "shunts.xlsx")
+    for source in (frame, frame.set_index("bus"), tmp_path / "shunts.xlsx"):
+        assert [part.tolist() for part in read_shunts(source, case)] == [[29, 11], [2.5, -6], [3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("shunts", "message"),
+    [
+        ([(31, 1, 1)], "expected a bus of case30_as__api, got '31'"),
+        ([(30, 1, 1.5)], "whole number"),
+        ([(30, 0, 1)], "MVAr of one step"),
+        ([(30, 1)], r"rows of \(bus, mvar, steps\)"),
+        ([], "at least one row"),
+        (pd.DataFrame({"bus": [30], "q_mvar": [5], "step": [1], "max_step": [3]}), "one column named mvar"),
+    ],
+)
+def test_bad_shunts_are_named(case, shunts, message):
+    with pytest.raises(opfnet.InputError, match=message):
+        opfnet.reactive_dispatch(case, shunts)
