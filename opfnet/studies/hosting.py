@@ -80,8 +80,9 @@ def hosting_capacity(
         began = time.perf_counter()
         soc = Estimate(solve(with_pv, method="soc"), time.perf_counter() - began)
         unloaded = with_pv.built(cold_start)
-        starts = [unloaded.vm[0] * np.exp(1j * unloaded.va[0]), soc.solution.voltage] if soc.solution.solved else []
-        tracks = [_by_qcac(with_pv, start, rounds, advance) for start in starts] or [Estimate(soc.solution, np.nan)]
+        starts = [unloaded.vm[0] * np.exp(1j * unloaded.va[0])]
+        starts += [soc.solution.voltage] if soc.solution.solved else []
+        tracks = [_by_qcac(with_pv, start, rounds, advance) for start in starts]
     qcac = max(tracks, key=lambda track: _merit(track.solution))._replace(time=sum(track.time for track in tracks))
 
     # The problem has many local optima, so the exact solver starts from its own point and from each of QCAC's.
@@ -265,6 +266,11 @@ class HostingCapacity(Study):
 
     def sections(self) -> list[Section]:
         figures = self.figures()
+        if not self.solved:
+            shown = {"Voltages and their limits": figures["voltages"], "Loading": figures["network"]}
+            return [
+                Section("The nearest state", "The one in which the least power is missing or left over.", None, shown)
+            ]
         methods = {"capacity": "capacity, MW", "error": "error, %", "violation": "violation, p.u.", "time": "time, s"}
         buses = {"cap": "cap, MW", "pv": "PV, MW", "vm": "voltage, p.u.", "qcac": "QCAC, MW", "soc": "SOC, MW"}
         return [
@@ -279,9 +285,7 @@ class HostingCapacity(Study):
                 "Limits that bind",
                 "The gain is in MW of PV for each MW, MVA, p.u. or degree by which a limit is eased."
                 if len(self.limits)
-                else "None but the caps."
-                if self.solved
-                else "There is no optimum to have any.",
+                else "None but the caps.",
                 self.limits,
             ),
             Section("Buses", "Those with the most PV come first.", self._ranked().rename(columns=buses)),

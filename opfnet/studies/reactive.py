@@ -277,7 +277,7 @@ class ReactiveDispatch(Study):
             Section(
                 "Methods",
                 "Continuous shunts may take fractions of a step, so their cost shows about how much other steps could "
-                "still save. SOC predicts a lower bound, which is often the same for many choices.",
+                "still save. SOC predicts a lower bound, which often barely depends on the steps.",
                 self.methods.rename(columns=methods),
             ),
             Section("Network", figures={"Voltages and loading": figures["network"]}),
