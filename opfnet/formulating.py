@@ -16,15 +16,14 @@ from opfnet.convex.extended import Additions, ExtendedJob, Limits
 from opfnet.convex.solvers import require_solver
 from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.grid.answers import Point
-from opfnet.grid.batch import Batch, check_scenarios, make_batch
+from opfnet.grid.batch import make_batch, one_scenario, require_live
 from opfnet.grid.case import Array, Case, Table
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.solution import Solution
-from opfnet.grid.validation import refuse
 from opfnet.io import load_case
-from opfnet.solving import NEED_A_BASE, _given_start, _refuse_others, solve
+from opfnet.solving import NEED_A_BASE, given_start, refuse_others, solve
 
 if TYPE_CHECKING:
     from opfnet.learn.model import Model
@@ -59,14 +58,14 @@ class Formulation:
     def __init__(
         self, case: Case, scenario: Scenarios | None, method: str, model: Model | None, start: Any, options: dict
     ) -> None:
-        _refuse_others(method, options, tuple(name for name in OPTIONS[method] if name != "rounds"))
+        refuse_others(method, options, tuple(name for name in OPTIONS[method] if name != "rounds"))
         self._kind, self._penalty = choose_model(method, options.get("split", "rotating"), options.get("penalty"))
         self._solver = require_solver(options.get("solver", "clarabel"))
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
         self.case, self.method = case if self._has_costs else load_case(case, objective="losses"), method
         self.scenario = one_scenario(case, scenario)
         self._batch, self._node = make_batch(self.case, self.scenario), network_of(case).node
-        self._base = _given_start(self.case, method, model, start, 1)
+        self._base = given_start(self.case, method, model, start, 1)
         if model is not None and method in NEED_A_BASE:
             self._base = model.predict_batch(self._batch)[0]
 
@@ -124,11 +123,11 @@ class Formulation:
         return self._power("flow", 3, self.case.branches, branches)
 
     def _power(self, name: str, block: int, table: Table, ids: Any) -> cp.Expression:
-        rows = block * len(table) + rows_of(table, ids)
+        rows = block * len(table) + _rows(table, ids)
         return self.case.base_mva * self._additions.placeholders[name][rows]
 
     def _live_rows(self, buses: Any) -> Array:
-        rows = rows_of(self.case.buses, buses)
+        rows = _rows(self.case.buses, buses)
         if buses is not None:
             require_live(self.case, self._batch, rows)
         return rows
@@ -147,7 +146,7 @@ class Formulation:
 
     def inject(self, buses: Any, p: Any = 0.0, q: Any = 0.0) -> None:
         """Feed `p` MW and `q` MVAr into each of `buses`: numbers or affine expressions, negative for a load."""
-        rows, n_bus = np.atleast_1d(rows_of(self.case.buses, buses)), self.case.n_bus
+        rows, n_bus = np.atleast_1d(_rows(self.case.buses, buses)), self.case.n_bus
         require_live(self.case, self._batch, rows)
         amounts = [_affine("p", p, len(rows)), _affine("q", q, len(rows))]
         injected = self._additions.injected
@@ -234,37 +233,12 @@ class Formulation:
         return f"<Formulation of {self.case.name} by {self.method}: {len(self._additions.constraints)} own constraints>"
 
 
-def one_scenario(case: Case, scenario: Scenarios | None) -> Scenarios | None:
-    """A checked and aligned copy."""
-    scenario = None if scenario is None else check_scenarios(case, scenario).copy()
-    if scenario is not None and len(scenario) != 1:
-        raise InputError(f"scenario: expected one, such as scenarios[0], got {len(scenario)}")
-    return scenario
-
-
-def live_buses(case: Case, batch: Batch) -> Array:
-    """(n_bus,) which are in service and connected to a running generator."""
-    return (batch.reference[0, network_of(case).node] >= 0) & case.buses.in_service
-
-
-def require_live(case: Case, batch: Batch, rows: Array) -> None:
-    dead = np.isin(np.arange(case.n_bus), rows) & ~live_buses(case, batch)
-    refuse(case.buses, dead, "a bus that is in service and connected to a running generator")
-
-
-def rows_of(table: Table, ids: Any) -> Array:
-    """The row of one id, without an axis, or those of several, or all for None."""
-    if ids is None:
-        return np.arange(len(table))
-    known = {str(id_): row for row, id_ in enumerate(table.id.tolist())}
-    single = isinstance(ids, str) or not np.iterable(ids)
-    names = [str(id_).strip().removesuffix(".0") for id_ in ([ids] if single else ids)]
-    if unknown := [name for name in names if name not in known]:
-        examples = ", ".join(list(known)[:3])
-        raise InputError(f"expected the id of a {table.noun}, such as {examples}, got the unknown {unknown[0]!r}")
-    if not names:
+def _rows(table: Table, ids: Any) -> Array:
+    """All for None."""
+    rows = np.arange(len(table)) if ids is None else table.rows_of(ids)
+    if not rows.size:
         raise InputError(f"expected at least one {table.noun}, got none")
-    return np.array(known[names[0]] if single else [known[name] for name in names])
+    return rows
 
 
 def _affine(name: str, amount: Any, size: int) -> cp.Expression:

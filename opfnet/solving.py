@@ -89,7 +89,7 @@ def solve(
         whole = whole.copy() if whole is not None and out is None else whole
         parts, n = [whole], 1 if whole is None else len(whole)
     engine, size = _engine(case, method, n or sys.maxsize, options)
-    given = _given_start(case, method, model, start, n or 1)
+    given = given_start(case, method, model, start, n or 1)
     if require_choice("device", device, DEVICES) != "cpu" and method != "ac":
         raise InputError(f"device: expected 'cpu' for the method {method!r}, got {device!r}; only 'ac' runs on a GPU")
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
@@ -195,9 +195,9 @@ def _engine(case: Case, method: str, n: int, options: dict[str, Any]) -> tuple[E
     if method not in ("ac", "ipopt", "nn"):
         from opfnet.convex import OPTIONS, solve_convex
 
-        _refuse_others(method, options, OPTIONS[method])
+        refuse_others(method, options, OPTIONS[method])
         return lambda batch, answers, base: solve_convex(case, batch, answers, method, base, **options), 8
-    _refuse_others(method, options, ())
+    refuse_others(method, options, ())
     if method == "ipopt":
         from opfnet.exact.ipopt import solve_with_ipopt
 
@@ -209,7 +209,7 @@ def _engine(case: Case, method: str, n: int, options: dict[str, Any]) -> tuple[E
     return partial(solve_exactly, case, width=lanes_for(n)), chunk_size(case)
 
 
-def _refuse_others(method: str, options: dict[str, Any], known: tuple[str, ...]) -> None:
+def refuse_others(method: str, options: dict[str, Any], known: tuple[str, ...]) -> None:
     for name in options.keys() - known:
         raise InputError(f"method {method!r} takes {', '.join(known) or 'no options'}, got {name}={options[name]!r}")
 
@@ -222,7 +222,7 @@ def require_model(model: Any, case: Case) -> None:
         model.require_case(case)
 
 
-def _given_start(case: Case, method: str, model: Model | None, start: Any, n: int) -> Point | None:
+def given_start(case: Case, method: str, model: Model | None, start: Any, n: int) -> Point | None:
     """Check `model` and `start`, and return the start or base point unless it is the model's to predict."""
     if model is not None and start is not None:
         raise InputError("expected model= or start=, got both")

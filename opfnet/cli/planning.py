@@ -1,27 +1,21 @@
 """The commands `reactive` and `hosting`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 import opfnet
+from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
 from opfnet.cli.options import CaseName, Objective
 from opfnet.cli.output import AsJson, Format, Out, check_output, finish
 from opfnet.errors import InputError
-
-if TYPE_CHECKING:
-    from opfnet.grid.case import Case
-    from opfnet.grid.scenarios import Scenarios
-
-Loads = Annotated[Path | None, Option(help="A table of scenarios, of which one is studied.")]
-Row = Annotated[str | None, Option(help="Its row: a label, such as a time, or peak for the highest load.")]
 
 
 def reactive(
     case: CaseName,
     shunts: Annotated[Path, Option(help="A table with the columns bus, mvar (of a step; reactors below 0), steps.")],
-    loads: Loads = None,
+    loads: OneOf = None,
     row: Row = None,
     time_limit: Annotated[float, Option(help="Seconds for each of the two integer searches.")] = 60,
     objective: Objective = "cost",
@@ -31,7 +25,7 @@ def reactive(
 ) -> None:
     """Choose the steps of switched shunts for the least cost."""
     grid = opfnet.load_case(case, objective=objective)
-    scenario = _scenario(grid, loads, row)
+    scenario = chosen_row(grid, loads, row)
     check_output(out, format)
     finish(opfnet.reactive_dispatch(grid, shunts, scenario, time_limit=time_limit), out, format, as_json)
 
@@ -43,7 +37,7 @@ def hosting(
     export: Annotated[float, Option(help="MW that may flow back through each reference bus.")] = 0,
     vm_min: Annotated[float | None, Option(help="The lowest voltage, p.u. [default: the case's]")] = None,
     vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's]")] = None,
-    loads: Loads = None,
+    loads: OneOf = None,
     row: Row = None,
     out: Out = None,
     format: Format = "csv",
@@ -51,18 +45,10 @@ def hosting(
 ) -> None:
     """Find the most PV that a feeder takes, and where."""
     grid = opfnet.load_case(case)
-    scenario, ids = _scenario(grid, loads, row), None if buses is None else buses.split(",")
+    scenario, ids = chosen_row(grid, loads, row), ids_in(buses)
     check_output(out, format)
     study = opfnet.hosting_capacity(grid, _cap(cap), scenario, buses=ids, export=export, vm_min=vm_min, vm_max=vm_max)
     finish(study, out, format, as_json)
-
-
-def _scenario(case: "Case", loads: Path | None, row: str | None) -> "Scenarios | None":
-    from opfnet.studies.inputs import one_row
-
-    if row is not None and loads is None:
-        raise InputError("--row: expected it with --loads, got no table")
-    return None if loads is None else one_row(opfnet.read_scenarios(loads, case), row)
 
 
 def _cap(text: str) -> float | str:

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 import opfnet
+from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
 from opfnet.cli.options import CaseName, Loads, ModelName, Objective, Workers
 from opfnet.cli.output import AsJson, Format, Out, check_output, finish
-from opfnet.errors import InputError
 
 
 def timeseries(
@@ -29,15 +29,15 @@ def timeseries(
     """Dispatch each hour of a profile: cost, prices, congestion, curtailment and unserved load."""
     grid, trained = opfnet.load_case(case, objective=objective), None if model is None else opfnet.load_model(model)
     check_output(out, format)
-    profile = {"availability": availability, "per_unit": per_unit, "renewables": _ids(renewables), "hours": hours}
+    profile = {"availability": availability, "per_unit": per_unit, "renewables": ids_in(renewables), "hours": hours}
     study = opfnet.time_series(grid, loads, **profile, method=method, model=trained, workers=workers)
     finish(study, out, format, as_json)
 
 
 def contingencies(
     case: CaseName,
-    loads: Annotated[Path | None, Option(help="A table of scenarios, for the state before the outages.")] = None,
-    row: Annotated[str | None, Option(help="Its row: a label, such as a time, or peak for the highest load.")] = None,
+    loads: OneOf = None,
+    row: Row = None,
     branches: Annotated[str | None, Option(help="Ids separated by commas, or all.")] = None,
     generators: Annotated[str | None, Option(help="The same. [default: every element, if none is named]")] = None,
     dc_lines: Annotated[str | None, Option(help="The same.")] = None,
@@ -48,18 +48,8 @@ def contingencies(
     workers: Workers = None,
 ) -> None:
     """Re-dispatch for every single outage, ranked, with the reason for each infeasible one."""
-    from opfnet.studies.inputs import one_row
-
     grid = opfnet.load_case(case, objective=objective)
-    if row is not None and loads is None:
-        raise InputError("--row: expected it with --loads, got no table")
-    scenario = None if loads is None else one_row(opfnet.read_scenarios(loads, grid), row)
+    scenario = chosen_row(grid, loads, row)
     check_output(out, format)
-    outages = {"branches": _ids(branches), "generators": _ids(generators), "dc_lines": _ids(dc_lines)}
+    outages = {"branches": ids_in(branches), "generators": ids_in(generators), "dc_lines": ids_in(dc_lines)}
     finish(opfnet.contingencies(grid, scenario, **outages, workers=workers), out, format, as_json)
-
-
-def _ids(text: str | None) -> list[str] | str | None:
-    if text is None or text.strip().lower() == "all":
-        return text
-    return [id_ for id_ in text.replace(";", ",").split(",") if id_.strip()]

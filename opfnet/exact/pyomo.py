@@ -21,12 +21,11 @@ from opfnet.exact.ladder import solve_exactly
 from opfnet.exact.nl import only_objective, solve_nl
 from opfnet.exact.polar import Polar
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import check_scenarios, make_batch
+from opfnet.grid.batch import case_of, make_batch
 from opfnet.grid.case import Array, Case
 from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
-from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import Scenarios, case_in
+from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 
 FLOWS = ("p_from", "p_to", "q_from", "q_to")
@@ -47,12 +46,7 @@ def to_pyomo(case: Case, scenario: Scenarios | None = None) -> pyo.ConcreteModel
     Variables: vm (p.u.), va (degrees), pg (MW), qg (MVAr), dc_line_p, dc_line_q_from and dc_line_q_to.
     Expressions: cost ($/h), the flows p_from, q_from, p_to and q_to, and the demands pd and qd, which may be assigned.
     """
-    case = require_case(case)
-    if scenario is not None:
-        scenario = check_scenarios(case, scenario)
-        if len(scenario) != 1:
-            raise InputError(f"scenario: expected one, such as scenarios[0], got {len(scenario)}")
-        case = case_in(case, scenario)
+    case = case_of(case, scenario)
     model = pyo.ConcreteModel(name=case.name)
     model.case = case
     form = _Form(model)

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case
 from opfnet.grid.network import Network, network_of, sum_columns
-from opfnet.grid.scenarios import Scenarios, nominal, reactive_demand
+from opfnet.grid.sampling import require_case
+from opfnet.grid.scenarios import Scenarios, case_in, nominal, reactive_demand
 from opfnet.grid.validation import refuse
 
 
@@ -84,6 +85,30 @@ def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
         unusable = (branches.r == 0) & (branches.x == 0) | (ends[0] == ends[1])
         reject(unusable & given["branch_on"], branches.id, "branch", "two buses and an impedance, as it is switched on")
     return scenarios
+
+
+def one_scenario(case: Case, scenario: Scenarios | None) -> Scenarios | None:
+    """A checked and aligned copy."""
+    scenario = None if scenario is None else check_scenarios(case, scenario).copy()
+    if scenario is not None and len(scenario) != 1:
+        raise InputError(f"scenario: expected one, such as scenarios[0], got {len(scenario)}")
+    return scenario
+
+
+def case_of(case: Case, scenario: Scenarios | None) -> Case:
+    """The case as one scenario, if given, changes it."""
+    scenario = one_scenario(require_case(case), scenario)
+    return case if scenario is None else case_in(case, scenario)
+
+
+def live_buses(case: Case, batch: Batch) -> Array:
+    """(n_bus,) which are in service and connected to a running generator."""
+    return (batch.reference[0, network_of(case).node] >= 0) & case.buses.in_service
+
+
+def require_live(case: Case, batch: Batch, rows: Array) -> None:
+    dead = np.isin(np.arange(case.n_bus), rows) & ~live_buses(case, batch)
+    refuse(case.buses, dead, "a bus that is in service and connected to a running generator")
 
 
 def _nominal_batch(case: Case) -> Batch:

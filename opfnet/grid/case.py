@@ -56,6 +56,21 @@ class Table:
     def columns(self) -> dict[str, Array]:
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
 
+    def rows_of(self, ids: Any) -> Array:
+        """The row of one id, without an axis, or those of several, as a user types them."""
+        known = {str(id_): row for row, id_ in enumerate(self.id.tolist())}
+        known = {name.lower(): row for name, row in known.items()} | known
+
+        def row(id_: Any) -> int:
+            name = str(id_).strip().removesuffix(".0")
+            found = known.get(name, known.get(name.lower()))
+            if found is None:
+                examples = ", ".join(map(str, self.id[:3]))
+                raise InputError(f"expected the id of a {self.noun}, such as {examples}, got the unknown {name!r}")
+            return found
+
+        return np.array(row(ids) if isinstance(ids, str) or not np.iterable(ids) else list(map(row, ids)), int)
+
     def replace(self, **columns: Any) -> Self:
         """A copy with some columns changed."""
         return replace(self, **columns)

@@ -16,7 +16,7 @@ from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case
 from opfnet.io.sheets import SUFFIXES, Sheet, read_sheets
 from opfnet.io.sources import damaged, reading
-from opfnet.io.tables import _key_table, _row_of, _words
+from opfnet.io.tables import as_words, key_table, row_of
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ def _as_sheet(source: Any, header: list[str]) -> Sheet:
 
 
 def _is_bus(header: str) -> bool:
-    return _key_table(header) == "buses"
+    return key_table(header) == "buses"
 
 
 def _find_header(rows: list[list[str]]) -> int:
@@ -85,7 +85,7 @@ def _find_header(rows: list[list[str]]) -> int:
 
 
 def _columns(sheet: Sheet, pattern: str) -> list[int]:
-    return [k for k, header in enumerate(sheet.header) if re.fullmatch(pattern, _words(header))]
+    return [k for k, header in enumerate(sheet.header) if re.fullmatch(pattern, as_words(header))]
 
 
 def _one(sheet: Sheet, found: list[int], name: str) -> int:
@@ -103,14 +103,14 @@ def _require(sheet: Sheet, column: int, good: Any, expected: str) -> None:
 def _buses(case: Case, sheet: Sheet) -> tuple[int, Array]:
     """The column of buses, and their rows in the case."""
     column = _one(sheet, [k for k, header in enumerate(sheet.header) if _is_bus(header)], "bus")
-    rows = [_row_of(case, "buses", _words(cell)) for cell in sheet.text(column).to_pylist()]
+    rows = [row_of(case, "buses", as_words(cell)) for cell in sheet.text(column).to_pylist()]
     _require(sheet, column, [row is not None for row in rows], f"expected a bus of {case.name}")
     return column, np.array(rows)
 
 
 def _power(sheet: Sheet, column: int) -> Array:
     """MW or MVAr, unless the header says kW or kvar."""
-    in_kilo = re.search(r"k(w|var)\b", _words(sheet.header[column]))
+    in_kilo = re.search(r"k(w|var)\b", as_words(sheet.header[column]))
     return sheet.numbers([column])[:, 0] / (1000 if in_kilo else 1)
 
 
@@ -122,7 +122,7 @@ def _shunts(case: Case, sheet: Sheet) -> Shunts:
     whole = (steps >= 0) & (steps <= MAX_STEPS) & (steps == steps.round())
     _require(sheet, count, whole, f"expected a whole number from 0 to {MAX_STEPS:,}")
     for column in _columns(sheet, _KIND):
-        kinds = [_words(cell) for cell in sheet.text(column).to_pylist()]
+        kinds = [as_words(cell) for cell in sheet.text(column).to_pylist()]
         reactor, capacitor = (
             np.array([bool(re.search(word, kind)) for kind in kinds]) for word in ("react|ind", "cap")
         )

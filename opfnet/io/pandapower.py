@@ -63,6 +63,12 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
     return case
 
 
+def inner_buses(case: Case) -> Array:
+    """(n_bus,) the star points and open ends that a pandapower net gains after its own buses."""
+    alike = (case.buses.vm_min == _INNER_VOLTAGE[0]) & (case.buses.vm_max == _INNER_VOLTAGE[1]) & (case.pd == 0)
+    return np.logical_and.accumulate(alike[::-1])[::-1]
+
+
 def write_back(solution: Solution, net: Any) -> None:
     """Fill the `res_*` tables and `res_cost` of the net that the solution's case was read from, as `runopp` does."""
     extra("pandapower", "write_back")

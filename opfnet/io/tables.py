@@ -92,7 +92,7 @@ def _scenarios(case: Case, index: pd.Index | None, blocks: list[_Block]) -> Scen
 # Headers
 
 
-def _words(text: str) -> str:
+def as_words(text: str) -> str:
     text = re.sub(r"(?<=\d)[.,]0+$", "", text.strip().lower())
     if re.fullmatch(r"\d(\.\d+)?e\+\d\d", text):  # as numpy.savetxt spells a bus number
         text = f"{float(text):.15g}"
@@ -100,33 +100,34 @@ def _words(text: str) -> str:
 
 
 def _rows_by_name(case: Case, table: str) -> dict[str, int]:
-    return {_words(str(id_)): row for row, id_ in enumerate(getattr(case, table).id.tolist())}
+    return {as_words(str(id_)): row for row, id_ in enumerate(getattr(case, table).id.tolist())}
 
 
-def _row_of(case: Case, table: str, name: str) -> int | None:
+def row_of(case: Case, table: str, name: str) -> int | None:
     rows = case.built(_rows_by_name, table)
     return rows.get(name, rows.get(re.sub(rf"^(at )?({_NOUNS[table]}) ", "", name)))
 
 
 def _parse(header: str, default: str = "pd") -> _Column:
-    before, name, after, unit = _HEADER.fullmatch(_words(header)).groups()  # type: ignore[union-attr]
+    before, name, after, unit = _HEADER.fullmatch(as_words(header)).groups()  # type: ignore[union-attr]
     kind, scale = _UNITS.get(unit, ("", 1.0))
     quantity = _NAMES.get(after or before, default)
     if kind == "q" and (after or before) in (None, "load", "loads", "demand") and quantity == "pd":
         quantity = "qd"
     if (before and after and before != "load") or (kind and not quantity.startswith(kind)):
-        return _Column(quantity, _words(header), 1.0)  # contradicts itself, so it matches no id
+        return _Column(quantity, as_words(header), 1.0)  # contradicts itself, so it matches no id
     return _Column(quantity, name, scale)
 
 
-def _key_table(header: str) -> str | None:
+def key_table(header: str) -> str | None:
     """The table that a long table's key column, such as "bus" or "Generator ID", refers to."""
-    fits = (table for table, noun in _NOUNS.items() if re.fullmatch(rf"({noun}) ?(id|i|no|nr|number)?", _words(header)))
+    words = as_words(header)
+    fits = (table for table, noun in _NOUNS.items() if re.fullmatch(rf"({noun}) ?(id|i|no|nr|number)?", words))
     return next(fits, None)
 
 
 def _is_label(header: str) -> bool:
-    return _LABEL.fullmatch(_words(header)) is not None
+    return _LABEL.fullmatch(as_words(header)) is not None
 
 
 def _find_header(case: Case, rows: list[list[str]]) -> int:
@@ -134,7 +135,7 @@ def _find_header(case: Case, rows: list[list[str]]) -> int:
 
     def names_values(cell: str) -> bool:
         column = _parse(cell)
-        return bool(_key_table(cell)) or any(_row_of(case, table, column.id) is not None for table in _NOUNS)
+        return bool(key_table(cell)) or any(row_of(case, table, column.id) is not None for table in _NOUNS)
 
     extents = [max(k for k, cell in enumerate(row, 1) if cell) for row in rows]
     width = median_high(extents[len(rows) // 2 :])
@@ -160,9 +161,9 @@ def _read_sheet(sheet: Sheet, case: Case, default: str) -> tuple[pd.Index, list[
     keys, labels, texts, counters, values = {}, [], [], [], {}
     for k in used:
         header, column = sheet.header[k], _parse(sheet.header[k], default)
-        is_blank = re.fullmatch(r"|unnamed \d+", _words(header)) is not None
+        is_blank = re.fullmatch(r"|unnamed \d+", as_words(header)) is not None
         names_nothing = is_blank or (column.id and not re.search(r"\d", header))
-        if table := _key_table(header):
+        if table := key_table(header):
             keys[k] = table
         elif _is_label(header) and not is_blank:
             labels.append(k)
@@ -213,11 +214,11 @@ def _wide(sheet: Sheet, case: Case, labels: list[int], values: dict[int, _Column
     seen: dict[tuple[str, int], int] = {}
     for k, column in values.items():
         table = getattr(case, QUANTITIES[column.quantity])
-        row = _row_of(case, QUANTITIES[column.quantity], column.id)
+        row = row_of(case, QUANTITIES[column.quantity], column.id)
         if row is None:
             raise InputError(f"header of column {k + 1}: {_unknown(case, table)}, got {sheet.header[k][:40]!r}")
         # A pandapower net numbers its loads apart from its buses.
-        if case.generators.id.dtype.kind == "U" and re.match(r"load \d", _words(sheet.header[k])):
+        if case.generators.id.dtype.kind == "U" and re.match(r"load \d", as_words(sheet.header[k])):
             raise InputError(
                 f"header of column {k + 1}: expected 'bus N', as {sheet.header[k]!r} may mean a load's index"
             )
@@ -243,7 +244,7 @@ def _long(
             expected = f"beside the column {sheet.header[key]!r}, a time or one of {', '.join(allowed)}"
             raise InputError(f"header of column {k + 1}: expected, {expected}, got {sheet.header[k][:40]!r}")
     codes, names = _distinct(sheet, [key])
-    found = [_row_of(case, table_name, _words(name)) for name in names]
+    found = [row_of(case, table_name, as_words(name)) for name in names]
     if None in found:
         raise sheet.refusal(int(np.argmax(codes == found.index(None))), key, _unknown(case, table))
     rows, element = np.unique(np.array(found), return_inverse=True)
@@ -283,7 +284,7 @@ def _distinct(sheet: Sheet, columns: list[int]) -> tuple[Array, list[str]]:
 
 def _labels(sheet: Sheet, columns: list[int]) -> tuple[Array, pd.Index]:
     """Each row's scenario, and the scenarios' labels. Those that are numbers or times are in rising order."""
-    columns = sorted(columns, key=lambda k: "date" not in _words(sheet.header[k]))
+    columns = sorted(columns, key=lambda k: "date" not in as_words(sheet.header[k]))
     codes, texts = _distinct(sheet, columns)
     for k, text in enumerate(texts):
         if text.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):

@@ -10,11 +10,10 @@ import pandas as pd
 
 from opfnet.errors import InputError
 from opfnet.exact.ladder import chunk_size
-from opfnet.grid.batch import check_scenarios, make_batch
+from opfnet.grid.batch import case_of, live_buses, make_batch
 from opfnet.grid.case import Array, Case, Table
-from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import Scenarios, case_in
+from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.parallel import count_workers, in_order, progress_bar
 from opfnet.report.document import Card, Section, figure
@@ -45,11 +44,7 @@ def contingencies(
     branches, generators, dc_lines: ids to take out, or "all". If none of them is given, all that is in service.
     """
     case = require_case(case)
-    if scenario is not None:
-        scenario = check_scenarios(case, as_scenarios("scenario", scenario, case, "pd"))
-        if len(scenario) != 1:
-            raise InputError(f"scenario: expected one row, got {len(scenario):,}; choose it, as in scenarios[17]")
-        case = case_in(case, scenario)
+    case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd"))
     outages = _chosen(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
     workers, base = count_workers(workers), solve(case)
 
@@ -173,7 +168,7 @@ class Contingencies(Study):
 def _chosen(case: Case, given: dict[str, Any]) -> dict[str, Array]:
     """The rows to take out, for each table that has any."""
     units, lines = case.generators, case.dc_lines
-    live = case.buses.in_service & (make_batch(case).reference[0][network_of(case).node] >= 0)
+    live = live_buses(case, make_batch(case))
     running = {
         "branches": make_batch(case).branch_on[0],
         "generators": units.in_service & live[units.bus],

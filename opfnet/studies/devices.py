@@ -1,4 +1,4 @@
-"""What the planning studies share: the case of one scenario, and new devices at its buses."""
+"""New devices at the buses of a case."""
 
 from __future__ import annotations
 
@@ -6,15 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.formulating import one_scenario
 from opfnet.grid.case import Array, Case, Generators
-from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import Scenarios, case_in
-
-
-def case_of(case: Case, scenario: Scenarios | None) -> Case:
-    scenario = one_scenario(require_case(case), scenario)
-    return case if scenario is None else case_in(case, scenario)
 
 
 def with_units(case: Case, label: str, names: Array, **columns: Any) -> Case:

@@ -14,8 +14,8 @@ import pandas as pd
 
 from opfnet.errors import InputError, require_count, require_number
 from opfnet.exact.analysis import cold_start
-from opfnet.formulating import formulate, live_buses, require_live, rows_of
-from opfnet.grid.batch import make_batch
+from opfnet.formulating import formulate
+from opfnet.grid.batch import case_of, live_buses, make_batch, require_live
 from opfnet.grid.case import Array, Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
@@ -23,10 +23,11 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.io import load_case
 from opfnet.io.equipment import read_caps
+from opfnet.io.pandapower import inner_buses
 from opfnet.parallel import progress_bar
 from opfnet.report.document import Card, Section
 from opfnet.solving import solve
-from opfnet.studies.devices import case_of, with_units
+from opfnet.studies.devices import with_units
 from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
 
@@ -94,19 +95,13 @@ def hosting_capacity(
 
 def _with_band(case: Case, **limits: float | None) -> Case:
     buses, network = case.buses, network_of(case)
-    fixed = (network.vm_min == network.vm_max)[network.node] | _inner(case)
+    fixed = (network.vm_min == network.vm_max)[network.node] | inner_buses(case)
     band = {
         name: np.where(fixed, getattr(buses, name), require_number(name, limit, 0, 2))
         for name, limit in limits.items()
         if limit is not None
     }
     return case.replace(buses=buses.replace(**band)) if band else case
-
-
-def _inner(case: Case) -> Array:
-    """(n_bus,) the star points and open ends that a pandapower net gains after its own buses. No PV can go there."""
-    alike = (case.buses.vm_min == 0.5) & (case.buses.vm_max == 1.5) & (case.pd == 0)
-    return np.logical_and.accumulate(alike[::-1])[::-1]
 
 
 def _feeder(case: Case, export: float) -> Case:
@@ -125,8 +120,8 @@ def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
     """Rows of the bus table, and their caps in MW."""
     batch, node = make_batch(case), network_of(case).node
     if isinstance(cap, Real):
-        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~_inner(case))
-        rows = everywhere if buses is None else pd.unique(np.atleast_1d(rows_of(case.buses, buses)))
+        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~inner_buses(case))
+        rows = everywhere if buses is None else pd.unique(np.atleast_1d(case.buses.rows_of(buses)))
         caps = np.full(len(rows), require_number("cap", cap))
     elif buses is None:
         rows, caps = read_caps(cap, case)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,28 +26,8 @@ def as_scenarios(name: str, given: Any, case: Case, quantity: str) -> Scenarios:
 
 
 def rows_of(name: str, ids: Any, table: Table) -> Array:
-    """The rows, in rising order, that one id or several name."""
-    rows = {str(id_).lower(): row for row, id_ in enumerate(table.id.tolist())}
-    found = set()
-    for id_ in ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]:
-        row = rows.get(str(id_).strip().lower().removesuffix(".0"))
-        if row is None:
-            examples = ", ".join(map(str, table.id[:3]))
-            raise InputError(f"{name}: expected {table.noun} ids ({examples} ...), got {id_!r}")
-        found.add(row)
-    return np.array(sorted(found), int)
-
-
-def one_row(scenarios: Scenarios, label: str | None) -> Scenarios:
-    """The scenario with a label, as it is typed, or for "peak" the one with the highest load."""
-    if label is None and len(scenarios) == 1:
-        return scenarios
-    labels, text = pd.Index(scenarios.index), (label or "").strip()
-    matches = labels.astype(str).str.lower() == text.lower()
-    if labels.dtype.kind == "M":
-        matches |= labels.tz_localize(None) == pd.to_datetime(text, format="ISO8601", errors="coerce")
-    if matches.any():
-        return scenarios[int(matches.argmax())]
-    if text.lower() == "peak" and scenarios.pd is not None:
-        return scenarios[int(scenarios.pd.sum(axis=1).argmax())]
-    raise InputError(f"--row: expected peak or one of {len(labels):,} labels, such as '{labels[0]}', got {label!r}")
+    """The distinct rows, in rising order, that the argument `name` lists."""
+    try:
+        return np.unique(table.rows_of(ids))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error

@@ -14,8 +14,8 @@ from scipy import sparse
 
 from opfnet.convex.integers import require_scip
 from opfnet.errors import require_number
-from opfnet.formulating import Formulation, formulate, require_live
-from opfnet.grid.batch import make_batch
+from opfnet.formulating import Formulation, formulate
+from opfnet.grid.batch import case_of, make_batch, require_live
 from opfnet.grid.case import Array, Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
@@ -24,7 +24,7 @@ from opfnet.io.equipment import Shunts, read_shunts
 from opfnet.parallel import progress_bar
 from opfnet.report.document import Card, Section
 from opfnet.solving import solve
-from opfnet.studies.devices import case_of, with_units
+from opfnet.studies.devices import with_units
 from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
 

@@ -94,9 +94,9 @@ def test_an_infeasible_start_is_said_so(root):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ({"branches": [99]}, "expected branch ids"),
+        ({"branches": [99]}, "branches: expected the id of a branch"),
         ({"branches": []}, "at least one outage"),
-        ({"scenario": pd.DataFrame({2: [1.0, 2.0]})}, "expected one row, got 2"),
+        ({"scenario": pd.DataFrame({2: [1.0, 2.0]})}, "expected one.*got 2"),
         ({"scenario": opfnet.Scenarios(branch_on=pd.DataFrame({3: [0]})), "branches": 3}, "out already"),
     ],
 )

@@ -93,7 +93,7 @@ def test_a_method_without_prices_gives_none(case):
         ({"loads": loads(), "availability": wind()[:3]}, "expected 4 rows"),
         ({"loads": loads(), "availability": wind(TIMES + pd.Timedelta("1h"))}, "no row for 2026-03-01 00:00"),
         ({"loads": opfnet.Scenarios(pg_max=wind()), "availability": wind()}, "in both"),
-        ({"loads": loads(), "renewables": [7]}, "generator ids"),
+        ({"loads": loads(), "renewables": [7]}, "id of a generator"),
         ({"loads": loads(), "hours": 0}, "positive"),
         ({"loads": loads(TIMES[0] + pd.to_timedelta([0, 1, 3, 7], "h"))}, "from 1 to 4 hours apart"),
     ],
