@@ -7,7 +7,7 @@ demo: setup
 	$(BIN)/opfnet run case118_ieee__api --out out/demo
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

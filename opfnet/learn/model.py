@@ -66,7 +66,8 @@ class Model:
         network = network_of(self.case)
         features, extrapolating = self.inputs.encode(batch)
         with torch.inference_mode():
-            point = self.decode(*self.network(torch.from_numpy(features), self.projection.void_rows(batch)), np)
+            projected, outputs = self.network(torch.from_numpy(features), self.projection.void_rows(batch))
+            point = self.decode(projected, outputs, np)
         va = point.va
         # Turning a whole island to its reference angle leaves its currents at zero.
         reference = np.broadcast_to(batch.reference, va.shape)

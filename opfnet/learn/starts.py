@@ -30,8 +30,9 @@ class Starts:
         stream = self._local.stream
         with torch.inference_mode(), torch.cuda.stream(stream):
             inputs = torch.from_numpy(features).to(self.device)
-            point = self.model.decode(*self.network(inputs, self.model.projection.void_rows(batch)), torch)
-            point = Point(*(values.contiguous() for values in point))
+            projected, outputs = self.network(inputs, self.model.projection.void_rows(batch))
+            tensors: Any = self.model.decode(projected, outputs, torch)
+            point = Point(*(values.contiguous() for values in tensors))
         if stream is not None:
             stream.synchronize()
         return point, extrapolating

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -164,5 +163,5 @@ class _Stream:
 
 
 @cache
-def _kernel() -> Callable[..., Any] | Any:
+def _kernel() -> Any:
     return cuda.jit(build_kernel(), cache=True)

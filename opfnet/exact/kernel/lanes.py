@@ -130,7 +130,7 @@ _define(abs, 1, Vector, _llvm("fabs"), [(Vector,)])
 
 # The Python bodies below say what each operation means for one lane; compiled code gets the instructions beneath.
 def select(condition: Mask, if_true: Real, if_false: Real) -> Real:
-    return np.where(condition, if_true, if_false)[()]
+    return np.asarray(np.where(condition, if_true, if_false))[()]
 
 
 def larger(a: Real, b: Real) -> Real:
