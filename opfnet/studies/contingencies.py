@@ -44,7 +44,7 @@ def contingencies(
     branches, generators, dc_lines: ids to take out, or "all". If none of them is given, all that is in service.
     """
     case = require_case(case)
-    case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd"))
+    case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
     outages = _chosen(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
     workers, base = count_workers(workers), solve(case)
 

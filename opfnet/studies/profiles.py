@@ -72,10 +72,10 @@ def _available(case: Case, given: Scenarios, per_unit: bool | None) -> Scenarios
     aligned, units, named = given.aligned(case), case.generators, given.labels.get("pg_max")
     rows = np.arange(len(units)) if named is None or len(named) == len(units) else rows_of("availability", named, units)
     values, capacity = aligned.pg_max[:, rows], units.pg_max[rows]
-    most = np.where(np.isfinite(capacity), 1.5, -1) if per_unit else np.inf
+    most = np.where(np.isfinite(capacity), 1.5, -1) if per_unit else np.finfo(float).max
     if (bad := (values < 0) | (values > most)).any():
         row, column = np.argwhere(bad)[0]
-        expected = "a share from 0 to 1 of a finite pg_max" if per_unit else "0 MW or more"
+        expected = "a share from 0 to 1 of a finite pg_max" if per_unit else "a finite number of MW, 0 or more"
         where = f"availability of generator {units.id[rows[column]]} in row {row + 1}"
         raise InputError(f"{where}: expected {expected}, got {values[row, column]:g}")
     if per_unit is None and 0 < values.max(initial=0) <= 1.05 and capacity.max() > 2:

@@ -64,14 +64,15 @@ def branch_names(case: Case) -> list[str]:
 
 
 def _cut_off(case: Case, reference: Array, *amounts: Array) -> str:
-    """Name the buses that have left the main grid, if power is missing or left over there."""
+    """Name the buses that have left the part with the most capacity, if power is missing or left over there."""
     node = network_of(case).node
     before, after = make_batch(case).reference[0][node], reference[node]
-    cut = np.zeros(case.n_bus, bool)
+    units, cut = case.generators, np.zeros(case.n_bus, bool)
+    capacity = 1e-6 + np.bincount(units.bus, np.where(units.in_service, units.pg_max.clip(0, 1e9), 0), case.n_bus)
     for island in np.unique(before[before >= 0]):
         inside = before == island
-        parts = after[inside & (after >= 0)]
-        cut |= inside & ((after != np.bincount(parts).argmax()) if len(parts) else True)
+        live = inside & (after >= 0)
+        cut |= inside & (after != np.bincount(after[live], capacity[live], case.n_bus).argmax())
     if not any(values[cut].any() for values in amounts):
         return ""
     return f"Cut off from the grid: {listed('bus', case.buses.id[cut])}."

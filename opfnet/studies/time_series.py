@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case, Table
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.frames import AT_RATING, NEAR, scenario_index
@@ -44,6 +45,8 @@ def time_series(
     hours: how long a row lasts, or a weight for each row. By default it follows from the timestamps, else it is 1.
     options: those of `solve`, such as `method`, `model`, `workers` and `progress`.
     """
+    if "out" in options:
+        raise InputError("out: expected none, as a study is written by its save(folder)")
     scenarios, rows = combine(require_case(case), loads, availability, per_unit, renewables)
     lengths = step_hours(hours, scenarios)
     return TimeSeries(solve(case, scenarios, **options), lengths, rows)
@@ -165,7 +168,7 @@ class TimeSeries(Study):
 
     @property
     def title(self) -> str:
-        return f"{self.solution.case.name}: dispatch over {self.hours.sum():,g} hours"
+        return f"{self.solution.case.name}: dispatch over {self.hours.sum():,g} h"
 
     @property
     def description(self) -> str:

@@ -67,7 +67,7 @@ def test_rows_take_weights(case):
 
 def test_availability_is_matched_by_time_and_may_be_shares(case):
     expected = opfnet.time_series(case, loads(), availability=wind()).periods
-    shuffled = opfnet.time_series(case, loads(), availability=wind()[::-1] / 250, per_unit=True).periods
+    shuffled = opfnet.time_series(case, loads(), availability=wind()[1][::-1] / 250, per_unit=True).periods
     pd.testing.assert_frame_equal(shuffled, expected, atol=1e-6)
 
 
@@ -89,7 +89,10 @@ def test_a_method_without_prices_gives_none(case):
         ({"loads": [1, 2]}, "got list"),
         ({"loads": loads(), "availability": wind() / 250}, "per_unit=True or False"),
         ({"loads": loads(), "availability": wind(), "per_unit": True}, "generator 1 in row 1.*got 200"),
-        ({"loads": loads(), "availability": -wind()}, "0 MW or more"),
+        ({"loads": loads(), "availability": -wind()}, "0 or more"),
+        ({"availability": wind() * np.inf}, "finite number of MW"),
+        ({"availability": wind()[1].rename(None)}, "named by an id"),
+        ({"loads": loads(), "out": "folder"}, "save"),
         ({"loads": loads(), "availability": wind()[:3]}, "expected 4 rows"),
         ({"loads": loads(), "availability": wind(TIMES + pd.Timedelta("1h"))}, "no row for 2026-03-01 00:00"),
         ({"loads": opfnet.Scenarios(pg_max=wind()), "availability": wind()}, "in both"),
