@@ -27,6 +27,7 @@ CAUSES = {
 }
 NAMED = 3  #: ids in a sentence before the others are counted
 VOLTAGE_RANGE = 0.2  #: p.u.; a voltage limit can be eased only on this scale, not on that of the voltage
+TRACE = 1e-5  #: of the largest amount at a bus; less is what an interior point leaves everywhere
 MINOR = 0.05  #: a kind of limit that matters less than this share of the first is not named
 
 
@@ -38,12 +39,13 @@ def explain(solution: Solution) -> pd.DataFrame:
     if len(rows):
         bad = solution if solution.scenarios is None else solution[rows]
         limits = _limits(bad)
-        lost, surplus, surplus_q = (np.atleast_2d(getattr(bad, name)) for name in ("unserved", "surplus", "surplus_q"))
+        missing = np.stack([np.atleast_2d(values) for values in (bad.unserved, bad.surplus, bad.surplus_q)], axis=1)
         for k, row in enumerate(rows):
-            cut = _cut_off(bad.case, bad.batch.row(k).reference, lost[k], surplus[k], surplus_q[k])
+            amounts = np.where(np.abs(missing[k]) > TRACE * np.abs(missing[k]).max(), missing[k], 0)
+            cut = _cut_off(bad.case, bad.batch.row(k).reference, amounts)
             kinds = limits.get(k, {})
             bound = "; ".join(f"{limit} of {listed(*where)}" for limit, where in kinds.items())
-            sentences = [cut, _amounts(bad.case, lost[k], surplus[k], surplus_q[k]), bound and f"Limited by {bound}."]
+            sentences = [cut, _amounts(bad.case, *amounts), bound and f"Limited by {bound}."]
             cause = "islanding" if cut else CAUSES[next(iter(kinds))] if kinds else "transfer"
             texts[row] = cause, " ".join(filter(None, sentences))
     return pd.DataFrame(texts, columns=["cause", "reason"])
@@ -63,7 +65,7 @@ def branch_names(case: Case) -> list[str]:
     return [f"{id_} ({start}–{end})" for id_, start, end in zip(case.branches.id, *ends, strict=True)]
 
 
-def _cut_off(case: Case, reference: Array, *amounts: Array) -> str:
+def _cut_off(case: Case, reference: Array, amounts: Array) -> str:
     """Name the buses that have left the part with the most capacity, if power is missing or left over there."""
     node = network_of(case).node
     before, after = make_batch(case).reference[0][node], reference[node]
@@ -73,7 +75,7 @@ def _cut_off(case: Case, reference: Array, *amounts: Array) -> str:
         inside = before == island
         live = inside & (after >= 0)
         cut |= inside & (after != np.bincount(after[live], capacity[live], case.n_bus).argmax())
-    if not any(values[cut].any() for values in amounts):
+    if not amounts[:, cut].any():
         return ""
     return f"Cut off from the grid: {listed('bus', case.buses.id[cut])}."
 

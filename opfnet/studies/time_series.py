@@ -94,7 +94,7 @@ class TimeSeries(Study):
             "vm_min": np.fmin.reduce(solution.vm),
             "vm_max": np.fmax.reduce(solution.vm),
             "unserved_mwh": self._sum(solution.unserved),
-            "unserved_hours": self._sum(solution.unserved > 0),
+            "unserved_hours": self._sum(solution.unserved > FEASIBLE * solution.case.base_mva),
         }
         return _by_id(solution.case.buses, columns)
 
