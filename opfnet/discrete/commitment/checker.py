@@ -9,7 +9,7 @@ import numpy as np
 
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import require_kind
-from opfnet.errors import require_count
+from opfnet.errors import InputError, require_count
 
 SLACK = 1e-4  #: MW
 
@@ -17,8 +17,18 @@ SLACK = 1e-4  #: MW
 def violations(plan: Plan, limit: int | None = None) -> list[str]:
     """What the plan breaks or misstates, in words: nothing for a sound plan. Shortfall is allowed at its price."""
     units = require_kind("plan", plan, Plan).instance.units
+    shape = len(units), plan.instance.periods
+    if not (np.shape(plan.on) == np.shape(plan.pg) == shape and getattr(plan.on, "dtype", None) == np.bool_):
+        return [f"on and pg are not arrays of booleans and of numbers with the shape {shape}"]
     found = [f"{name}, {fault}" for g, name in enumerate(units.name) for fault in _unit_faults(plan, g)]
     return found + list(_system_faults(plan)) + list(_revision_faults(plan, limit))
+
+
+def require_sound(plan: Plan, limit: int | None = None) -> Plan:
+    if found := violations(plan, limit):
+        more = f" (and {len(found) - 1} more)" if found[1:] else ""
+        raise InputError(f"expected a plan that the units can follow, got one in which {found[0]}{more}")
+    return plan
 
 
 def _unit_faults(plan: Plan, g: int) -> Iterator[str]:

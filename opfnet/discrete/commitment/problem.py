@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from opfnet.discrete.commitment.formulation import PRICES, Declared, Prices, commitment_mip, formulate, require_prices
-from opfnet.discrete.commitment.highs import Highs
+from opfnet.discrete.commitment.formulation import Declared, formulate
 from opfnet.discrete.commitment.instance import Instance, Units, require_series
 from opfnet.discrete.commitment.mip import Mip
 from opfnet.discrete.commitment.plan import Plan
-from opfnet.errors import InputError, require_count, require_number
+from opfnet.errors import InputError, require_count
 from opfnet.grid.case import Array
 
-GAP = 1e-4  #: HiGHS's own default
-TIME_LIMIT = 60.0  #: seconds
+LIMIT = 9  #: units, as published
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,12 +25,12 @@ class Problem:
     reference: Plan
     demand: Array  #: MW for the whole day; that of the past is replaced by the reference's
     start: int = 0
-    limit: int = 9
+    limit: int = LIMIT
 
     def __post_init__(self) -> None:
         day = require_kind("reference", self.reference, Plan).instance
-        require_count("start", self.start, self.reference.start, day.periods - 1)
-        require_count("limit", self.limit, 0)
+        object.__setattr__(self, "start", require_count("start", self.start, self.reference.start, day.periods - 1))
+        object.__setattr__(self, "limit", require_count("limit", self.limit, 0))
         demand = require_series("demand", self.demand, day.periods)
         demand[: self.start] = day.demand[: self.start]
         object.__setattr__(self, "demand", demand)
@@ -82,45 +79,13 @@ class Problem:
         """The plan of a solution of `mip(candidates)`."""
         rows, free = self.rows(candidates), mip.values("free", x)[:, 0] > 0.5
         on, pg = self.reference.on.copy(), self.reference.pg.copy()
-        new_on, new_pg = _schedules(self.rest.units[rows], mip, x)
+        new_on, new_pg = schedules(self.rest.units[rows], mip, x)
         on[rows[free], self.start :], pg[rows[free], self.start :] = new_on[free], new_pg[free]
         return replace(self.unchanged, on=on, pg=pg)
-
-    def solve(
-        self, candidates: Any = None, *, gap: float = GAP, time_limit: float = TIME_LIMIT, hint: Plan | None = None
-    ) -> Plan:
-        """The MIP on HiGHS, by default the full one. It starts from `hint`, or else from the unchanged plan."""
-        began, options = time.perf_counter(), stopping(gap, time_limit)
-        hint = self.unchanged if hint is None else require_kind("hint", hint, Plan)
-        mip, rows = self.mip(candidates), self.rows(candidates)
-        solver = Highs(mip, options=options)
-        free = (hint.changed | (len(rows) <= self.limit))[rows, None]
-        columns = np.hstack([mip.columns["free"], mip.columns["on"]])
-        solver.start_from(columns.ravel(), np.hstack([free, free & hint.on[rows, self.start :]]).ravel())
-        answer = solver.solve()
-        found = [] if answer.x is None else [self.plan(mip, answer.x, rows)]
-        bound = answer.bound if len(rows) == len(hint.on) and np.isfinite(answer.bound) else np.nan
-        return replace(cheapest(*found, hint), bound=bound, seconds=time.perf_counter() - began)
-
-
-def plan_day(instance: Instance, *, prices: Prices = PRICES, gap: float = GAP, time_limit: float = TIME_LIMIT) -> Plan:
-    """The day-ahead plan: the full unit commitment on HiGHS."""
-    began, prices = time.perf_counter(), require_prices(prices)
-    mip = commitment_mip(require_kind("instance", instance, Instance), prices=prices)
-    answer = Highs(mip, options=stopping(gap, time_limit)).solve()
-    if answer.x is None:
-        raise InputError(f"time_limit: expected enough to find a day-ahead plan, got {time_limit:g} s")
-    on, pg = _schedules(instance.units, mip, answer.x)
-    return Plan(instance, on, pg, prices, bound=answer.bound, seconds=time.perf_counter() - began)
 
 
 def cheapest(*plans: Plan) -> Plan:
     return min(plans, key=lambda plan: plan.cost)
-
-
-def stopping(gap: float, time_limit: float) -> dict[str, float]:
-    """As options of HiGHS."""
-    return {"mip_rel_gap": require_number("gap", gap, 0, 1), "time_limit": require_number("time_limit", time_limit)}
 
 
 def require_kind(name: str, value: Any, kind: type) -> Any:
@@ -129,6 +94,7 @@ def require_kind(name: str, value: Any, kind: type) -> Any:
     return value
 
 
-def _schedules(units: Units, mip: Mip, x: Array) -> tuple[Array, Array]:
+def schedules(units: Units, mip: Mip, x: Array) -> tuple[Array, Array]:
+    """`on` and `pg` of a solution."""
     on, above = mip.values("on", x) > 0.5, mip.values("pieces", x).sum(axis=0)
     return on, on * np.clip(units.pg_min[:, None] + above, units.pg_min[:, None], units.pg_max[:, None])

@@ -24,6 +24,7 @@ MAX_PERIODS = 1_000
 MAX_UNIT_PERIODS = 1_000_000
 MAX_POINTS = 100  #: of a cost curve, and kinds of start
 MAX_COST = 1e10
+_RENEWABLE = {"power_output_minimum": "renewable_min", "power_output_maximum": "renewable_max"}
 
 
 @cache
@@ -38,13 +39,57 @@ def load_instance(name_or_path: PathLike | Mapping[str, Any], periods: int | Non
         instance = _instance("instance", name_or_path)
     else:
         name, source = _locate(name_or_path)
-        with reading(source, (".json",)) as path:
-            with damaged("a pglib-uc file in JSON"):
-                content = json.loads(text_of(path), object_pairs_hook=_without_repeats)
+        with json_file(source) as content:
             instance = _instance(name, content)
     if periods is None:
         return instance
     return instance.during(slice(require_count("periods", periods, 1, instance.periods)))
+
+
+def as_pglib(instance: Instance) -> dict[str, Any]:
+    """The content of a pglib-uc file, with the renewable units as one."""
+    renewable = {key: getattr(instance, name).tolist() for key, name in _RENEWABLE.items()}
+    return {
+        "time_periods": instance.periods,
+        "demand": instance.demand.tolist(),
+        "reserves": instance.reserve.tolist(),
+        "thermal_generators": {str(name): _entries(instance.units[g]) for g, name in enumerate(instance.units.name)},
+        "renewable_generators": {"all": renewable},
+    }
+
+
+def _entries(unit: Units) -> dict[str, Any]:
+    def points(along: str, places: Array, costs: Array) -> list[dict[str, float]]:
+        return [
+            {along: at, "cost": cost} for at, cost in dict(zip(places.tolist(), costs.tolist(), strict=True)).items()
+        ]
+
+    return {
+        "must_run": int(unit.must_run),
+        "power_output_minimum": float(unit.curve_pg[0]),
+        "power_output_maximum": float(unit.curve_pg[-1]),
+        "ramp_up_limit": float(unit.ramp_up),
+        "ramp_down_limit": float(unit.ramp_down),
+        "ramp_startup_limit": float(unit.start_limit),
+        "ramp_shutdown_limit": float(unit.stop_limit),
+        "time_up_minimum": int(unit.min_up),
+        "time_down_minimum": int(unit.min_down),
+        "power_output_t0": float(unit.pg_before),
+        "unit_on_t0": int(unit.on_before),
+        "time_down_t0": int(unit.periods_before * ~unit.on_before),
+        "time_up_t0": int(unit.periods_before * unit.on_before),
+        "startup": points("lag", unit.start_lag, unit.start_cost),
+        "piecewise_production": points("mw", unit.curve_pg, unit.curve_cost),
+    }
+
+
+@contextmanager
+def json_file(source: PathLike) -> Iterator[Any]:
+    """Yield a file's content, and put its name in front of any refusal."""
+    with reading(source, (".json",)) as path:
+        with damaged("JSON"):
+            content = json.loads(text_of(path), object_pairs_hook=_without_repeats)
+        yield content
 
 
 def _locate(source: Any) -> tuple[str, PathLike]:
@@ -99,9 +144,7 @@ def _instance(name: str, content: Any) -> Instance:
 
 def _renewable(name: str, unit: Any, periods: int) -> Array:
     with _within(f"{name!r:.60}", unit):
-        low, high = (
-            require_series(key, unit[key], periods) for key in ("power_output_minimum", "power_output_maximum")
-        )
+        low, high = (require_series(key, unit[key], periods) for key in _RENEWABLE)
         for t in np.flatnonzero(low > high)[:1]:
             raise InputError(f"period {t + 1}: expected a minimum of at most the maximum, {high[t]}, got {low[t]}")
         return np.array([low, high])
@@ -136,6 +179,7 @@ def _curve(unit: Mapping[str, Any], low: float, high: float) -> dict[str, Array]
     pg, cost = _points(unit, "piecewise_production", "mw")
     if not np.allclose(pg[[0, -1]], [low, high], rtol=0, atol=1e-6):
         raise InputError(f"piecewise_production: expected mw from {low:g} to {high:g}, got {pg[0]:g} to {pg[-1]:g}")
+    pg[[0, -1]] = low, high
     slopes = np.diff(cost) / np.diff(pg)
     for k in np.flatnonzero(np.diff(slopes) < -1e-7)[:1]:
         raise InputError(f"piecewise_production: expected a convex cost, got a slope that falls at {pg[k + 1]:g} MW")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from opfnet.discrete.commitment.plan import Plan
-from opfnet.discrete.commitment.problem import Problem, require_kind
+from opfnet.discrete.commitment.problem import LIMIT, Problem, require_kind
 from opfnet.errors import require_count, require_number
 
-MAX_COUNT = 100_000
+MAX_COUNT = 10_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Variations:
             object.__setattr__(self, name, require_number(name, getattr(self, name), 0, 1))
         object.__setattr__(self, "seed", require_count("seed", self.seed, 0))
 
-    def draw(self, reference: Plan, count: int, limit: int = 9) -> list[Problem]:
+    def draw(self, reference: Plan, count: int, limit: int = LIMIT) -> list[Problem]:
         """The first `count` of the seed's variations, which do not depend on `count`."""
         require_kind("reference", reference, Plan)
         return [self._one(reference, k, limit) for k in range(require_count("count", count, 1, MAX_COUNT))]
