@@ -7,7 +7,7 @@ import sys
 import typer
 
 import opfnet
-from opfnet.cli import learning, planning, solving, studies
+from opfnet.cli import branching, learning, maxcut, planning, replan, solving, studies
 from opfnet.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +15,8 @@ for command in (learning.run, solving.solve, learning.generate, learning.train, 
     app.command()(command)
 for study in (studies.timeseries, studies.contingencies, planning.reactive, planning.hosting):
     app.command()(study)
+for discrete in (replan.replan, replan.replan_labels, branching.branch, branching.branch_train, maxcut.maxcut):
+    app.command()(discrete)
 
 
 def _show_version(asked: bool) -> None:

@@ -126,7 +126,7 @@ def key_table(header: str) -> str | None:
     return next(fits, None)
 
 
-def _is_label(header: str) -> bool:
+def is_label(header: str) -> bool:
     return _LABEL.fullmatch(as_words(header)) is not None
 
 
@@ -141,7 +141,7 @@ def _find_header(case: Case, rows: list[list[str]]) -> int:
     width = median_high(extents[len(rows) // 2 :])
     for k, row in enumerate(rows):
         cells = [cell for cell in row if cell]
-        named, labels = sum(map(names_values, cells)), sum(map(_is_label, cells))
+        named, labels = sum(map(names_values, cells)), sum(map(is_label, cells))
         below = [cell for next_row in rows[k + 1 : k + 2] for cell in next_row if cell]
         heads_numbers = len(cells) > 1 and all(re.fullmatch(r"[-+\d.,:/ T]+", cell) for cell in below)
         if named and (named + labels == len(cells) or named > 2):
@@ -165,7 +165,7 @@ def _read_sheet(sheet: Sheet, case: Case, default: str) -> tuple[pd.Index, list[
         names_nothing = is_blank or (column.id and not re.search(r"\d", header))
         if table := key_table(header):
             keys[k] = table
-        elif _is_label(header) and not is_blank:
+        elif is_label(header) and not is_blank:
             labels.append(k)
         elif names_nothing and not _only(sheet, k, r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?"):
             texts.append(k)
@@ -182,7 +182,7 @@ def _read_sheet(sheet: Sheet, case: Case, default: str) -> tuple[pd.Index, list[
         raise InputError(f"expected one column of ids, got {' and '.join(sheet.header[k] for k in keys)}")
     if keys:
         # Without a header, a counter in a long table numbers the rows and not the scenarios.
-        counters = [k for k in counters if not _is_label(sheet.header[k])]
+        counters = [k for k in counters if not is_label(sheet.header[k])]
         return _long(sheet, case, *keys.popitem(), labels or counters or texts[:1], values)
     return _wide(sheet, case, labels or texts[:1] or counters, values)
 
@@ -229,7 +229,7 @@ def _wide(sheet: Sheet, case: Case, labels: list[int], values: dict[int, _Column
     blocks = [_Block(quantity, [row], numbers[:, k, None]) for k, (quantity, row) in enumerate(seen)]
     if not labels:
         return pd.RangeIndex(len(numbers)), blocks
-    scenario, index = _labels(sheet, labels)
+    scenario, index = row_labels(sheet, labels)
     _refuse_repeats(sheet, scenario, "scenario", labels)
     return index[scenario], blocks
 
@@ -248,7 +248,7 @@ def _long(
     if None in found:
         raise sheet.refusal(int(np.argmax(codes == found.index(None))), key, _unknown(case, table))
     rows, element = np.unique(np.array(found), return_inverse=True)
-    scenario, index = _labels(sheet, labels) if labels else (np.zeros(len(codes), int), pd.RangeIndex(1))
+    scenario, index = row_labels(sheet, labels) if labels else (np.zeros(len(codes), int), pd.RangeIndex(1))
     cell = scenario * len(rows) + element[codes]
     _refuse_repeats(sheet, cell, f"scenario and {table.noun}", [*labels, key])
     order = np.argsort(cell)
@@ -282,7 +282,7 @@ def _distinct(sheet: Sheet, columns: list[int]) -> tuple[Array, list[str]]:
     return joined.indices.to_numpy().astype(np.int64), joined.dictionary.to_pylist()
 
 
-def _labels(sheet: Sheet, columns: list[int]) -> tuple[Array, pd.Index]:
+def row_labels(sheet: Sheet, columns: list[int]) -> tuple[Array, pd.Index]:
     """Each row's scenario, and the scenarios' labels. Those that are numbers or times are in rising order."""
     columns = sorted(columns, key=lambda k: "date" not in as_words(sheet.header[k]))
     codes, texts = _distinct(sheet, columns)

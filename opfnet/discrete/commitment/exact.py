@@ -13,18 +13,28 @@ from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.instance import Instance
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest, require_kind, schedules
+from opfnet.discrete.commitment.search import by_size, search
 from opfnet.errors import InputError, require_number
+from opfnet.parallel import progress_bar
 
 GAP = 1e-4  #: HiGHS's own default
 TIME_LIMIT = 30.0  #: seconds
-START_STEPS = 30_000  #: of the search that gives HiGHS its first plan
+START_STEPS = 100_000  #: of the search that gives HiGHS its first plan
 
 
-def plan_day(instance: Instance, *, prices: Prices = PRICES, gap: float = GAP, time_limit: float = 300.0) -> Plan:
+def plan_day(
+    instance: Instance,
+    *,
+    prices: Prices = PRICES,
+    gap: float = GAP,
+    time_limit: float = 300.0,
+    progress: bool | None = None,
+) -> Plan:
     """The day-ahead plan: the full unit commitment."""
     began, prices = time.perf_counter(), require_prices(prices)
     mip = commitment_mip(require_kind("instance", instance, Instance), prices=prices)
-    answer = Highs(mip, options=stopping(gap, time_limit)).solve()
+    with progress_bar("day-ahead plan", None, progress, " steps") as advance:
+        answer = Highs(mip, options=stopping(gap, time_limit), advance=advance).solve()
     if answer.x is None:
         raise InputError(f"time_limit: expected enough to find a day-ahead plan, got {time_limit:g} s")
     on, pg = schedules(instance.units, mip, answer.x)
@@ -40,8 +50,6 @@ def solve_mip(
     hint: Plan | None = None,
 ) -> Plan:
     """The re-planning MIP, by default the full one. It starts from `hint`, or else from a short search's plan."""
-    from opfnet.discrete.commitment.search import by_size, search
-
     began, options = time.perf_counter(), stopping(gap, time_limit)
     rows = require_kind("problem", problem, Problem).rows(candidates)
     hint = search(problem, by_size(problem, rows), None, START_STEPS) if hint is None else _fitting(problem, hint)

@@ -125,7 +125,7 @@ def _warm_starts(model: Builder, units: Units, x: Variables) -> None:
     """A start costs as a cold one, less the saving of a warmer kind if the unit stopped recently enough."""
     saving = (units.start_cost[:, -1:] - units.start_cost[:, :-1]).T[:, :, None]
     warm = model.add("warm_start", (saving > 0) & (x.on >= 0), -saving, upper=1)
-    model.require((warm >= 0).any(axis=0), (1, warm), (-1, x.start))
+    model.require(np.any(warm >= 0, axis=0), (1, warm), (-1, x.start))
     off_for = np.where(units.on_before, -np.inf, units.periods_before)[:, None] + np.arange(x.on.shape[1])
     for kind, columns in enumerate(warm):
         first, end = units.start_lag[:, kind] * (kind > 0), units.start_lag[:, kind + 1]

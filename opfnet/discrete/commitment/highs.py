@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,14 @@ class Answer(NamedTuple):
 class Highs:
     """A loaded model. A relaxed one can be solved again from its last basis after its bounds have changed."""
 
-    def __init__(self, mip: Mip, *, relaxed: bool = False, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        mip: Mip,
+        *,
+        relaxed: bool = False,
+        options: Mapping[str, Any] | None = None,
+        advance: Callable[[int], object] = lambda steps: None,
+    ) -> None:
         self._library = extra("highspy", "Unit commitment", "discrete")
         self._solver, self._relaxed, matrix = self._library.Highs(), relaxed, mip.matrix
         self.configure(output_flag=False, threads=1, **(options or {}))
@@ -32,6 +39,7 @@ class Highs:
         self._solver.passModel(*sizes, *vectors, matrix.indptr, matrix.indices, matrix.data, integer)
         if not relaxed:  # Python sees Ctrl-C only while it runs
             self._solver.cbMipInterrupt.subscribe(lambda event: checkpoint())
+            self._solver.cbMipInterrupt.subscribe(lambda event: advance(1))
 
     def configure(self, **options: Any) -> None:
         for name, value in options.items():

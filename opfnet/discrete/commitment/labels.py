@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import os
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +15,13 @@ import numpy as np
 import pandas as pd
 
 from opfnet.discrete.commitment.checker import require_sound
-from opfnet.discrete.commitment.exact import GAP, solve_mip, stopping
+from opfnet.discrete.commitment.exact import GAP, plan_day, solve_mip, stopping
 from opfnet.discrete.commitment.formulation import Prices, require_prices
-from opfnet.discrete.commitment.instance import Units, require_series
+from opfnet.discrete.commitment.instance import Instance, Units, require_series
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import LIMIT, Problem
 from opfnet.discrete.commitment.reading import as_pglib, json_file, load_instance
+from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
 from opfnet.files import PathLike, written
@@ -29,6 +32,7 @@ from opfnet.parallel import count_workers, in_order, progress_bar
 
 KIND, VERSION = "replanning labels", 1
 LABEL_SECONDS = 3.0
+SHIPPED = {"rts_gmlc/2020-07-06": Path(__file__).with_name("rts_gmlc_2020-07-06.json")}
 
 
 class Label(NamedTuple):
@@ -49,13 +53,23 @@ class Labels:
     def __len__(self) -> int:
         return len(self.solved)
 
+    @cached_property
+    def recourses(self) -> Recourses:
+        return Recourses.of([(label.rows, label.on) for label in self.solved], self.reference.instance.periods)
+
+    @cached_property
+    def redeclared(self) -> Array:
+        """(variations, units)"""
+        return np.array([np.isin(np.arange(len(self.reference.on)), label.rows) for label in self.solved])
+
     @property
     def table(self) -> pd.DataFrame:
         rows = [(each.problem.start, len(each.rows), each.cost, 100 * each.gap, each.seconds) for each in self.solved]
         return pd.DataFrame(rows, columns=["start", "units", "cost", "gap_percent", "seconds"]).rename_axis("variation")
 
     def save(self, path: PathLike) -> None:
-        write_json(path, KIND, VERSION, self.content())
+        text = json.dumps(stamp(KIND, VERSION) | self.content(), separators=(",", ":"), allow_nan=False)
+        written(text + "\n", _json_name(path))
 
     def content(self) -> dict[str, Any]:
         plan = self.reference
@@ -85,7 +99,7 @@ class Labels:
 
 
 def make_labels(
-    reference: Plan,
+    day: Instance | Plan,
     count: int = 120,
     *,
     limit: int = LIMIT,
@@ -98,15 +112,17 @@ def make_labels(
 ) -> Labels:
     """Solve the full MIP of `count` drawn variations, or of a list of (demand, start).
 
-    Each result is saved to `path` at once, and what that file already holds is not solved again.
+    `day` is the declared plan, or an instance to be planned first. Each result is saved to `path` at once, and what
+    that file already holds, the plan included, is not solved again.
     """
     stopping(gap, time_limit)
-    problems, workers = _problems(require_sound(reference), count, limit, variations), count_workers(workers)
-    if reference.reference is not None:
-        raise InputError("reference: expected a day-ahead plan, got a revised one")
-    labels = Labels(reference, problems[0].limit, ())
-    if path is not None and Path(path).expanduser().exists():
-        labels = _resumed(path, reference, problems)
+    require_count("count", count, 1, MAX_COUNT)
+    limit, workers = require_count("limit", limit, 0), count_workers(workers)
+    stored = load_labels(path) if path is not None and _json_name(path).exists() else None
+    reference = _reference(day, stored, progress)
+    problems, labels = _problems(reference, count, limit, variations), Labels(reference, limit, ())
+    if stored is not None:
+        labels = _resumed(path, stored, labels, problems)
     elif path is not None:
         labels.save(path)
 
@@ -127,23 +143,29 @@ def make_labels(
     return replace(labels, solved=labels.solved[: len(problems)])
 
 
-def load_labels(path: PathLike) -> Labels:
-    with stored_json(path, KIND, VERSION) as content:
+def load_labels(source: PathLike) -> Labels:
+    """Open a file of labels, or the shipped ones by the name of their day."""
+    path = SHIPPED.get(str(source).strip().lower(), source)
+    if not isinstance(path, str | os.PathLike) or not Path(path).suffix:
+        raise InputError(f"labels: expected a .json file or one of {', '.join(SHIPPED)}, got {source!r:.80}")
+    with json_file(path) as content, damaged(f"an undamaged file of opfnet {KIND}"):
+        require_format(Path("format"), content, KIND, VERSION)
         return Labels.from_content(content)
 
 
-def write_json(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> None:
+def _json_name(path: PathLike) -> Path:
     if Path(path).suffix.lower() != ".json":
         raise InputError(f"{path}: expected a name that ends in .json")
-    written(json.dumps(stamp(kind, version) | dict(content), separators=(",", ":"), allow_nan=False) + "\n", path)
+    return Path(path).expanduser()
 
 
-@contextmanager
-def stored_json(path: PathLike, kind: str, version: int) -> Iterator[Mapping[str, Any]]:
-    """Yield the content of one of our files. Whatever fails in the block is blamed on the file."""
-    with json_file(path) as content, damaged(f"an undamaged file of opfnet {kind}"):
-        require_format(Path("format"), content, kind, version)
-        yield content
+def _reference(day: Instance | Plan, stored: Labels | None, progress: bool | None) -> Plan:
+    if isinstance(day, Instance):
+        # A search that its time limit ends would not find the same plan twice.
+        return plan_day(day, progress=progress) if stored is None else replace(stored.reference, instance=day)
+    if require_sound(day).reference is not None:
+        raise InputError("day: expected a day-ahead plan, got a revised one")
+    return day
 
 
 def _problems(reference: Plan, count: int, limit: int, variations: Any) -> list[Problem]:
@@ -154,18 +176,22 @@ def _problems(reference: Plan, count: int, limit: int, variations: Any) -> list[
         return [Problem(reference, demand, start, limit) for demand, start in variations]
 
 
-def _resumed(path: PathLike, reference: Plan, problems: list[Problem]) -> Labels:
-    stored = load_labels(path)
-    ours, theirs = Labels(reference, problems[0].limit, ()).content(), stored.content()
+def _resumed(path: PathLike | None, stored: Labels, empty: Labels, problems: list[Problem]) -> Labels:
+    ours, theirs = empty.content(), stored.content()
     for content in (ours, theirs):
         del content["reference"]["bound"]
     others = [key for key in ("instance", "prices", "reference", "limit") if ours[key] != theirs[key]]
     for problem, label in zip(problems, stored.solved, strict=False):
-        if problem.start != label.problem.start or not np.allclose(problem.demand, label.problem.demand, rtol=1e-9):
+        if (
+            others
+            or problem.start != label.problem.start
+            or not np.allclose(problem.demand, label.problem.demand, 1e-9)
+        ):
             others.append("series of variations")
     if others:
         raise InputError(f"{path}: expected labels of this run, got those of another {others[0]}; name a new file")
-    return replace(stored, reference=reference)
+    moved = (label._replace(problem=replace(label.problem, reference=empty.reference)) for label in stored.solved)
+    return replace(empty, solved=tuple(moved))
 
 
 def _entry(label: Label, units: Units) -> dict[str, Any]:

@@ -32,9 +32,6 @@ class Recourses(NamedTuple):
             padded.rows[k, : len(rows)], padded.on[k, : len(rows)] = rows, on
         return padded
 
-    def take(self, which: Any) -> Recourses:
-        return Recourses(self.rows[which], self.on[which])
-
 
 class _Walker(NamedTuple):
     price: float
@@ -80,7 +77,7 @@ def _leaders(walkers: list[_Walker]) -> list[_Walker]:
 
 
 def _fitted(problem: Problem, starts: Recourses, candidates: Array) -> tuple[Array, Array]:
-    """Full slots for the periods to come: a start's units that are candidates, then the likeliest others as declared."""
+    """Full slots for the periods to come: a start's units that are candidates, then the likeliest as declared."""
     each = np.arange(len(starts.rows))[:, None]
     slot = np.full((len(each), len(problem.reference.on) + 1), -1)
     slot[each, starts.rows] = np.arange(starts.rows.shape[1])
