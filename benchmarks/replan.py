@@ -30,7 +30,8 @@ def others(ours, everything):
     methods, labels = peers(ours), ours.labels
     if everything:
         methods |= {"AdaBoost": Replanner(labels, "adaboost"), "forest": Replanner(labels, "forest")}
-        methods["no labels"] = Replanner(labels.reference)
+        methods["no labels"] = Replanner(labels.reference, steps=ours.steps)
+        methods["no labels, longer search"] = Replanner(labels.reference)
         for name, ranker in {"recall": "recall", "AdaBoost": "adaboost", "LP ranking": "lp"}.items():
             methods[f"{name}, small MIP"] = Replanner(labels, ranker, solver="mip")
     return methods

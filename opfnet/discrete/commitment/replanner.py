@@ -20,7 +20,8 @@ from opfnet.grid.case import Array
 
 #: Candidates beyond the limit. The MIP's time grows fast with them, and the search's does not.
 SPARE = {"search": 15, "mip": 3}
-STEPS = 24_000
+STEPS = 8_000  #: of the search from stored answers
+STEPS_A_UNIT = 1_000  #: of one without them
 MIP_SECONDS = 5.0  #: for each set of candidates
 
 
@@ -37,14 +38,14 @@ class Replanner:
         *,
         solver: str = "search",
         spare: int | None = None,
-        steps: int = STEPS,
+        steps: int | None = None,
         seed: int = 0,
     ) -> None:
         if not isinstance(source, Labels | Plan):
             raise InputError(f"source: expected Labels or a Plan, got {type(source).__name__}")
         self.labels = source if isinstance(source, Labels) else Labels(source, LIMIT, ())
         self.reference, self.solver = self.labels.reference, require_choice("solver", solver, SPARE)
-        self.steps, self.seed = require_count("steps", steps, 0, 10**8), require_count("seed", seed, 0, 2**32 - 1)
+        self.seed = require_count("seed", seed, 0, 2**32 - 1)
         if callable(ranker):
             self.ranker, self._scores = "your ranker", ranker
         else:
@@ -52,9 +53,12 @@ class Replanner:
             if self.ranker in LEARNED and not self.labels:
                 raise InputError(f"ranker: expected labels for {self.ranker} to learn from, got none")
             self._scores = RANKERS[self.ranker](self.labels, self.seed)
-        # Size says too little to leave a unit out.
-        usual = len(self.reference.on) if (self.ranker, self.solver) == ("size", "search") else SPARE[self.solver]
-        self.spare = require_count("spare", usual if spare is None else spare, 0)
+        n_units = len(self.reference.on)
+        if spare is None:  # size says too little to leave a unit out
+            spare = n_units if (self.ranker, self.solver) == ("size", "search") else SPARE[self.solver]
+        if steps is None:
+            steps = STEPS if self.ranker in LEARNED else STEPS_A_UNIT * n_units
+        self.spare, self.steps = require_count("spare", spare, 0), require_count("steps", steps, 0, 10**8)
 
     def plan(self, demand: Any, start: int = 0, limit: int | None = None) -> Plan:
         """The plan for `demand`, MW for the whole day, once `start` periods have passed."""
