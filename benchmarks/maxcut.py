@@ -57,8 +57,8 @@ def gates(given):
             f"{n} vertices, density {density}, {kind}": [random_graph(n, density, weights=kind, seed=k) for k in seeds]
             for n, density, kind in FAMILIES
         }
-    ways = {"always": AlwaysSolve(), "rule": SkipRule(), "learned": load_gate()}
-    header("Graphs", "Always, mean s", "Rule saves, %", "Learned saves, %")
+    ways = {"always": AlwaysSolve(), "cap": AlwaysSolve(4), "rule": SkipRule(), "learned": load_gate()}
+    header("Graphs", "Always, mean s", "Four rounds save, %", "The rule saves, %", "The learned gate saves, %")
     totals = np.zeros(len(ways))
     for family, graphs in families.items():
         seconds = np.zeros(len(ways))

@@ -7,7 +7,7 @@ from opfnet.discrete.maxcut.learned import SHIPPED
 
 # Sparse graphs are larger, because small ones are proved at the root.
 SHAPES = [(110, 0.1), (100, 0.2), (80, 0.3), (60, 0.5), (75, 0.5), (90, 0.5), (70, 0.7), (65, 0.9), (85, 0.9)]
-FIRST_SEED = 1000  # benchmarks/maxcut.py tunes from seed 2000 and measures from seed 3000
+FIRST_SEED = 1000  # benchmarks/maxcut.py measures from seed 3000
 
 
 def graphs() -> list:
@@ -16,4 +16,4 @@ def graphs() -> list:
 
 
 if __name__ == "__main__":
-    train_gate(graphs(), nodes=150).save(SHIPPED)
+    train_gate(graphs(), nodes=300).save(SHIPPED)

@@ -149,11 +149,13 @@ def test_the_flow_solves_the_mccormick_lp(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_row_update_solves_its_qcp(seed):
+@pytest.mark.parametrize("count", [8, 60])
+def test_the_row_update_solves_its_qcp_on_the_sphere_and_bounds_it_within(seed, count):
     rng = np.random.default_rng(seed)
     cost, vectors = random_graph(7, 1, weights="real", seed=seed).astype("f"), rng.normal(size=(4, 7)).astype("f")
     vectors /= np.linalg.norm(vectors, axis=0)
     triangles = [(12, 2 * j + s, 2 * k + t) for k, j in combinations(range(6), 2) for s in (0, 1) for t in (0, 1)]
+    triangles = [triangles[k] for k in rng.choice(60, count, replace=False)]
     signed = np.stack([vectors.T, -vectors.T], axis=1).reshape(14, 4).astype(float)
     normals, floors = zip(*((signed[b] + signed[c], -1 - signed[b] @ signed[c]) for _, b, c in triangles), strict=True)
     others = vectors[:, :6].astype(float)
@@ -162,4 +164,6 @@ def test_the_row_update_solves_its_qcp(seed):
         lambda v: -2 * v @ others @ cost[6, :6], np.zeros(4), constraints=[LinearConstraint(normals, floors), ball]
     )
     value = cheap.update_row(cost, vectors, np.array(triangles, np.int16), 6, 2000)
-    assert value == pytest.approx((cost[:6, :6] * (others.T @ others)).sum() - qcp.fun, abs=1e-2)
+    optimum = (cost[:6, :6] * (others.T @ others)).sum() - qcp.fun
+    assert (qcp.x @ qcp.x > 0.999) == (count == 8)
+    assert optimum - 1e-3 <= value <= (optimum + 1e-3 if count == 8 else math.inf)

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-import typer
 from typer.testing import CliRunner
 
 from opfnet import InputError
-from opfnet.cli.maxcut import maxcut
+from opfnet.cli import app
 from opfnet.discrete.maxcut import (
     Features,
     Progress,
@@ -22,7 +21,7 @@ from opfnet.discrete.maxcut import (
     train_gate,
 )
 
-FROZEN = Path(__file__).with_name("maxcut_gate_v1.json")
+FROZEN = Path(__file__).with_name("stored") / "maxcut_gate_v1.json"
 CLEAN = "4 3\n1 2 1.5\n2 3 -2\n4 1 1\n"
 MATRIX = np.array([[0, 1.5, 0, 1], [1.5, 0, -2, 0], [0, -2, 0, 0], [1, 0, 0, 0]])
 
@@ -37,9 +36,7 @@ def file(tmp_path):
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(maxcut)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(app, ["maxcut", *map(str, arguments)])
 
 
 @pytest.mark.parametrize(
@@ -101,7 +98,7 @@ def test_bad_arguments_are_refused(weights, options, message):
 
 
 def test_a_trained_gate_survives_its_file(tmp_path):
-    gate = train_gate([random_graph(70, seed=seed) for seed in (1, 2)], nodes=40)
+    gate = train_gate([random_graph(85, seed=seed) for seed in (1, 2)], nodes=60)
     gate.save(tmp_path / "gate.json")
     graph = random_graph(60, seed=4)
     fresh, loaded = solve_maxcut(graph, gate=gate), solve_maxcut(graph, gate=tmp_path / "gate.json")

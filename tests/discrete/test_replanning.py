@@ -74,8 +74,8 @@ def test_a_round_of_boosting_takes_the_best_family():
     x = np.random.default_rng(0).normal(size=(600, 9))
     weights = np.ones(len(x))
     assert BestOfThree(0).fit(x, x[:, 8] > 0.5, weights).family_ == "tree"
-    waves = np.tile(np.random.default_rng(1).normal(size=(600, 1)), 9) + x
-    assert BestOfThree(0).fit(np.tile(waves, 3), waves.sum(axis=1) > 0, weights).family_ in ("tree", "svm")
+    ball = np.linalg.norm(x[:, :3], axis=1) < 1.5
+    assert BestOfThree(0).fit(np.tile(x[:, :3], 10), ball, weights).family_ == "svm"
     assert (BestOfThree(0).fit(x, x[:, 2] > 0, weights).predict(x) == (x[:, 2] > 0)).all()
 
 

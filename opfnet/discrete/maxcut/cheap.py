@@ -74,6 +74,7 @@ def update_row(cost: NDArray, vectors: NDArray, triangles: NDArray, row: int, sw
 
     The QCP maximises gain·v over |v| <= 1 and the triangles through the row. Its dual, the least
     |gain + Σ price·normal| + Σ price·constant over prices >= 0, is minimised exactly in one price at a time.
+    That can stall, above the optimum, where the best v is shorter than 1.
     """
     normals, constants = _row_constraints(vectors, triangles, row)
     vectors[:, row] = 0

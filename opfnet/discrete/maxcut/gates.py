@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 MOST_APPROXIMATIONS = 3  # QCP updates in a row that a gate here will trust
+LEAST_ROUNDS = 3  # of an SDP that is started; the children inherit them, so they pay even where they cannot prune
 
 
 class Features(NamedTuple):
@@ -43,9 +44,9 @@ class Gate(Protocol):
 
 @dataclass(frozen=True)
 class AlwaysSolve:
-    """Solve every node's SDP until it prunes or has had `rounds` rounds."""
+    """Solve every node's SDP until it prunes or has converged, in at most `rounds` rounds."""
 
-    rounds: int = 10
+    rounds: int = 30
 
     def start(self, features: Features) -> bool:
         return True
@@ -58,14 +59,13 @@ class AlwaysSolve:
 class SkipRule:
     """Skip a node whose QCP gap exceeds `skip_above`, and give up if `horizon` rounds like the last would not prune."""
 
-    skip_above: float = 9.0
-    horizon: float = 4.0
-    least_rounds: int = 2
-    rounds: int = 20
+    skip_above: float = 0.6
+    horizon: float = 2.0
+    rounds: int = 6
 
     def start(self, features: Features) -> bool:
         return features.qcp_gap <= self.skip_above or features.n_approximations > MOST_APPROXIMATIONS
 
     def go_on(self, progress: Progress) -> bool:
         hopeful = min(progress.gap, progress.primal_gap) < self.horizon * max(progress.fall, 0)
-        return progress.rounds < self.least_rounds or (hopeful and progress.rounds < self.rounds)
+        return progress.rounds < LEAST_ROUNDS or (hopeful and progress.rounds < self.rounds)

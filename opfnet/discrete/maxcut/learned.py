@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from opfnet.discrete.maxcut.gates import MOST_APPROXIMATIONS, Features, Progress
+from opfnet.discrete.maxcut.gates import LEAST_ROUNDS, MOST_APPROXIMATIONS, Features, Progress
 from opfnet.files import PathLike, written
 from opfnet.learn.stored import reading, require_format, stamp
 
 KIND, VERSION = "max-cut gate", 1
+MOST_ROUNDS = 8
 SHIPPED = Path(__file__).with_name("gate.json")
 
 
@@ -47,7 +48,7 @@ class LearnedGate:
         return features.n_approximations > MOST_APPROXIMATIONS or self.before.accepts(features)
 
     def go_on(self, progress: Progress) -> bool:
-        return self.during.accepts(progress)
+        return progress.rounds < LEAST_ROUNDS or (progress.rounds < MOST_ROUNDS and self.during.accepts(progress))
 
     def save(self, path: PathLike) -> None:
         """Write the gate as JSON."""

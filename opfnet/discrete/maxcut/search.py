@@ -25,6 +25,7 @@ PENALTY = 0.75  # of the augmented Lagrangian, in units of a node's scale
 NEW_TRIANGLES = 6  # a vertex and round
 ROOT_ROUNDS = 20
 MAX_ROUNDS = 60  # at a node, whatever the gate says
+CONVERGED = 0.002  # the fall of the gap in a round, and a tenth of the distance from dual to primal
 QCP_SWEEPS = 4
 RANK = 3.6  # of V, over the square root of n; with triangles, 2.3 is too few to prove most bounds
 LEAST_ROW = 0.7  # see `sdp.revive`
@@ -161,9 +162,12 @@ class Search:
         n, rounds, before = len(problem.weights), 0, self.gap(min(node.estimate, node.bound), node)
         self.counts["sdp_solves"] += 1
         while True:
-            sdp.revive(node.vectors, LEAST_ROW)
+            # Where only the proof is missing, let V come to rest. That may be at a saddle, so not for long.
+            settling = before < 0 and rounds % 4 > 0
+            if not settling:
+                sdp.revive(node.vectors, LEAST_ROW)
             x, diagonal, dual, primal = sdp.ascend(
-                problem.cost, node.vectors, node.triangles, node.multipliers, PENALTY, STEPS
+                problem.cost, node.vectors, node.triangles, node.multipliers, PENALTY, 2 * STEPS if settling else STEPS
             )
             rounds += 1
             node.estimate, node.n_skipped = problem.offset + node.scale * dual, 0
@@ -172,7 +176,8 @@ class Search:
                 break
             gap = self.gap(node.estimate, node)
             progress = Progress(gap, before - gap, self.gap(problem.offset + node.scale * primal, node), rounds, n)
-            if rounds >= MAX_ROUNDS or self.out_of_time() or not go_on(progress):
+            converged = max(abs(progress.fall), abs(gap - progress.primal_gap) / 10) < CONVERGED
+            if converged or rounds >= MAX_ROUNDS or self.out_of_time() or not go_on(progress):
                 shift = 0.1 * n * node.scale
                 while node.estimate + shift < node.bound and not self.certify(node, problem, diagonal, shift):
                     shift *= 2

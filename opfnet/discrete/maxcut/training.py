@@ -8,9 +8,8 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from opfnet.discrete.maxcut.gates import MOST_APPROXIMATIONS, Progress, SkipRule
+from opfnet.discrete.maxcut.gates import LEAST_ROUNDS, MOST_APPROXIMATIONS, Progress, SkipRule
 from opfnet.discrete.maxcut.graphs import upper_weights
 from opfnet.discrete.maxcut.learned import Classifier, LearnedGate
 from opfnet.discrete.maxcut.matrices import multiples
@@ -22,7 +21,9 @@ from opfnet.parallel import progress_bar
 TRIAL_ROUNDS = 10  # a node counts as pruned by its SDP if this many rounds do it
 HORIZON = 4  # further rounds that cost about as much as splitting the node
 SKIP_CHANCE = 0.25
+RECALL_BEFORE, RECALL_DURING = 8, 1  # see `fit`; to skip a node that could be pruned costs two nodes
 MOST_SAMPLES = 4000  # for one SVM, whose cost at every node grows with them
+GAMMA = 0.1  # of the kernel, for features of unit variance
 LEAST_SAMPLES = 5  # of each label
 
 Samples = list[tuple[tuple[float, ...], bool]]
@@ -46,7 +47,7 @@ class _Recorder(Search):
         self.solve_sdp(trial, problem, record)
         pruned = trial.bound < self.target
         self.before.append((features, pruned))
-        known = seen if pruned else seen[:-HORIZON]
+        known = seen[LEAST_ROUNDS - 1 : None if pruned else -HORIZON]
         self.during += [(progress, pruned and len(seen) - progress.rounds < HORIZON) for progress in known]
         if features.n_approximations <= MOST_APPROXIMATIONS and self.rng.random() < SKIP_CHANCE:
             node.n_skipped += 1
@@ -64,7 +65,7 @@ def train_gate(graphs: Iterable[Any], *, nodes: int = 200, seed: int = 0, progre
     extra("sklearn.svm", "Training a gate", "discrete")
     rng = np.random.default_rng(require_count("seed", seed, 0))
     before, during = collect(graphs, require_count("nodes", nodes), rng, progress)
-    return LearnedGate(fit(before, 8, rng), fit(during, 1, rng))
+    return LearnedGate(fit(before, RECALL_BEFORE, rng), fit(during, RECALL_DURING, rng))
 
 
 def collect(
@@ -82,9 +83,7 @@ def collect(
     return before, during
 
 
-def fit(
-    samples: Samples, recall_weight: float, rng: np.random.Generator, gamma: float = 0.1, c: float = 10
-) -> Classifier:
+def fit(samples: Samples, recall_weight: float, rng: np.random.Generator) -> Classifier:
     """Fit an SVM, and move its threshold to the largest recall_weight·(true positive rate) - (false positive rate)."""
     from sklearn.metrics import roc_curve
     from sklearn.svm import SVC
@@ -97,14 +96,10 @@ def fit(
         )
     low, high = np.quantile(points, [0.002, 0.998], axis=0)
     points = np.clip(points, low, high)
-    widths = np.where(high > low, points.std(axis=0), 1) / math.sqrt(gamma)
+    widths = np.where(high > low, points.std(axis=0), 1) / math.sqrt(GAMMA)
     points /= widths
     some = rng.permutation(len(labels))[:MOST_SAMPLES]
-    svm = SVC(C=c, gamma=1).fit(points[some], labels[some])
+    svm = SVC(gamma=1).fit(points[some], labels[some])
     false_rate, true_rate, thresholds = roc_curve(labels, svm.decision_function(points) - svm.intercept_[0])
     best = 1 + np.argmax((recall_weight * true_rate - false_rate)[1:])  # the first threshold is infinite
-    return Classifier(low, high, widths, _short(svm.support_vectors_), svm.dual_coef_[0], float(thresholds[best]))
-
-
-def _short(values: NDArray) -> NDArray:
-    return values.round(5)
+    return Classifier(low, high, widths, svm.support_vectors_.round(5), svm.dual_coef_[0], float(thresholds[best]))
