@@ -24,7 +24,7 @@ from opfnet.discrete.commitment import (
 )
 from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.reading import as_pglib
-from opfnet.discrete.commitment.search import search
+from opfnet.discrete.commitment.search import Recourses, reprice, search
 
 
 def reference_optimum(day, tmp_path, monkeypatch):
@@ -130,3 +130,16 @@ def test_any_damaged_entry_is_refused_or_gives_a_sound_plan(part_of_day):
         except InputError:
             refused += 1
     assert 30 < refused < 60
+
+
+def test_the_search_sees_a_climb_that_must_begin_periods_ahead(part_of_day):
+    day = part_of_day(1, 1, 6)
+    low, span = day.units.pg_min, day.units.pg_max - day.units.pg_min
+    slow = {"ramp_up": span / 4, "ramp_down": span, "pg_before": low}
+    units = replace(day.units, **slow, on_before=np.array([True]), must_run=np.array([True]))
+    flat = np.ones(6) * (low + span)
+    day = replace(day, units=units, demand=flat, reserve=0 * flat, renewable_min=0 * flat, renewable_max=flat - low)
+    problem = Problem(plan_day(day, gap=0), flat + span * (np.arange(6) == 5), limit=1)
+    best, always_on = solve_mip(problem, gap=0), Recourses.of([(np.array([0]), np.ones((1, 6), bool))], 6)
+    assert best.status == "solved" and (best.pg[0] > low + 1e-6).sum() == 4
+    assert problem.reference.cost + reprice(problem, always_on, problem.rows()) == pytest.approx(best.cost)

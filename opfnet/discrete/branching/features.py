@@ -42,7 +42,7 @@ def khalil(node: Node) -> Features:
     sums = {"positive": lp.matrix.maximum(0).sum(axis=0), "negative": -lp.matrix.minimum(0).sum(axis=0)}
     for name, where in (("positive", entry > 0), ("negative", entry < 0)):
         for other, total in sums.items():
-            share = abs(entry) / (total[row] + (name != other) * abs(entry))
+            share = _ratio(abs(entry), total[row] + (name != other) * abs(entry))
             features |= summary(f"{name}_to_{other}", share, where, "min", "max")
 
     weights = {"unit": np.ones(len(degree)), "all": _ratio(1, sums["positive"] + sums["negative"])}

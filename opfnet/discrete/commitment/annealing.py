@@ -17,6 +17,8 @@ from opfnet.grid.case import Array
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always", error_model="numpy")
 
+FORESIGHT = 6  #: periods that the dispatch looks ahead, if a unit takes as long to climb
+
 
 def _record(names: str) -> np.dtype:
     return np.dtype([(name, float) for name in names.split()])
@@ -66,6 +68,10 @@ def _settle(day: Day, g: int, wish: Array, cells: Array) -> None:
         if t + 1 < len(cells) and not cells[t + 1].on:
             cells[t].top = min(cells[t].top, unit.stop_top)
         high = cells[t].high = min(cells[t].top, high + unit.down)
+    high = unit.before
+    for t in range(len(cells)):
+        cells[t].top = min(cells[t].top, high + unit.up)
+        high = cells[t].high = min(cells[t].high, cells[t].top)
 
 
 @compiled
@@ -96,30 +102,39 @@ def _fill(order: Array, slots: Array, amount: float, ready: bool) -> float:
     return amount - left
 
 
+@inlined
+def _prepare(day: Day, cells: Array, order: Array, slots: Array, t: int, ahead: int, room: float) -> float:
+    """Raise units whose ramp would otherwise fall short of demand and reserve `ahead` periods on. Return the MW."""
+    lack, reserve = day.periods[t + ahead].need, day.periods[t + ahead].reserve
+    for j in range(len(slots)):
+        slot, cell = slots[j], cells[j, t + ahead]
+        slot.ready = min(slot.most, cell.top - ahead * slot.up)
+        lack += cell.need - min(cell.top, slot.pg + ahead * slot.up)
+        reserve += cell.reserve
+    return _fill(order, slots, min(lack + max(reserve, 0.0), room), True)
+
+
 @compiled
 def _price(day: Day, chosen: Array, cells: Array, order: Array, slots: Array) -> float:
     """$ above the declared costs of the units. `order` and `slots` are scratch."""
     _merit_order(day, chosen, order)
+    total, foresight = 0.0, 0
     for j in range(len(slots)):
         unit = day.units[chosen[j]]
         slots[j].up, slots[j].down, slots[j].pg = unit.up, unit.down, unit.before
-    total, end = 0.0, len(day.periods) - 1
-    for t in range(end + 1):
-        now, after = day.periods[t], min(t + 1, end)
+        foresight = max(foresight, int(min(unit.span / (unit.up + 1e-6), FORESIGHT)))
+    for t in range(len(day.periods)):
+        now = day.periods[t]
         need, reserve, given, reach = now.need, now.reserve, 0.0, 0.0
-        lack, reserve_after = day.periods[after].need, day.periods[after].reserve
         for j in range(len(slots)):
-            slot, cell, next_cell = slots[j], cells[j, t], cells[j, after]
+            slot, cell = slots[j], cells[j, t]
             top = min(cell.top, slot.pg + slot.up)
             slot.most, slot.pg = min(top, cell.high), max(slot.pg - slot.down, 0.0)
-            slot.ready = min(slot.most, next_cell.top - slot.up)
             need, reserve, given, reach = need + cell.need, reserve + cell.reserve, given + slot.pg, reach + top
-            lack += next_cell.need - min(next_cell.top, slot.pg + slot.up)
-            reserve_after += next_cell.reserve
             total += cell.cost
-        if t < end:  # units go first whose ramp would otherwise fall short of the next period's demand and reserve
-            room = max(need, min(need + now.curtailable, reach - reserve)) - given
-            given += _fill(order, slots, min(lack + max(reserve_after, 0.0), room), True)
+        most = max(need, min(need + now.curtailable, reach - reserve))
+        for ahead in range(min(foresight, len(day.periods) - 1 - t), 0, -1):
+            given += _prepare(day, cells, order, slots, t, ahead, most - given)
         given += _fill(order, slots, need - given, False)
         total += day.energy_price * max(need - given, given - need - now.curtailable, 0.0)
         total += day.reserve_price * max(reserve - reach + given, 0.0)
