@@ -42,7 +42,9 @@ def solved(instance, rule, policy, settings, seed):
         raise learned.error
     if model.getStatus() == "userinterrupt":
         raise KeyboardInterrupt
-    return seconds, model.getNTotalNodes(), model.getObjVal() if model.getStatus() == "optimal" else np.nan
+    result = seconds, model.getNTotalNodes(), model.getObjVal() if model.getStatus() == "optimal" else np.nan
+    model.free()
+    return result
 
 
 def shifted_mean(values, shift):

@@ -56,7 +56,8 @@ def branch_train(
     else:
         for source in sources:  # so that a bad file is refused before the work
             branching.open_model(source)
-        instances = (branching.open_model(source, seed=k) for k, source in enumerate(cycle(sources), seed))
-    collected = branching.collect(instances, samples, settings=branching.ROOT_CUTS if root_cuts else None, seed=seed)
+        instances = cycle(sources)
+    settings = branching.ROOT_CUTS if root_cuts else None
+    collected = branching.collect(instances, samples, settings=settings, shuffle=True, seed=seed)
     branching.train(collected, epochs=epochs, seed=seed).save(out)
     print(f"Wrote {out}, trained on {len(collected):,} nodes")

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -167,3 +168,13 @@ def test_primal_search_keeps_feasible_assignments_only(optimum):
         step = environment.step(dict.fromkeys(step.actions, 1))
         assert step.info["found"] and environment.model.getNSols() == 1
         assert finished(environment, step, lambda step: {})[-1].info["objective"] == pytest.approx(optimum)
+
+
+@pytest.mark.parametrize("kind", [Branching, PrimalSearch])
+def test_a_reset_frees_the_last_model_without_the_garbage_collector(kind):
+    instance = set_cover(3, n_rows=150, n_columns=80, density=0.12)
+    with kind(None, "primal_integral", settings={"separating/maxroundsroot": 0}) as environment:
+        assert not environment.reset(instance).done
+        built = weakref.ref(environment.model)
+        environment.reset(instance)
+        assert built() is None

@@ -10,7 +10,7 @@ import numpy as np
 from opfnet.discrete.branching.episode import DECLINED, Episode, LpBranchrule, has_solved_lp
 from opfnet.discrete.branching.features import hutter, khalil
 from opfnet.discrete.branching.graph import graph
-from opfnet.discrete.branching.instances import Instance, Settings, configure, open_model
+from opfnet.discrete.branching.instances import Instance, Settings, configure, open_model, release
 from opfnet.discrete.branching.native import INFINITY, scip
 from opfnet.discrete.branching.node import Node, pseudocosts, strong_branching
 from opfnet.discrete.branching.rewards import BOUNDS, COUNTERS, BoundIntegral
@@ -41,6 +41,7 @@ class Environment:
         self._asked, self._settings = (observation, reward), settings
         self._episode: Episode | None = None
         self._end: Callable[[], Any] = lambda: None
+        self._release: Callable[[], Any] = lambda: None
 
     @property
     def model(self) -> Any:
@@ -53,9 +54,11 @@ class Environment:
             reference = require_number("reference", reference, -INFINITY, INFINITY)
         model = open_model(instance, self._settings, seed)
         self.close()
+        self._release()
         self._episode = episode = Episode(model)
+        self._release = lambda: release(instance, episode, *episode.plugins)
         self._end = weakref.finalize(self, episode.close)  # the solver's thread must not refer to the environment
-        self._totals = [_total(model, one, reference) for one in self._rewards]
+        self._totals = [_total(episode, one, reference) for one in self._rewards]
         self._paid = [0.0] * len(self._totals)
         self._begin(episode)
         return self._report(episode, {})
@@ -119,6 +122,7 @@ class Branching(Environment):
         rule = LpBranchrule()
         rule.decide = episode.pause
         rule.include(episode.model)
+        episode.plugins.append(rule)
         episode.advance()
 
     def _locate(self, model: Any) -> Node:
@@ -180,6 +184,7 @@ class PrimalSearch(Environment):
         self._heuristic = _Pausing(episode, self._trials)
         timing = scip.SCIP_HEURTIMING.AFTERLPLOOP
         episode.model.includeHeur(self._heuristic, "opfnet", "opfnet", "o", freq=self._frequency, timingmask=timing)
+        episode.plugins.append(self._heuristic)
         episode.advance()
 
     def _locate(self, model: Any) -> Node:
@@ -247,10 +252,11 @@ def _chosen(name: str, choice: Any, known: Mapping[str, Any]) -> Choice:
     return choice if callable(choice) else require_choice(name, choice, known)
 
 
-def _total(model: Any, choice: Choice, reference: float | None) -> Callable[[Any, bool], float]:
+def _total(episode: Episode, choice: Choice, reference: float | None) -> Callable[[Any, bool], float]:
     if choice in BOUNDS:
         integral = BoundIntegral(BOUNDS[choice], reference)
-        model.includeEventhdlr(integral, f"opfnet{id(integral)}", "opfnet")
+        episode.model.includeEventhdlr(integral, f"opfnet{id(integral)}", "opfnet")
+        episode.plugins.append(integral)
         return integral.total
     counter = COUNTERS[choice] if isinstance(choice, str) else choice
     return lambda model, done: counter(model)

@@ -15,6 +15,7 @@ class Episode:
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        self.plugins: list[Any] = []
         self.done = False
         self._answers: SimpleQueue[int] = SimpleQueue()
         self._pauses: SimpleQueue[bool | Exception] = SimpleQueue()

@@ -46,6 +46,12 @@ def open_model(instance: Instance, settings: Settings | None = None, seed: int |
     return model
 
 
+def release(instance: Instance, *holders: Any) -> None:
+    """Make plugins let go of a model that `open_model` built. It holds them too, so it would stay until a full GC."""
+    for holder in () if isinstance(instance, scip.Model) else holders:
+        holder.model = None
+
+
 def require_settings(settings: Settings | None) -> Settings:
     if not isinstance(settings, Mapping | None):
         raise InputError(f"settings: expected a dict of SCIP's parameters, got {type(settings).__name__}")

@@ -40,6 +40,8 @@ class BoundIntegral(scip.Eventhdlr):  # type: ignore[name-defined]
         self.model.catchEvent(scip.SCIP_EVENTTYPE.BESTSOLFOUND | scip.SCIP_EVENTTYPE.DUALBOUNDIMPROVED, self)
 
     def eventexec(self, event: Any) -> None:
+        if self.model is None:  # SCIP moves its bounds while it is freed
+            return
         found = event.getType() == scip.SCIP_EVENTTYPE.BESTSOLFOUND and self._bound is BOUNDS["primal_integral"]
         # SCIP announces a solution before it moves the primal bound.
         bound = self.model.getSolObjVal(self.model.getBestSol()) if found else self._bound(self.model)

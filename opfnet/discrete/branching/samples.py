@@ -35,10 +35,14 @@ def collect(
     *,
     per_instance: int = 50,
     settings: Settings | None = None,
+    shuffle: bool = False,
     seed: int = 0,
     progress: bool | None = None,
 ) -> list[Sample]:
-    """Up to `n_samples`, from one pass over `instances`, which may be endless. Use the settings of later solves."""
+    """Up to `n_samples`, from one pass over `instances`, which may be endless. Use the settings of later solves.
+
+    `shuffle` permutes each instance, so that one that comes again gives another tree.
+    """
     n_samples, per_instance = (
         require_count("n_samples", n_samples, 1, MAX_SAMPLES),
         require_count("per_instance", per_instance),
@@ -51,7 +55,7 @@ def collect(
     with environment, progress_bar("Strong branching", n_samples, progress, " samples") as advance:
         for instance, number in zip(instances, count(require_count("seed", seed, 0))):
             barren += 1
-            episode = _ask_along(environment, instance, np.random.default_rng(number))
+            episode = _ask_along(environment, instance, number, shuffle)
             for sample in islice(episode, min(per_instance, n_samples - len(samples))):
                 samples.append(sample)
                 advance(1)
@@ -61,9 +65,9 @@ def collect(
     return samples
 
 
-def _ask_along(environment: Branching, instance: Instance, random: np.random.Generator) -> Iterator[Sample]:
+def _ask_along(environment: Branching, instance: Instance, seed: int, shuffle: bool) -> Iterator[Sample]:
     """Follow pseudocosts, as a learned rule strays too. The expert takes over at times, most often near the root."""
-    step = environment.reset(instance)
+    random, step = np.random.default_rng(seed), environment.reset(instance, seed=seed if shuffle else None)
     while not step.done:
         node, action = step.observation, None
         if random.random() <= max(0.2, 0.8 ** node.model.getDepth()) and len(node.variables) > 1:

@@ -6,7 +6,7 @@ from typing import Any
 from opfnet.discrete.branching.environments import bound, objective
 from opfnet.discrete.branching.episode import DECLINED, LpBranchrule
 from opfnet.discrete.branching.graph import graph
-from opfnet.discrete.branching.instances import Instance, Settings, configure, open_model
+from opfnet.discrete.branching.instances import Instance, Settings, configure, open_model, release
 from opfnet.discrete.branching.native import INFINITY, scip
 from opfnet.discrete.branching.node import Node
 from opfnet.discrete.branching.policy import Policy, load_policy
@@ -91,4 +91,5 @@ def solve(
     best = model.getBestSol() if model.getNSols() else None
     values = {} if best is None else {variable.name: best[variable] for variable in model.getVars()}
     counts = model.getNTotalNodes(), rule.decisions, model.getSolvingTime()
+    release(instance, rule)
     return Result(model.getStatus(), objective(model), bound(model), *counts, values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,11 +45,13 @@ def compare(
     for method in methods.values():  # so that no time counts loading
         method.solve(problems[0])
     tables = []
-    with progress_bar("comparing", len(problems), progress, " variations") as advance:
-        for problem in problems:
-            plans = {name: method.solve(_fresh(problem)) for name, method in methods.items()}
-            plans[FULL] = solve_mip(_fresh(problem), gap=gap, time_limit=time_limit)
-            plans[EQUAL_TIME] = solve_mip(problem, gap=gap, time_limit=plans[OURS].seconds, hint=problem.unchanged)
+    outer, inner = (False, progress) if len(problems) == 1 else (progress, False)
+    full = partial(solve_mip, gap=gap, progress=inner)
+    with progress_bar("comparing", len(problems), outer, " variations") as advance:
+        for problem in problems:  # each method gets a copy, without what an earlier one has cached
+            plans = {name: method.solve(replace(problem)) for name, method in methods.items()}
+            plans[FULL] = full(replace(problem), time_limit=time_limit)
+            plans[EQUAL_TIME] = full(problem, time_limit=plans[OURS].seconds, hint=problem.unchanged)
             tables.append(_table(plans, problem.limit))
             advance(1)
     return pd.concat(tables, keys=range(len(tables)), names=["variation"])
@@ -71,11 +74,6 @@ def summarise(compared: pd.DataFrame) -> pd.DataFrame:
     )
     table.insert(1, "speedup", table["seconds"][FULL] / table["seconds"])
     return table
-
-
-def _fresh(problem: Problem) -> Problem:
-    """Without what an earlier method has cached."""
-    return Problem(problem.reference, problem.demand, problem.start, problem.limit)
 
 
 def _table(plans: Mapping[str, Plan], limit: int) -> pd.DataFrame:

@@ -72,7 +72,7 @@ def _series(sheet: Sheet, periods: int) -> Array:
     for row in np.flatnonzero(pd.Index(places).duplicated())[:1]:
         raise sheet.refusal(row, keys[-1], "expected each period once")
     if labels.dtype.kind in "ifM" and len(steps := labels[1:] - labels[:-1]):
-        for k in np.flatnonzero(steps != steps.min())[:1]:
+        for k in np.flatnonzero(steps > 1.001 * steps.min())[:1]:
             raise InputError(f"expected evenly spaced periods, got {labels[k + 1]} after {labels[k]}")
     if labels.dtype.kind == "i" and len(labels) < periods and labels[-1] not in (periods - 1, periods):
         raise InputError(f"expected periods up to the last of the day's {periods}, got up to {labels[-1]}")

@@ -48,17 +48,19 @@ def solve_mip(
     gap: float = GAP,
     time_limit: float = TIME_LIMIT,
     hint: Plan | None = None,
+    progress: bool | None = None,
 ) -> Plan:
     """The re-planning MIP, by default the full one. It starts from `hint`, or else from a short search's plan."""
     began, options = time.perf_counter(), stopping(gap, time_limit)
     rows = require_kind("problem", problem, Problem).rows(candidates)
     hint = search(problem, by_size(problem, rows), None, START_STEPS) if hint is None else _fitting(problem, hint)
     mip = problem.mip(rows)
-    solver = Highs(mip, options=options)
     free = (hint.changed | (len(rows) <= problem.limit))[rows, None]
     columns = np.hstack([mip.columns["free"], mip.columns["on"]])
-    solver.start_from(columns.ravel(), np.hstack([free, free & hint.on[rows, problem.start :]]).ravel())
-    answer = solver.solve()
+    with progress_bar("re-planning MIP", None, progress, " steps") as advance:
+        solver = Highs(mip, options=options, advance=advance)
+        solver.start_from(columns.ravel(), np.hstack([free, free & hint.on[rows, problem.start :]]).ravel())
+        answer = solver.solve()
     found = [] if answer.x is None else [problem.plan(mip, answer.x, rows)]
     bound = answer.bound if len(rows) == len(hint.on) and np.isfinite(answer.bound) else np.nan
     return replace(cheapest(*found, hint), bound=bound, seconds=time.perf_counter() - began)

@@ -127,7 +127,8 @@ def make_labels(
         labels.save(path)
 
     def solve(problem: Problem) -> Label:
-        plan = solve_mip(replace(problem), gap=gap, time_limit=time_limit)  # a copy, so that its caches are freed
+        # A copy, so that its caches are freed.
+        plan = solve_mip(replace(problem), gap=gap, time_limit=time_limit, progress=False)
         return Label(problem, np.flatnonzero(plan.changed), plan.on[plan.changed], plan.cost, plan.gap, plan.seconds)
 
     left = problems[len(labels) :]

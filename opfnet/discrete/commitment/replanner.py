@@ -90,7 +90,9 @@ class Replanner:
 
     def _among(self, problem: Problem, candidates: Array, earlier: Plan | None) -> Plan:
         if self.solver == "mip":
-            return solve_mip(problem, candidates, time_limit=MIP_SECONDS, hint=earlier or problem.unchanged)
+            return solve_mip(
+                problem, candidates, time_limit=MIP_SECONDS, hint=earlier or problem.unchanged, progress=False
+            )
         starts = self.labels.recourses if self.ranker in LEARNED else None
         if earlier is not None and earlier.changed.any():
             found = np.flatnonzero(earlier.changed), earlier.on[earlier.changed]

@@ -184,20 +184,22 @@ class Replanning(Study):
     def sections(self) -> list[Section]:
         pictures, rows = self.figures(), self.plan.instance.periods
         caption = "Each re-declared unit's change of output. A dot marks a period in which it is now on, a cross off."
+        ahead = self.schedule.loc[self.units.index, self.problem.start + 1 :].round()
         sections = [
             Section("Re-declared units", "Energy in MW times periods, cost in $.", self.units, rows=MOST_DRAWN),
             Section(figures={caption: pictures["schedule"], "Demand": pictures["demand"]}),
-            Section(
-                "Their new schedules", "MW by period.", self.schedule.loc[self.units.index].round(), {}, MOST_DRAWN
-            ),
+            Section("Their new schedules", "MW by period.", ahead, {}, MOST_DRAWN),
             Section(
                 "Periods", "MW. Shortfall is negative where output cannot be lowered enough.", self.periods, {}, rows
             ),
         ]
         if self.losses is not None:
             text = "Loss is to the cheapest of these plans. Gap is to the full MIP's bound, which no plan can beat."
-            sections.insert(2, Section("Losses", text, self.losses))
+            sections.insert(3, Section("Losses", text, self.losses))
         return sections
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\nRe-declared: {', '.join(self.units.index) or 'none'}"
 
     def _draw_demand(self) -> Figure:
         from opfnet.report.figures import BLUE, GREY, ORANGE, canvas
@@ -225,9 +227,9 @@ class Replanning(Study):
         picture, axes = canvas(9.6, 1.0 + 0.24 * max(len(rows), 3))
         most, extent = max(np.abs(change).max(), 1), (0.5, change.shape[1] + 0.5, len(change) - 0.5, -0.5)
         image = axes.imshow(change, "RdBu_r", aspect="auto", vmin=-most, vmax=most, extent=extent)
-        for marker, cells in ((".", new.on & ~old.on), ("x", old.on & ~new.on)):
+        for marker, cells in (("o", new.on & ~old.on), ("X", old.on & ~new.on)):
             row, period = np.nonzero(cells[rows])
-            axes.plot(period + 1, row, marker, color=INK, ms=4)
+            axes.plot(period + 1, row, marker, color=INK, mec="white", mew=0.7, ms=6)
         axes.set_yticks(range(len(rows)), [name[:40] for name in largest.index], parse_math=False)
         axes.set(xlabel="period")
         picture.colorbar(image, label="MW", pad=0.01).ax.tick_params(labelsize=8.5)
