@@ -45,15 +45,18 @@ def stop_when(abandoned: threading.Event) -> Iterator[None]:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends. Python drops an interrupt that lands in a finaliser."""
-    handler, held = signal.getsignal(signal.SIGINT), []
+def uninterrupted() -> Iterator[list[Any]]:
+    """Hold Ctrl-C back until the block ends. Long work should end early once the yielded list is not empty.
+
+    An interrupt is dropped if it lands in a finaliser or in HiGHS's callback, and is a SystemError while numba returns.
+    """
+    handler, held = signal.getsignal(signal.SIGINT), list[Any]()
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
+        yield held
         return
     signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
     try:
-        yield
+        yield held
     finally:
         signal.signal(signal.SIGINT, handler)
     if held:

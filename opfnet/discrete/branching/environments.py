@@ -15,6 +15,7 @@ from opfnet.discrete.branching.native import INFINITY, scip
 from opfnet.discrete.branching.node import Node, pseudocosts, strong_branching
 from opfnet.discrete.branching.rewards import BOUNDS, COUNTERS, BoundIntegral
 from opfnet.errors import InputError, require_choice, require_count, require_number
+from opfnet.parallel import uninterrupted
 
 Choice = str | Callable[[Any], Any]
 #: A name or a function, or a list of them, which gives a list.
@@ -36,7 +37,9 @@ class Environment:
 
     def __init__(self, observation: Choices | None, reward: Choices, settings: Settings | None) -> None:
         observers = [_chosen("observation", one, self.OBSERVATIONS) for one in _listed(observation)]
-        self._observers = [self.OBSERVATIONS[one] if isinstance(one, str) else one for one in observers]
+        self._observers = [
+            uninterrupted()(self.OBSERVATIONS[one]) if isinstance(one, str) else one for one in observers
+        ]
         self._rewards = [_chosen("reward", one, COUNTERS | BOUNDS) for one in _listed(reward)]
         self._asked, self._settings = (observation, reward), settings
         self._episode: Episode | None = None

@@ -15,7 +15,7 @@ from opfnet.discrete.branching.instances import PSEUDOCOST, Instance, Settings, 
 from opfnet.discrete.branching.node import Node, strong_gains
 from opfnet.errors import InputError, require_count
 from opfnet.files import PathLike
-from opfnet.parallel import progress_bar
+from opfnet.parallel import progress_bar, uninterrupted
 
 KIND = "file of branching samples"
 MAX_SAMPLES = 100_000
@@ -77,6 +77,7 @@ def _ask_along(environment: Branching, instance: Instance, seed: int, shuffle: b
         step = environment.step(action)
 
 
+@uninterrupted()
 def _ask(node: Node, random: np.random.Generator) -> Sample:
     seen = graph(node)
     weight = np.minimum(node.fractions, 1 - node.fractions) * seen.candidate_features[:, -1]

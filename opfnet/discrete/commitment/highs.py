@@ -10,7 +10,7 @@ import numpy as np
 from opfnet.discrete.commitment.mip import Mip
 from opfnet.errors import extra
 from opfnet.grid.case import Array
-from opfnet.parallel import checkpoint
+from opfnet.parallel import checkpoint, uninterrupted
 
 
 class Answer(NamedTuple):
@@ -20,7 +20,7 @@ class Answer(NamedTuple):
 
 
 class Highs:
-    """A loaded model. A relaxed one can be solved again from its last basis after its bounds have changed."""
+    """A loaded model. `advance` is called now and then while a MIP is solved."""
 
     def __init__(
         self,
@@ -32,18 +32,13 @@ class Highs:
     ) -> None:
         self._library = extra("highspy", "Unit commitment", "discrete")
         self._solver, self._relaxed, matrix = self._library.Highs(), relaxed, mip.matrix
-        self.configure(output_flag=False, threads=1, **(options or {}))
+        for name, value in {"output_flag": False, "threads": 1, **(options or {})}.items():
+            self._solver.setOptionValue(name, value)
         sizes = (*matrix.shape[::-1], matrix.nnz, int(self._library.MatrixFormat.kRowwise), 1, mip.offset)
         vectors = mip.cost, mip.lower, mip.upper, mip.row_lower, mip.row_upper
         integer = (mip.integer & (not relaxed)).astype(np.int32)
         self._solver.passModel(*sizes, *vectors, matrix.indptr, matrix.indices, matrix.data, integer)
-        if not relaxed:  # Python sees Ctrl-C only while it runs
-            self._solver.cbMipInterrupt.subscribe(lambda event: checkpoint())
-            self._solver.cbMipInterrupt.subscribe(lambda event: advance(1))
-
-    def configure(self, **options: Any) -> None:
-        for name, value in options.items():
-            self._solver.setOptionValue(name, value)
+        self._advance = advance
 
     def restrict(self, columns: Array, lower: Array, upper: Array) -> None:
         self._solver.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
@@ -53,8 +48,22 @@ class Highs:
         self._solver.setSolution(len(columns), columns.astype(np.int32), values.astype(float))
 
     def solve(self) -> Answer:
+        def look_up(event: Any) -> None:
+            checkpoint()
+            self._advance(1)
+            event.interrupt(bool(interrupts))
+
         checkpoint()
-        self._solver.run()
+        with uninterrupted() as interrupts:
+            self._solver.cbMipInterrupt.subscribe(look_up)
+            # HiGHS refuses to run where the calling thread last used it with another number of threads.
+            self._solver.resetGlobalScheduler(True)
+            status = self._solver.run()
+            self._solver.resetGlobalScheduler(True)
+            self._solver.cbMipInterrupt.clear()
+        checkpoint()
+        if status == self._library.HighsStatus.kError:
+            raise RuntimeError(f"HiGHS failed with the status {self._solver.getModelStatus().name}")
         info, optimal = self._solver.getInfo(), self._solver.getModelStatus() == self._library.HighsModelStatus.kOptimal
         if not optimal and (self._relaxed or info.primal_solution_status != self._library.kSolutionStatusFeasible):
             return Answer(None, np.inf, -np.inf)

@@ -12,7 +12,7 @@ from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest
 from opfnet.grid.case import Array
-from opfnet.parallel import checkpoint
+from opfnet.parallel import checkpoint, uninterrupted
 
 ROUNDS = ((8, 0.3), (4, 0.3), (2, 0.1))  #: the recourses that go on, and their heat in mean costs of a unit's period
 COOLING = 0.03  #: within a round
@@ -39,6 +39,11 @@ class _Walker(NamedTuple):
     on: Array
 
 
+@uninterrupted()
+def _prices(day: annealing.Day, rows: Array, on: Array) -> Array:
+    return annealing.prices(day, rows, on)
+
+
 def search(problem: Problem, candidates: Array, starts: Recourses | None, steps: int, seed: int = 0) -> Plan:
     """`candidates` are rows, the likeliest first. The cheapest `starts` compete in rounds that share `steps`."""
     if not problem.limit or not len(candidates):
@@ -54,7 +59,7 @@ def search(problem: Problem, candidates: Array, starts: Recourses | None, steps:
     if starts is None:
         starts = Recourses.of([(candidates[:1], reference.on[candidates[:1]])], reference.instance.periods)
     rows, on = _fitted(problem, starts, candidates)
-    walkers = list(map(_Walker, annealing.prices(day, rows, on).tolist(), rows, on))
+    walkers = list(map(_Walker, _prices(day, rows, on).tolist(), rows, on))
     for count, heat in ROUNDS:
         heats, leaders = scale * heat * np.geomspace(1, COOLING, steps // (count * len(ROUNDS))), _leaders(walkers)
         walkers = [walk(leaders[k % len(leaders)], heats) for k in range(count)]
@@ -63,7 +68,7 @@ def search(problem: Problem, candidates: Array, starts: Recourses | None, steps:
 
 def reprice(problem: Problem, recourses: Recourses, order: Array) -> Array:
     """What each recourse would cost, but for a constant, with its empty slots filled from `order`."""
-    return annealing.prices(_compiled_day(problem), *_fitted(problem, recourses, order))
+    return _prices(_compiled_day(problem), *_fitted(problem, recourses, order))
 
 
 def by_size(problem: Problem, rows: Array) -> Array:

@@ -18,6 +18,7 @@ from opfnet.discrete.maxcut.cheap import mccormick_bound, update_row
 from opfnet.discrete.maxcut.gates import Features, Gate, Progress
 from opfnet.discrete.maxcut.nodes import Node, branching_pair, contract, forced_merger
 from opfnet.discrete.maxcut.rounding import best_of_all, round_and_improve
+from opfnet.parallel import uninterrupted
 
 ENUMERATED = 12  # vertices up to which visiting every cut is cheaper than a bound
 STEPS = 20  # of ascent in a round
@@ -65,6 +66,10 @@ class Search:
 
     def run(self, advance: Callable[[int], object] = lambda nodes: None) -> float:
         """Search until the deadline, best bound first. Returns a bound on every cut; `sides` is worth `best`."""
+        with uninterrupted() as self.interrupts:
+            return self.explore(advance)
+
+    def explore(self, advance: Callable[[int], object]) -> float:
         n = len(self.graph)
         vectors = self.rng.standard_normal((4 * math.ceil(RANK * n**0.5 / 4), n), np.float32)
         vectors /= np.linalg.norm(vectors, axis=0)
@@ -88,7 +93,7 @@ class Search:
         return bound // self.step * self.step
 
     def out_of_time(self) -> bool:
-        return time.monotonic() > self.deadline
+        return time.monotonic() > self.deadline or bool(self.interrupts)
 
     def visit(self, node: Node) -> list[Node]:
         """Bound a node, and return its children if it may still hold a better cut."""

@@ -57,7 +57,7 @@ class _Recorder(Search):
             self.solve_sdp(node, problem, self.gate.go_on)
 
     def out_of_time(self) -> bool:
-        return self.counts["nodes"] >= self.nodes_left
+        return self.counts["nodes"] >= self.nodes_left or super().out_of_time()
 
 
 def train_gate(graphs: Iterable[Any], *, nodes: int = 200, seed: int = 0, progress: bool | None = None) -> LearnedGate:
