@@ -1,1 +1,1 @@
-"""Learning for discrete optimisation. Each subpackage stands alone, and the AC-OPF packages import none of them."""
+"""Learning for discrete optimisation. The AC-OPF packages import none of it."""
