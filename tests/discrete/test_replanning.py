@@ -182,6 +182,8 @@ def test_bad_arguments_are_refused(small_plan, small_labels):
         (lambda: Replanner(small_plan).plan(demand * np.nan), "period 1"),
         (lambda: replan(small_labels, demand, periods=5), "the day's own 12"),
         (lambda: replan("rts_gmlc/2020-07-07", demand), "such as rts_gmlc/2020-07-06"),
+        (lambda: replan("2020-01-27", np.ones(48), ranker="forest"), "expected labels for forest"),
+        (lambda: replan("2020-07-06", demand), "all 24 periods, or a start"),
         (lambda: load_labels("rts_gmlc/2020-10-27"), "a .json file or one of"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -40,7 +40,7 @@ def _whole_day(values: Any, day: Instance, start: int) -> Array:
         raise InputError(f"demand: expected a file or a series of MW, got {type(values).__name__}")
     given = list(values)
     if len(given) not in (day.periods, left):
-        rest = f", or the {left} after the first {start}" if start else ""
+        rest = f", or the {left} after the first {start}" if start else ", or a start that says how many have passed"
         raise InputError(f"demand: expected all {day.periods} periods{rest}, got {len(given)}")
     return require_series("demand", [*day.demand[: day.periods - len(given)], *given], day.periods)
 

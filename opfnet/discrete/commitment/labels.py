@@ -20,7 +20,7 @@ from opfnet.discrete.commitment.formulation import Prices, require_prices
 from opfnet.discrete.commitment.instance import Instance, Units, require_series
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import LIMIT, Problem
-from opfnet.discrete.commitment.reading import as_pglib, json_file, load_instance
+from opfnet.discrete.commitment.reading import as_pglib, json_file, library_name, load_instance
 from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
@@ -30,7 +30,7 @@ from opfnet.io.sources import damaged
 from opfnet.learn.stored import require_format, stamp
 from opfnet.parallel import count_workers, in_order, progress_bar
 
-KIND, VERSION = "replanning labels", 1
+KIND, VERSION = "file of replanning labels", 1
 LABEL_SECONDS = 3.0
 SHIPPED = {"rts_gmlc/2020-07-06": Path(__file__).with_name("rts_gmlc_2020-07-06.json")}
 
@@ -144,12 +144,16 @@ def make_labels(
     return replace(labels, solved=labels.solved[: len(problems)])
 
 
+def shipped_labels(name: Any) -> Path | None:
+    return SHIPPED.get(library_name(name) or "")
+
+
 def load_labels(source: PathLike) -> Labels:
     """Open a file of labels, or the shipped ones by the name of their day."""
-    path = SHIPPED.get(str(source).strip().lower(), source)
+    path = shipped_labels(source) or source
     if not isinstance(path, str | os.PathLike) or not Path(path).suffix:
         raise InputError(f"labels: expected a .json file or one of {', '.join(SHIPPED)}, got {source!r:.80}")
-    with json_file(path) as content, damaged(f"an undamaged file of opfnet {KIND}"):
+    with json_file(path) as content, damaged(f"an undamaged {KIND}"):
         require_format(Path("format"), content, KIND, VERSION)
         return Labels.from_content(content)
 

@@ -92,17 +92,20 @@ def json_file(source: PathLike) -> Iterator[Any]:
         yield content
 
 
+def library_name(source: Any) -> str | None:
+    """The pglib-uc name that `source` spells, in any letter case and with or without its folder."""
+    typed = str(source).strip().replace("\\", "/").lower()
+    return next((name for name, path in instance_names().items() if typed in (name.lower(), path.stem.lower())), None)
+
+
 def _locate(source: Any) -> tuple[str, PathLike]:
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
         raise InputError(f"instance: expected a pglib-uc name or a path, got {type(source).__name__}")
-    typed = str(source).strip().replace("\\", "/").lower()
-    if not typed.endswith(".json"):
-        for name, path in instance_names().items():
-            if typed in (name.lower(), path.stem.lower()):
-                return name, path
-        if not Path(typed).suffix:
-            close = ", ".join(get_close_matches(typed[:100], instance_names(), cutoff=0.3)) or "rts_gmlc/2020-07-06"
-            raise InputError(f"instance: expected a .json file or a pglib-uc name such as {close}, got {source!r:.80}")
+    if name := library_name(source):
+        return name, instance_names()[name]
+    if not Path(source).suffix:
+        close = ", ".join(get_close_matches(str(source)[:100], instance_names(), cutoff=0.3)) or "rts_gmlc/2020-07-06"
+        raise InputError(f"instance: expected a .json file or a pglib-uc name such as {close}, got {source!r:.80}")
     return Path(source).stem, source
 
 

@@ -13,12 +13,12 @@ from opfnet.discrete.commitment.checker import require_sound
 from opfnet.discrete.commitment.demand import read_demand
 from opfnet.discrete.commitment.exact import GAP, TIME_LIMIT, plan_day, stopping
 from opfnet.discrete.commitment.instance import Instance
-from opfnet.discrete.commitment.labels import SHIPPED, Labels, load_labels
+from opfnet.discrete.commitment.labels import Labels, load_labels, shipped_labels
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem
 from opfnet.discrete.commitment.reading import json_file, load_instance
 from opfnet.discrete.commitment.replanner import Replanner
-from opfnet.errors import InputError
+from opfnet.errors import InputError, require_count
 from opfnet.files import PathLike
 from opfnet.report.document import Card, Section, figure, money
 from opfnet.studies.study import Study
@@ -48,7 +48,12 @@ def replan(
     stopping(GAP, time_limit)
     source = _opened(day, periods)
     demand = read_demand(demand, _instance(source), start)
-    replanner = Replanner(plan_day(source, progress=progress) if isinstance(source, Instance) else source, **options)
+    if isinstance(source, Instance):
+        idle = np.zeros((len(source.units), source.periods))
+        Replanner(Plan(source, idle > 0, idle), **options)  # refuses bad options before the long solve
+        require_count("limit", limit or 0, 0)
+        source = plan_day(source, progress=progress)
+    replanner = Replanner(source, **options)
     limit = replanner.labels.limit if limit is None else limit
     problem = Problem(replanner.reference, demand, start, limit)
     losses = None
@@ -61,7 +66,7 @@ def _opened(day: Any, periods: int | None) -> Instance | Plan | Labels:
     """A name gives the shipped labels if there are any for these periods."""
     if isinstance(day, Instance | Plan | Labels):
         source = day
-    elif str(day).strip().lower() in SHIPPED:
+    elif shipped_labels(day):
         source = load_labels(day)
         if periods not in (None, source.reference.instance.periods):
             return load_instance(day, periods)
@@ -185,18 +190,19 @@ class Replanning(Study):
         pictures, rows = self.figures(), self.plan.instance.periods
         caption = "Each re-declared unit's change of output. A dot marks a period in which it is now on, a cross off."
         ahead = self.schedule.loc[self.units.index, self.problem.start + 1 :].round()
-        sections = [
+        units = [
             Section("Re-declared units", "Energy in MW times periods, cost in $.", self.units, rows=MOST_DRAWN),
-            Section(figures={caption: pictures["schedule"], "Demand": pictures["demand"]}),
-            Section("Their new schedules", "MW by period.", ahead, {}, MOST_DRAWN),
-            Section(
-                "Periods", "MW. Shortfall is negative where output cannot be lowered enough.", self.periods, {}, rows
-            ),
+            Section(figures={caption: pictures["schedule"]}),
+            Section("Their new schedules", "MW by period.", ahead, rows=MOST_DRAWN),
         ]
-        if self.losses is not None:
-            text = "Loss is to the cheapest of these plans. Gap is to the full MIP's bound, which no plan can beat."
-            sections.insert(3, Section("Losses", text, self.losses))
-        return sections
+        lost = "Loss is to the cheapest of these plans. Gap is to the full MIP's bound, which no plan can beat."
+        short = "MW. Shortfall is negative where output cannot be lowered enough."
+        return [
+            Section(figures={"Demand": pictures["demand"]}),
+            *(units if len(ahead) else []),
+            *([] if self.losses is None else [Section("Losses", lost, self.losses)]),
+            Section("Periods", short, self.periods, rows=rows),
+        ]
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\nRe-declared: {', '.join(self.units.index) or 'none'}"
