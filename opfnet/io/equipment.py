@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from opfnet.errors import InputError
 from opfnet.grid.case import Array, Case
-from opfnet.io.sheets import SUFFIXES, Sheet, read_sheets
+from opfnet.io.sheets import SUFFIXES, Sheet, read_keyed_sheet
 from opfnet.io.sources import damaged, reading
 from opfnet.io.tables import as_words, key_table, row_of
 
@@ -49,11 +49,7 @@ def read_caps(source: Any, case: Case) -> tuple[Array, Array]:
 def _read(source: Any, name: str, header: list[str], parse: Callable[[Sheet], T]) -> T:
     if isinstance(source, str | os.PathLike):
         with reading(source, SUFFIXES) as path:
-            sheets = read_sheets(path, _find_header)
-            keyed = [sheet for sheet in sheets if any(map(_is_bus, sheet.header))] or sheets[:1]
-            if len(keyed) > 1:
-                raise InputError(f"expected one worksheet with a column of buses, got {len(keyed)}")
-            return parse(keyed[0])
+            return parse(read_keyed_sheet(path, _is_bus, "buses"))
     try:
         return parse(_as_sheet(source, header))
     except InputError as error:
@@ -80,31 +76,15 @@ def _is_bus(header: str) -> bool:
     return key_table(header) == "buses"
 
 
-def _find_header(rows: list[list[str]]) -> int:
-    return next((k for k, row in enumerate(rows) if any(map(_is_bus, row))), 0)
-
-
 def _columns(sheet: Sheet, pattern: str) -> list[int]:
     return [k for k, header in enumerate(sheet.header) if re.fullmatch(pattern, as_words(header))]
 
 
-def _one(sheet: Sheet, found: list[int], name: str) -> int:
-    if len(found) != 1:
-        got = ", ".join(repr(sheet.header[k][:40]) for k in found or range(min(len(sheet.header), 10)))
-        raise InputError(f"expected one column named {name}, got {got}")
-    return found[0]
-
-
-def _require(sheet: Sheet, column: int, good: Any, expected: str) -> None:
-    if not np.all(good):
-        raise sheet.refusal(int(np.argmin(good)), column, expected)
-
-
 def _buses(case: Case, sheet: Sheet) -> tuple[int, Array]:
     """The column of buses, and their rows in the case."""
-    column = _one(sheet, [k for k, header in enumerate(sheet.header) if _is_bus(header)], "bus")
+    column = sheet.only([k for k, header in enumerate(sheet.header) if _is_bus(header)], "bus")
     rows = [row_of(case, "buses", as_words(cell)) for cell in sheet.text(column).to_pylist()]
-    _require(sheet, column, [row is not None for row in rows], f"expected a bus of {case.name}")
+    sheet.require(column, [row is not None for row in rows], f"expected a bus of {case.name}")
     return column, np.array(rows)
 
 
@@ -116,18 +96,18 @@ def _power(sheet: Sheet, column: int) -> Array:
 
 def _shunts(case: Case, sheet: Sheet) -> Shunts:
     bus = _buses(case, sheet)[1]
-    size, count = _one(sheet, _columns(sheet, _SIZE), "mvar"), _one(sheet, _columns(sheet, _STEPS), "steps")
+    size, count = sheet.only(_columns(sheet, _SIZE), "mvar"), sheet.only(_columns(sheet, _STEPS), "steps")
     mvar, steps = _power(sheet, size), sheet.numbers([count])[:, 0]
-    _require(sheet, size, np.isfinite(mvar) & (mvar != 0), "expected the MVAr of one step, negative for a reactor")
+    sheet.require(size, np.isfinite(mvar) & (mvar != 0), "expected the MVAr of one step, negative for a reactor")
     whole = (steps >= 0) & (steps <= MAX_STEPS) & (steps == steps.round())
-    _require(sheet, count, whole, f"expected a whole number from 0 to {MAX_STEPS:,}")
+    sheet.require(count, whole, f"expected a whole number from 0 to {MAX_STEPS:,}")
     for column in _columns(sheet, _KIND):
         kinds = [as_words(cell) for cell in sheet.text(column).to_pylist()]
         reactor, capacitor = (
             np.array([bool(re.search(word, kind)) for kind in kinds]) for word in ("react|ind", "cap")
         )
-        _require(sheet, column, reactor != capacitor, "expected capacitor or reactor")
-        _require(sheet, size, reactor | (mvar > 0), "expected a positive size for a capacitor")
+        sheet.require(column, reactor != capacitor, "expected capacitor or reactor")
+        sheet.require(size, reactor | (mvar > 0), "expected a positive size for a capacitor")
         mvar = np.where(reactor, -np.abs(mvar), mvar)
     for column in _columns(sheet, _SERVICE):
         steps = steps * (sheet.numbers([column], switches=True)[:, 0] != 0)
@@ -135,8 +115,8 @@ def _shunts(case: Case, sheet: Sheet) -> Shunts:
 
 
 def _caps(case: Case, sheet: Sheet) -> tuple[Array, Array]:
-    (key, bus), column = _buses(case, sheet), _one(sheet, _columns(sheet, _CAP), "cap")
-    _require(sheet, key, ~pd.Index(bus).duplicated(), "expected each bus once")
+    (key, bus), column = _buses(case, sheet), sheet.only(_columns(sheet, _CAP), "cap")
+    sheet.require(key, ~pd.Index(bus).duplicated(), "expected each bus once")
     cap = _power(sheet, column)
-    _require(sheet, column, np.isfinite(cap) & (cap >= 0), "expected a finite number of at least 0")
+    sheet.require(column, np.isfinite(cap) & (cap >= 0), "expected a finite number of at least 0")
     return bus, cap

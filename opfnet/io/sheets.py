@@ -50,6 +50,18 @@ class Sheet:
         got = repr(cell[:40]) if cell else "an empty cell"
         return InputError(f"row {self.rows[row]}, column {self.header[column] or column + 1!r}: {expected}, got {got}")
 
+    def require(self, column: int, good: Any, expected: str) -> None:
+        """Refuse the first row that is not `good`."""
+        if not np.all(good):
+            raise self.refusal(int(np.argmin(good)), column, expected)
+
+    def only(self, found: list[int], name: str) -> int:
+        """The column that was `found`, if there is exactly one."""
+        if len(found) != 1:
+            got = ", ".join(repr(self.header[k][:40]) for k in found or range(min(len(self.header), 10)))
+            raise InputError(f"expected one column named {name}, got {got}")
+        return found[0]
+
     def numbers(self, columns: Sequence[int], *, switches: bool = False) -> Array:
         """(rows, columns). One decimal mark holds for all of them. With `switches`, words such as "on" count too."""
         values = np.empty((len(columns), len(self.rows)))
@@ -122,6 +134,15 @@ def read_sheets(path: Path, find_header: HeaderFinder) -> list[Sheet]:
     if path.suffix.lower() == ".xlsx":
         return _workbook(path, find_header)
     return [_text_table(path, find_header)]
+
+
+def read_keyed_sheet(path: Path, is_key: Callable[[str], object], name: str) -> Sheet:
+    """The one table that has a key column, whose heading also marks the header. `name` says what it holds."""
+    sheets = read_sheets(path, lambda rows: next((k for k, row in enumerate(rows) if any(map(is_key, row))), 0))
+    keyed = [sheet for sheet in sheets if any(map(is_key, sheet.header))] or sheets[:1]
+    if len(keyed) > 1:
+        raise InputError(f"expected one worksheet with a column of {name}, got {len(keyed)}")
+    return keyed[0]
 
 
 def _text_table(path: Path, find_header: HeaderFinder) -> Sheet:

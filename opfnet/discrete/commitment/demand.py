@@ -13,7 +13,7 @@ import pandas as pd
 from opfnet.discrete.commitment.instance import MAX_MW, Instance, require_series
 from opfnet.errors import InputError, require_count
 from opfnet.grid.case import Array
-from opfnet.io.sheets import SUFFIXES, Sheet, read_sheets
+from opfnet.io.sheets import SUFFIXES, Sheet, read_keyed_sheet
 from opfnet.io.sources import reading
 from opfnet.io.tables import as_words, is_label, row_labels
 
@@ -27,11 +27,7 @@ def read_demand(source: Any, day: Instance, start: int = 0) -> Array:
     if not isinstance(source, str | os.PathLike):
         return _whole_day(source, day, start)
     with reading(source, SUFFIXES) as path:
-        sheets = read_sheets(path, lambda rows: next((k for k, row in enumerate(rows) if _is_header(row)), 0))
-        named = [sheet for sheet in sheets if _demand_columns(sheet.header)] or sheets[:1]
-        if len(named) > 1:
-            raise InputError(f"expected one worksheet with a column of demand, got {len(named)}")
-        return _whole_day(_series(named[0], day.periods), day, start)
+        return _whole_day(_series(read_keyed_sheet(path, _names_demand, "demand"), day.periods), day, start)
 
 
 def _whole_day(values: Any, day: Instance, start: int) -> Array:
@@ -45,32 +41,20 @@ def _whole_day(values: Any, day: Instance, start: int) -> Array:
     return require_series("demand", [*day.demand[: day.periods - len(given)], *given], day.periods)
 
 
-def _demand_columns(header: list[str]) -> dict[int, float]:
-    """With the MW of each one's unit."""
-    matches = {k: _DEMAND.fullmatch(as_words(cell)) for k, cell in enumerate(header)}
-    return {k: _MW.get(match["unit"], 1.0) for k, match in matches.items() if match}
-
-
-def _is_header(row: list[str]) -> bool:
-    return bool(_demand_columns(row))
+def _names_demand(header: str) -> Any:
+    return _DEMAND.fullmatch(as_words(header))
 
 
 def _series(sheet: Sheet, periods: int) -> Array:
     """In the order of the periods, if the table numbers or dates them."""
-    columns = _demand_columns(sheet.header)
-    if len(columns) != 1:
-        got = ", ".join(repr(sheet.header[k][:40]) for k in columns or range(min(len(sheet.header), 10)))
-        raise InputError(f"expected one column named demand, got {got}")
-    ((column, unit),) = columns.items()
-    values = unit * sheet.numbers([column])[:, 0]
-    for row in np.flatnonzero(~((values >= 0) & (values <= MAX_MW)))[:1]:
-        raise sheet.refusal(row, column, f"expected 0 to {MAX_MW:,.0f} MW")
+    column = sheet.only([k for k, header in enumerate(sheet.header) if _names_demand(header)], "demand")
+    values = _MW.get(_names_demand(sheet.header[column])["unit"], 1.0) * sheet.numbers([column])[:, 0]
+    sheet.require(column, (values >= 0) & (values <= MAX_MW), f"expected 0 to {MAX_MW:,.0f} MW")
     keys = [k for k, header in enumerate(sheet.header) if header and is_label(header)]
     if not keys:
         return values
     places, labels = row_labels(sheet, keys)
-    for row in np.flatnonzero(pd.Index(places).duplicated())[:1]:
-        raise sheet.refusal(row, keys[-1], "expected each period once")
+    sheet.require(keys[-1], ~pd.Index(places).duplicated(), "expected each period once")
     if labels.dtype.kind in "ifM" and len(steps := labels[1:] - labels[:-1]):
         for k in np.flatnonzero(steps > 1.001 * steps.min())[:1]:
             raise InputError(f"expected evenly spaced periods, got {labels[k + 1]} after {labels[k]}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -102,7 +103,7 @@ class Replanning(Study):
     def schedule(self) -> pd.DataFrame:
         return self.plan.schedule
 
-    @property
+    @cached_property
     def units(self) -> pd.DataFrame:
         """What changes for each re-declared unit."""
         new, old = self.plan, self.problem.reference
@@ -114,7 +115,7 @@ class Replanning(Study):
         }
         return pd.DataFrame(columns, new.schedule.index)[new.changed].sort_values("energy_change", ascending=False)
 
-    @property
+    @cached_property
     def periods(self) -> pd.DataFrame:
         """MW."""
         plan = self.plan
