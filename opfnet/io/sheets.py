@@ -138,7 +138,13 @@ def read_sheets(path: Path, find_header: HeaderFinder) -> list[Sheet]:
 
 def read_keyed_sheet(path: Path, is_key: Callable[[str], object], name: str) -> Sheet:
     """The one table that has a key column, whose heading also marks the header. `name` says what it holds."""
-    sheets = read_sheets(path, lambda rows: next((k for k, row in enumerate(rows) if any(map(is_key, row))), 0))
+
+    def find_header(rows: list[list[str]]) -> int:
+        """A title may name the key too, but it has fewer headings than the header, or comes before it."""
+        headings = {k: sum(cell[:1].isalpha() for cell in row) for k, row in enumerate(rows) if any(map(is_key, row))}
+        return max(reversed(headings), key=headings.__getitem__, default=0)
+
+    sheets = read_sheets(path, find_header)
     keyed = [sheet for sheet in sheets if any(map(is_key, sheet.header))] or sheets[:1]
     if len(keyed) > 1:
         raise InputError(f"expected one worksheet with a column of {name}, got {len(keyed)}")

@@ -142,6 +142,8 @@ def test_labelling_resumes_after_a_kill(day_file, tmp_path):
     "text",
     [
         "demand\n1000.5\n2000\n3000\n",
+        "Load forecast\ndemand\n1000.5\n2000\n3000\n",
+        "Demand forecast\n\nperiod,demand,unit\n2,1000.5,MW\n3,2000,MW\n4,3000,MW\n",
         "Period,Load (MW)\n2,1000.5\n3,2000\n4,3000\n",
         "\ufeffRevised forecast\n\nhour;DEMAND;note\n3;3000;\n1;1.000,5;a\n;;\n2;2000;\n",
         "time,demand GW\n01.07.2020 01:00,1.0005\n01.07.2020 02:00,2\n01.07.2020 03:00,3\n",
