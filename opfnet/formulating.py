@@ -17,11 +17,12 @@ from opfnet.convex.solvers import require_solver
 from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch, one_scenario, require_live
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array, Table
 from opfnet.io import load_case
 from opfnet.solving import NEED_A_BASE, given_start, refuse_others, solve
 

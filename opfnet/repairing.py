@@ -8,11 +8,12 @@ from opfnet.errors import InputError
 from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.solving import in_chunks
 
 

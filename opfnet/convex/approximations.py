@@ -14,7 +14,7 @@ from opfnet.convex.program import Values
 from opfnet.convex.relaxations import pair_cone
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 IDLE_LOADING = 0.7  #: a rating that the base point uses less of is left out until a solution breaks it
 IDLE_ANGLE = 0.1  #: likewise an angle limit that is further away, in radians

@@ -16,7 +16,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 
 class Map(NamedTuple):

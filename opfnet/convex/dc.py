@@ -9,7 +9,7 @@ from opfnet.convex.model import UNLIMITED, Model, difference
 from opfnet.convex.program import Values
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
 

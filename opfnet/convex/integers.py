@@ -18,7 +18,7 @@ from scipy import sparse
 
 from opfnet.errors import InputError
 from opfnet.grid.answers import Status
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 #: Ipopt, restarts and bound tightening would take most of SCIP's time, and find little in a convex problem.
 SETTINGS = {

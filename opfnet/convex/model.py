@@ -19,10 +19,11 @@ from opfnet.convex.program import Outcome, Program, Values
 from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 
 UNLIMITED = 1e3  #: p.u.; a limit beyond this is a file's way to say that there is none
 

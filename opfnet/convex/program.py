@@ -13,7 +13,7 @@ from scipy import sparse
 
 from opfnet.convex.compiler import compile_problem
 from opfnet.grid.answers import Status
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint
 
 Values = dict[str, Array]

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from opfnet.convex.model import Lifted, squares_below, stack
 from opfnet.errors import InputError
 from opfnet.grid.answers import Status
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 FILL_STIFFNESS = 2.0  #: of two buses that share a clique and no branch
 MAX_SDP_ENTRIES = 100_000_000  #: in the dense blocks of the cliques; the solver needs about 60 bytes for each

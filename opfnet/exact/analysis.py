@@ -12,8 +12,9 @@ from opfnet.exact.kernel.factor import Schedule
 from opfnet.exact.kernel.model import ANGLE, BRANCH, BUS, UNIT, Model
 from opfnet.grid.answers import Point, point_widths
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of
+from opfnet.grid.tables import Array
 
 
 def build_model(case: Case, sheds: bool) -> Model:

@@ -13,7 +13,8 @@ from opfnet.exact.kernel.memory import Work, allocate
 from opfnet.exact.kernel.model import Model, Settings
 from opfnet.grid.answers import ENGINES, Answers, Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint
 
 BLOCKS_BETWEEN_CHECKPOINTS = 1_000_000  #: about a tenth of a second

@@ -13,8 +13,9 @@ from scipy import sparse
 from opfnet.exact.polar import Polar
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import check
+from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint
 
 OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 200}

@@ -14,9 +14,10 @@ from opfnet.exact.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.exact.kernel.model import Settings
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 
 if TYPE_CHECKING:
     from opfnet.exact.gpu.card import Card

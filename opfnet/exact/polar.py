@@ -6,9 +6,10 @@ import numpy as np
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 
 
 class Polar:

@@ -22,11 +22,12 @@ from opfnet.exact.nl import only_objective, solve_nl
 from opfnet.exact.polar import Polar
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import case_of, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 
 FLOWS = ("p_from", "p_to", "q_from", "q_to")
 #: The variables behind the quantities of `Injections`, in their order, with the table and the sign of each.

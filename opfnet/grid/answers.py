@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.grid.case import Array
 from opfnet.grid.network import Network
+from opfnet.grid.tables import Array
 
 
 class Status(IntEnum):

@@ -9,10 +9,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, case_in, nominal, reactive_demand
+from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
 

@@ -12,8 +12,8 @@ from numba import njit
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
 from opfnet.grid.network import Network
+from opfnet.grid.tables import Array
 
 FEASIBLE = 1e-6  #: p.u. or radians
 STATIONARY = 1e-4  #: of the largest price, for each p.u. of admittance at a bus or at least one

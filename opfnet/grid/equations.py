@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.case import Array
 from opfnet.grid.network import Network
+from opfnet.grid.tables import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.answers import Status
-from opfnet.grid.case import Array, Table
 from opfnet.grid.scenarios import nominal, reactive_demand
+from opfnet.grid.tables import Array, Table
 
 if TYPE_CHECKING:
     from opfnet.grid.solution import Solution

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array
 
 
 @dataclass(frozen=True, eq=False)

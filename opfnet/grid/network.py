@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.injections import Injections, build_injections
+from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
 

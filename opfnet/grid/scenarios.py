@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array, Table
 
 #: For each quantity that a scenario may set, the table whose rows are its columns.
 QUANTITIES = {

@@ -14,9 +14,10 @@ import opfnet
 from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Status
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,8 @@ import numpy as np
 from opfnet.errors import InputError, require_number
 
 if TYPE_CHECKING:
-    from opfnet.grid.case import Array, Case, Table
+    from opfnet.grid.case import Case
+    from opfnet.grid.tables import Array, Table
 
 MAX_BUSES = 1_000_000
 

@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array
 from opfnet.io.sheets import SUFFIXES, Sheet, read_keyed_sheet
 from opfnet.io.sources import damaged, reading
 from opfnet.io.tables import as_words, key_table, row_of

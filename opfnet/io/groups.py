@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 
 def first_of_group(n_bus: int, ends: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 MAX_CELLS = 50_000_000
 EVERY = slice(None)  #: the subscript `:`

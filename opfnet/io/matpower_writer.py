@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case, Generators
+from opfnet.grid.case import Case
 from opfnet.grid.scenarios import case_in
+from opfnet.grid.tables import Array, Generators
 from opfnet.grid.validation import refuse
 from opfnet.io.ppc import COLUMNS, ISOLATED, PIECEWISE, POLYNOMIAL, REFERENCE, is_dispatchable_load
 

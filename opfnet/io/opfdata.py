@@ -12,10 +12,11 @@ import numpy as np
 
 from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Status
-from opfnet.grid.case import Array, Branches, Buses, Case, Generators
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array, Branches, Buses, Generators
 
 FILES_IN_A_PART = 1000
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError, extra
-from opfnet.grid.case import Array, Branches, Buses, Case
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array, Branches, Buses
 from opfnet.io import pandapower_units as units
 from opfnet.io.groups import first_of_group
 from opfnet.io.pandapower_units import bus_rows, optional, require

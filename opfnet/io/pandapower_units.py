@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, DcLines, Generators
+from opfnet.grid.tables import Array, DcLines, Generators
 
 #: The tables that become generators, in this order, and the sign that turns their power into an injection.
 SIGNS = {"ext_grid": 1, "gen": 1, "sgen": 1, "load": -1, "storage": -1, "xward": 1}

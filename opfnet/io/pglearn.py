@@ -20,10 +20,11 @@ from opfnet.errors import InputError
 from opfnet.files import PathLike, atomic
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Array, Branches, Buses, Case, Generators
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array, Branches, Buses, Generators
 
 SOLVED = ("LOCALLY_SOLVED", "OPTIMAL", "ALMOST_LOCALLY_SOLVED")
 VALUES_IN_A_PART = 500_000

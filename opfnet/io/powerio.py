@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError, extra
-from opfnet.grid.case import Array, Case, DcLines
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array, DcLines
 from opfnet.io.groups import first_of_group
 from opfnet.io.ppc import ISOLATED, POLYNOMIAL, case_from_tables
 from opfnet.io.sources import damaged, first_line

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Branches, Buses, Case, DcLines, Generators
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array, Branches, Buses, DcLines, Generators
 
 _COLUMNS = {
     "bus": "BUS_I BUS_TYPE PD QD GS BS BUS_AREA VM VA BASE_KV ZONE VMAX VMIN LAM_P LAM_Q MU_VMAX MU_VMIN",

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.io.sources import MAX_BYTES, damaged
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".pq")

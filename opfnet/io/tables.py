@@ -16,8 +16,9 @@ from pandas.tseries.api import guess_datetime_format
 
 from opfnet.errors import InputError
 from opfnet.files import PathLike
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
+from opfnet.grid.tables import Array, Table
 from opfnet.io.sheets import MAX_CELLS, SUFFIXES, Sheet, read_sheets
 from opfnet.io.sources import reading
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 
 Columns = dict[str, Array]
 

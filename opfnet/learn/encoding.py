@@ -11,7 +11,7 @@ import numpy as np
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 FAR = 1e4  #: p.u.; stands in for an infinite limit
 MARGIN = 0.25  #: of the range in the training data; a scenario further outside it is an extrapolation

@@ -10,8 +10,9 @@ import numpy as np
 from opfnet.errors import InputError
 from opfnet.grid.answers import point_widths
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 from opfnet.learn.columns import to_point, to_scenarios
 from opfnet.learn.dataset import Dataset
 from opfnet.learn.encoding import FIRST_DUAL, Inputs, Outputs, describe, flatten

@@ -8,9 +8,9 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
-from opfnet.grid.case import Array
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 from opfnet.learn.examples import Examples, Rows
 from opfnet.learn.network import Surrogate
 

@@ -19,9 +19,10 @@ from opfnet.errors import InputError
 from opfnet.files import PathLike, atomic
 from opfnet.grid.answers import Point, point_widths
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array
 from opfnet.learn.encoding import Inputs, Outputs
 from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection

@@ -8,7 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.learn.encoding import Outputs
 from opfnet.learn.projection import Projection
 

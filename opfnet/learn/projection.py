@@ -11,9 +11,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from opfnet.grid.batch import Batch, make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.equations import admittance_matrix
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 
 MOST_DENSE = 30_000_000  #: entries of a basis on a GPU; a larger projection is done on the host
 

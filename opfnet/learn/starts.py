@@ -11,7 +11,7 @@ import torch
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.learn.model import Model
 
 

@@ -16,8 +16,8 @@ from torch import nn
 
 from opfnet.errors import InputError, require_count, require_number
 from opfnet.files import PathLike
-from opfnet.grid.case import Array
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.learn.checkpoint import Progress
 from opfnet.learn.dataset import Dataset, load_dataset
 from opfnet.learn.examples import Examples, Rows, prepare

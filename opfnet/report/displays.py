@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.answers import Status
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.frames import AT_RATING
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.solution import STATUS_NAMES, Solution
+from opfnet.grid.tables import Array
 from opfnet.report.document import Card, Document, Section, figure
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from pandas import Series
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 INK, BLUE, ORANGE, GREY = "#1d2733", "#1f66b3", "#c8600f", "#8793a1"
 MAX_POINTS = 20_000  #: more only slow the drawing down

@@ -16,7 +16,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array
 
 MOST_BUSES = 100_000
 ALL_PAIRS = 1500  #: up to this many buses, an island's stress has a term for every pair

@@ -17,9 +17,10 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from scipy.spatial import KDTree
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.frames import AT_RATING
 from opfnet.grid.sampling import require_case
+from opfnet.grid.tables import Array, Table
 from opfnet.report.document import figure
 from opfnet.report.figures import GREY, INK, canvas
 from opfnet.report.layout import bus_positions

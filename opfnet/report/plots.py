@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from pandas.errors import InvalidIndexError
 
 from opfnet.errors import InputError, require_choice
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.frames import scenario_index
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.report.displays import CELLS, LOST
 from opfnet.report.network import draw_network
 

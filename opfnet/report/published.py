@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array
 from opfnet.io import load_case
 
 CASE = "case118_ieee__api"

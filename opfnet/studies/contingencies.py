@@ -11,10 +11,11 @@ import pandas as pd
 from opfnet.errors import InputError
 from opfnet.exact.ladder import chunk_size
 from opfnet.grid.batch import case_of, live_buses, make_batch
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array, Table
 from opfnet.parallel import count_workers, in_order, progress_bar
 from opfnet.report.document import Card, Section, figure
 from opfnet.solving import solve

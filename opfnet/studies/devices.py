@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.grid.case import Array, Case, Generators
+from opfnet.grid.case import Case
+from opfnet.grid.tables import Array, Generators
 
 
 def with_units(case: Case, label: str, names: Array, **columns: Any) -> Case:

@@ -16,11 +16,12 @@ from opfnet.errors import InputError, require_count, require_number
 from opfnet.exact.analysis import cold_start
 from opfnet.formulating import formulate
 from opfnet.grid.batch import case_of, live_buses, make_batch, require_live
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.io import load_case
 from opfnet.io.equipment import read_caps
 from opfnet.io.pandapower import inner_buses

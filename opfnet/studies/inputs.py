@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array, Table
 from opfnet.io.tables import read_table
 
 

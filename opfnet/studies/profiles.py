@@ -10,8 +10,9 @@ import pandas as pd
 
 from opfnet.errors import InputError
 from opfnet.grid.batch import check_scenarios
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios, nominal
+from opfnet.grid.tables import Array
 from opfnet.studies.inputs import as_scenarios, rows_of
 
 REGULAR = 0.75  #: the share of steps that must be equally long; the others are taken for gaps or changes of the clock

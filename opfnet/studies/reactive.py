@@ -16,10 +16,11 @@ from opfnet.convex.integers import require_scip
 from opfnet.errors import require_number
 from opfnet.formulating import Formulation, formulate
 from opfnet.grid.batch import case_of, make_batch, require_live
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.io.equipment import Shunts, read_shunts
 from opfnet.parallel import progress_bar
 from opfnet.report.document import Card, Section

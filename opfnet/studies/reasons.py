@@ -9,10 +9,11 @@ import pandas as pd
 
 from opfnet.grid.answers import Status
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.frames import binding_limits
 from opfnet.grid.network import network_of
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 
 CAUSES = {
     "rating": "rating",

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError
-from opfnet.grid.case import Array, Case, Table
+from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.frames import AT_RATING, NEAR, scenario_index
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import nominal
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array, Table
 from opfnet.report.document import Card, Section, figure, money
 from opfnet.solving import solve
 from opfnet.studies.profiles import combine, step_hours

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.report.document import Section
 from opfnet.report.figures import BLUE, GREY, ORANGE, bars, canvas
 from opfnet.report.network import colour_range, draw_network

@@ -14,7 +14,7 @@ from opfnet.convex.model import Layout
 from opfnet.convex.relaxations import Soc
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Branches, Buses, Generators
+from opfnet.grid.tables import Branches, Buses, Generators
 
 ODDITIES = Path(__file__).parents[2] / "cases" / "oddities"
 

@@ -5,10 +5,11 @@ import pytest
 
 import opfnet
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Branches, Buses, Case, Generators
+from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.equations import admittance_matrix, build_equations
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Branches, Buses, Generators
 
 
 def random_grid(random):

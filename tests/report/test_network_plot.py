@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist, pdist
 
 import opfnet
-from opfnet.grid.case import Branches, Buses, Generators
+from opfnet.grid.tables import Branches, Buses, Generators
 from opfnet.report import layout, plots
 from opfnet.report.layout import bus_positions
 from opfnet.report.network import colour_range, draw_network

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always", error_model="numpy")

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from opfnet.discrete.commitment.features import RULES
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 ROUNDS = 40
 TREE_DEPTH = 4

@@ -12,7 +12,7 @@ import pandas as pd
 
 from opfnet.discrete.commitment.instance import MAX_MW, Instance, require_series
 from opfnet.errors import InputError, require_count
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.io.sheets import SUFFIXES, Sheet, read_keyed_sheet
 from opfnet.io.sources import reading
 from opfnet.io.tables import as_words, is_label, row_labels

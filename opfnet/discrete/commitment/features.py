@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opfnet.discrete.commitment.problem import Problem
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 BLOCKS = 6  #: parts of the day, each with its mean change of demand
 

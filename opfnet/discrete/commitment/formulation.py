@@ -13,7 +13,7 @@ import numpy as np
 from opfnet.discrete.commitment.instance import Instance, Units
 from opfnet.discrete.commitment.mip import Builder, Mip, Term, shifted
 from opfnet.errors import require_number
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 TOLERANCE = 1e-5  #: MW
 

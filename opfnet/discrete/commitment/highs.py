@@ -9,7 +9,7 @@ import numpy as np
 
 from opfnet.discrete.commitment.mip import Mip
 from opfnet.errors import extra
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint, uninterrupted
 
 

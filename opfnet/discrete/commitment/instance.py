@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError, require_count
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 MAX_MW = 1e7
 

@@ -25,7 +25,7 @@ from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
 from opfnet.files import PathLike, written
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 from opfnet.io.sources import damaged
 from opfnet.learn.stored import require_format, stamp
 from opfnet.parallel import count_workers, in_order, progress_bar

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 ABSENT = -1  #: in an array of columns, a variable that does not exist and counts as 0
 Term = tuple[Any, Array]  #: coefficients, and the columns that they multiply

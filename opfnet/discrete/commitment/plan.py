@@ -10,7 +10,7 @@ import pandas as pd
 
 from opfnet.discrete.commitment.formulation import PRICES, TOLERANCE, Prices
 from opfnet.discrete.commitment.instance import Instance, Units
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 NEGLIGIBLE = 1e-3  #: MW of shortfall
 

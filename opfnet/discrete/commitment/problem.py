@@ -13,7 +13,7 @@ from opfnet.discrete.commitment.instance import Instance, Units, require_series
 from opfnet.discrete.commitment.mip import Mip
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.errors import InputError, require_count
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 LIMIT = 9  #: units, as published
 

@@ -13,7 +13,7 @@ from opfnet.discrete.commitment.labels import Labels
 from opfnet.discrete.commitment.problem import Problem
 from opfnet.discrete.commitment.search import reprice
 from opfnet.errors import extra
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 Ranker = Callable[[Problem], Array]
 

@@ -20,8 +20,9 @@ from opfnet.exact.kernel.memory import LAYOUTS, record_dtype
 from opfnet.exact.kernel.model import Model, Settings
 from opfnet.grid.answers import ENGINES, Answers, Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array, Case
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)

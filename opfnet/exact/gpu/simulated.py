@@ -9,7 +9,7 @@ import numpy as np
 
 from opfnet.exact.gpu.threads import WARP
 from opfnet.exact.kernel.memory import QUAD
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opfnet.exact.kernel.lanes import Mask, Quad, Real, inlined, larger, quad, select, total, with_sign
 from opfnet.exact.kernel.memory import Record, Work
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 
 class Schedule(NamedTuple):

@@ -12,7 +12,7 @@ from opfnet.exact.kernel.newton import newton_step
 from opfnet.exact.kernel.scenario import load, store
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 IDLE = -1  #: the scenario of an empty lane
 

@@ -14,7 +14,7 @@ from numba import extending, types
 from numba.core.datamodel.models import RecordModel
 
 from opfnet.exact.kernel.lanes import Vector, real_type
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 intrinsic: Any = extending.intrinsic  # callers pass no typing context, whatever its annotations say
 Record = Any

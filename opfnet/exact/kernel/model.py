@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opfnet.exact.kernel.factor import Schedule
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 
 def _record(indices: str, numbers: str, **nested: np.dtype) -> np.dtype:

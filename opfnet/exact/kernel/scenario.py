@@ -9,7 +9,7 @@ from opfnet.exact.kernel.memory import Record, Work
 from opfnet.exact.kernel.model import Model, Settings
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.case import Array
+from opfnet.grid.tables import Array
 
 FAR = 1e4  #: p.u.; stands in for an infinite bound
 NARROW = 1e-9  #: p.u.; a unit with less room than this is fixed
