@@ -7,6 +7,9 @@ from typing import Any
 _HOMES = {
     "InputError": "opfnet.errors",
     "Case": "opfnet.grid.case",
+    **dict.fromkeys(
+        ("Buses", "Generators", "Branches", "DcLines", "Shunts", "Storage", "Interfaces"), "opfnet.grid.tables"
+    ),
     "Scenarios": "opfnet.grid.scenarios",
     "Solution": "opfnet.grid.solution",
     "sample": "opfnet.grid.sampling",

@@ -124,6 +124,7 @@ def _buses(network: Network, position: Array) -> Array:
     held = network.vm_max - network.vm_min < 1e-9
     buses = _records(
         BUS, row=np.arange(network.n_bus), vm_held=held, shunt_p=network.shunt.real, shunt_q=network.shunt.imag,
+        current_p=network.current.real, current_q=network.current.imag,
         vm_min=network.vm_min - held, vm_max=network.vm_max + held,
     )  # fmt: skip
     return buses[np.argsort(position)]

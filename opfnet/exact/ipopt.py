@@ -84,6 +84,7 @@ class _Model(Polar):
             parameters.append(symbol("branch_on", network.n_branch))
             flow = flow * casadi.repmat(parameters[-1], 4)
         drawn = _times(equations.incidence, flow) + _times(equations.shunt, lifted) + load
+        drawn += casadi.DM(np.r_[network.current.real, network.current.imag]) * casadi.vertcat(vm, vm)
         squared = _pick(flow, self.rated) ** 2 + _pick(flow, 2 * network.n_branch + self.rated) ** 2
         allowance = casadi.DM(self.is_current * self.rating**2) * _pick(lifted, network.ends.ravel()[self.rated])
         self.problem = {

@@ -13,7 +13,7 @@ from opfnet.exact.block import run_block
 from opfnet.exact.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.exact.kernel.model import Settings
 from opfnet.grid.answers import Answers, Point, Status
-from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.batch import Batch, make_batch, shed_ratio
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
@@ -139,12 +139,12 @@ def _judge(case: Case, batch: Batch, answers: Answers, rows: Array, settings: Se
         for amounts in (part.shed, part.imbalance):
             amounts[np.abs(amounts) < 0.1 * FEASIBLE] = 0.0
         served = batch.load - part.imbalance
-        served[:, : network.n_bus] -= part.shed
+        served -= np.hstack([part.shed, part.shed * shed_ratio(*np.hsplit(batch.load, 2))])
         infeasible = ~verdict.feasible & check(network, batch._replace(load=served), part.point).feasible
         part.status[infeasible] = Status.INFEASIBLE
         # In units of the price of shedding, a dual says how much unserved load its limit causes.
         per_shed = 1 / np.where(infeasible, settings.shed_price * cost_unit, 1.0)
-        for duals in part.point[3:]:
+        for duals in part.point.duals():
             duals *= per_shed[:, None]
     if not everything:
         answers.put(rows, part)
@@ -160,14 +160,16 @@ def _ask_ipopt(case: Case, batch: Batch, answers: Answers) -> None:
 
 
 def _add_stranded(batch: Batch, answers: Answers) -> None:
-    """Demand that outages cut off from every generator is unserved, whatever the rest of the grid does."""
-    if not batch.stranded.any():
+    """Demand that is cut off from every generator is unserved, whatever the rest of the grid does."""
+    dark = batch.reference.max(axis=1) < 0
+    if not (batch.stranded.any() or dark.any()):
         return
-    stranded = np.broadcast_to(batch.stranded, answers.shed.shape)
-    cut_off = (stranded != 0).any(axis=1) & (answers.status != Status.FAILED)
-    for duals in answers.point[3:]:
+    stranded = np.broadcast_to(batch.stranded, answers.imbalance.shape)
+    cut_off = ((stranded != 0).any(axis=1) | dark) & (answers.status != Status.FAILED)
+    for duals in answers.point.duals():
         duals[cut_off & (answers.status == Status.OPTIMAL)] = 0.0
-    answers.shed[cut_off] += np.maximum(stranded[cut_off], 0)
-    answers.imbalance[cut_off, : stranded.shape[1]] += np.minimum(stranded[cut_off], 0)
+    pd, qd = np.hsplit(stranded[cut_off], 2)
+    answers.shed[cut_off] += np.maximum(pd, 0)
+    answers.imbalance[cut_off] += np.hstack([np.minimum(pd, 0), np.where(shed_ratio(pd, qd) == 0, qd, 0)])
     answers.violation[cut_off] = np.maximum(answers.violation, np.abs(stranded).max(axis=1))[cut_off]
     answers.status[cut_off] = Status.INFEASIBLE

@@ -85,7 +85,7 @@ def solve_pyomo(model: pyo.ConcreteModel, **options: Any) -> Solution:
 
     case, point = form.case_at_demand(), form.point(multipliers)
     if not (objective.is_minimizing() and _contains(objective.expr, model.cost_terms)):
-        for duals in point[3:]:  # they are not in dollars
+        for duals in point.duals():  # they are not in dollars
             duals[:] = np.nan
     verdict = check(network_of(case), make_batch(case), point, answers.flow)
     answers.point.put(slice(None), point)
@@ -175,6 +175,9 @@ class _Form:
     def add_balances(self) -> None:
         model, n_bus, node = self.model, self.case.n_bus, self.network.node
         drawn = _times(self.polar.equations.balance, self._lifted())
+        for i in np.intersect1d(self.nodes, np.flatnonzero(self.network.current)):
+            current, vm = complex(self.network.current[i]), model.vm[self.bus_ids[i]]
+            drawn[i], drawn[n_bus + i] = drawn[i] + current.real * vm, drawn[n_bus + i] + current.imag * vm
         supplied = _times(self.network.injections.supply, self.injections())
         load = self.scenario.load.tolist()  # it also holds the fixed losses of DC lines
         for offset, kind, demand in ((0, "p", self.case.pd.tolist()), (n_bus, "q", self.case.qd.tolist())):

@@ -38,6 +38,9 @@ class Point(NamedTuple):
     angle_dual: Array  #: (n, n_branch)
     capability_dual: Array  #: (n, n_line)
 
+    def duals(self) -> tuple[Array, ...]:
+        return self.price, self.vm_dual, self.rating_dual, self.angle_dual, self.capability_dual
+
     def take(self, rows: Array | slice) -> Point:
         return Point(*(values[rows] for values in self))
 
@@ -57,7 +60,7 @@ class Answers(NamedTuple):
 
     point: Point
     flow: Array  #: (n, 4 n_branch) p_from, p_to, q_from, q_to
-    shed: Array  #: (n, n_bus) P demand that is not served, at most the bus's demand
+    shed: Array  #: (n, n_bus) P demand that is not served, at most the bus's demand; Q goes with it
     imbalance: Array  #: (n, 2 n_bus) P and Q that is still missing after shedding; negative is a surplus
     cost: Array  #: (n,) $/h of the dispatch in `point`, or the bound of a relaxation
     violation: Array  #: (n,) the checker's worst violation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import Scenarios, case_in, nominal, reactive_demand
+from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, nominal, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     capability_limit: Array  #: (n, n_line) infinite for a unit that is off
     branch_on: Array  #: (n, n_branch)
     reference: Array  #: (n, n_bus) the angle reference of each bus's island; -1 if dead, out of service or fused
-    stranded: Array  #: (n, n_bus) P demand in dead islands, which is not in `load`
+    stranded: Array  #: (n, 2 n_bus) P and Q demand in dead islands, which is not in `load`
 
     @property
     def n(self) -> int:
@@ -55,7 +55,7 @@ def make_batch(case: Case, scenarios: Scenarios | None = None) -> Batch:
     given = scenarios.given()
     if given.keys() <= {"pd", "qd"} and base.reference.min() >= 0 and not len(case.dc_lines):
         return base._replace(load=_demand(case, given, len(scenarios)))
-    return _resolve(case, given, len(scenarios))
+    return _resolve(case, given, len(scenarios), scenarios.marks("cost_linear", case.generators))
 
 
 def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
@@ -77,15 +77,31 @@ def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
             crossed = _value(case, given, low) > _value(case, given, high)
             reject(crossed & _value(case, given, "generator_on"), units.id, "generator", f"{low} at or below {high}")
     if "cost_quadratic" in given:
-        piecewise = (~np.isnan(units.cost_points)).any(axis=(1, 2))
-        reject(
-            piecewise & (given["cost_quadratic"] != 0), units.id, "generator", "no quadratic term on a piecewise cost"
-        )
+        bent = units.is_piecewise & (given["cost_quadratic"] != 0)
+        reject(bent, units.id, "generator", "no quadratic term on a piecewise cost")
+    for name in given.keys() & {"pd", "qd"}:
+        lost = _aimed_at(case, scenarios, name, ~case.buses.in_service)
+        reject(lost, case.buses.id, "bus", f"no {name}, as it is out of service; case.edit can set its in_service")
+    for name in given.keys() & {"pg_min", "pg_max"}:
+        idle = ~(units.in_service | scenarios.marks("generator_on", units)) | ~case.buses.in_service[units.bus]
+        hint = "generator_on or case.edit can switch it on"
+        reject(_aimed_at(case, scenarios, name, idle), units.id, "generator", f"no {name}, as it is off; {hint}")
     if "branch_on" in given:
         ends = network_of(case).ends
         unusable = (branches.r == 0) & (branches.x == 0) | (ends[0] == ends[1])
         reject(unusable & given["branch_on"], branches.id, "branch", "two buses and an impedance, as it is switched on")
     return scenarios
+
+
+def _aimed_at(case: Case, scenarios: Scenarios, name: str, idle: Array) -> Array:
+    """Where an `idle` element gets a value of its own, which would be lost. Scaling a whole row gives it none."""
+    if not idle.any():
+        return idle[None]
+    values, usual = getattr(scenarios, name), nominal(case, name)
+    changed = values != usual
+    is_selective = not changed.any(axis=0)[~idle & (usual != 0) & np.isfinite(usual)].all()
+    is_named = scenarios.marks(name, getattr(case, QUANTITIES[name]))
+    return changed & (values != 0) & idle & (is_selective | is_named | (usual == 0))
 
 
 def one_scenario(case: Case, scenario: Scenarios | None) -> Scenarios | None:
@@ -100,6 +116,12 @@ def case_of(case: Case, scenario: Scenarios | None) -> Case:
     """The case as one scenario, if given, changes it."""
     scenario = one_scenario(require_case(case), scenario)
     return case if scenario is None else case_in(case, scenario)
+
+
+def shed_ratio(pd: Any, qd: Any) -> Any:
+    """The Q that goes with each unit of P that a bus sheds. One with next to no P has no power factor to keep."""
+    has_load = 1.0 * (pd > 1e-3 * abs(qd))
+    return has_load * qd / (has_load * pd + (1 - has_load))
 
 
 def live_buses(case: Case, batch: Batch) -> Array:
@@ -118,11 +140,10 @@ def _nominal_batch(case: Case) -> Batch:
             f"{case.name} has no generator costs: add them, or minimise losses "
             'with load_case(..., objective="losses") or --objective losses'
         )
-    batch = _resolve(case, {}, 1)
-    dead = batch.reference[0][network_of(case).node] < 0
-    unsupplied = dead & case.buses.in_service & (case.pd != 0)
-    refuse(case.buses, unsupplied, "a path to a running generator, but its island has load and no supply", "pd")
-    return batch
+    storage = case.storage
+    reactive = storage.in_service & (storage.generator < 0) & ((storage.qg_min != 0) | (storage.qg_max != 0))
+    refuse(storage, reactive, "no reactive power, which only a generator at its bus can give", "qg_min", "qg_max")
+    return _resolve(case, {}, 1, np.zeros(case.n_gen, bool))
 
 
 def _value(case: Case, given: dict[str, Array], name: str) -> Array:
@@ -136,7 +157,7 @@ def _demand(case: Case, given: dict[str, Array], n: int) -> Array:
     return load.reshape(n, -1)
 
 
-def _resolve(case: Case, given: dict[str, Array], n: int) -> Batch:
+def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Batch:
     network, units, lines = network_of(case), case.generators, case.dc_lines
     injections, node, in_service = network.injections, network.node, case.buses.in_service
     unit_on = _value(case, given, "generator_on") & in_service[units.bus]
@@ -165,11 +186,11 @@ def _resolve(case: Case, given: dict[str, Array], n: int) -> Batch:
                 (load * live[:, None]).reshape(n, -1),
                 lower,
                 upper,
-                _costs(case, given) * on[:, injections.quantity, None],
+                _costs(case, given, repriced) * on[:, injections.quantity, None],
                 np.where(unit_on[:, injections.capability_generator], injections.capability_limit, np.inf),
                 branch_on & live[:, network.ends[0]],
                 reference,
-                load[:, 0] * ~live,
+                ((load + np.stack([network.current.real, network.current.imag])) * ~live[:, None]).reshape(n, -1),
             ),
         )
     )
@@ -197,10 +218,15 @@ def _limits(case: Case, given: dict[str, Array]) -> tuple[Array, Array]:
     )
 
 
-def _costs(case: Case, given: dict[str, Array]) -> Array:
+def _costs(case: Case, given: dict[str, Array], repriced: Array) -> Array:
+    """The piecewise cost of a unit that is `repriced` gives way to its linear one."""
     injections = network_of(case).injections
     cost = injections.cost[None]
     of_pg = np.flatnonzero(injections.quantity < case.n_gen)
+    if (straight := repriced & case.generators.is_piecewise).any():
+        cost, entries = cost.copy(), of_pg[straight[injections.quantity[of_pg]]]
+        cost[0, entries] = 0.0
+        cost[0, entries, 1] = nominal(case, "cost_linear")[injections.quantity[entries]] * case.base_mva
     for power, name in ((1, "cost_linear"), (2, "cost_quadratic")):
         if name in given:
             change = (given[name] - nominal(case, name)) * case.base_mva**power

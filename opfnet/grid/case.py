@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Interfaces, Shunts, Storage
+from opfnet.errors import require_choice
+from opfnet.grid.editing import edited, extended
+from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Interfaces, Shunts, Storage, Table
 from opfnet.grid.validation import validate
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Case:
     storage: Storage = Storage.empty()
     interfaces: Interfaces = Interfaces.empty()
     has_costs: bool = True  #: False if the source gave none; solving it then needs another objective
+    objective: str = "cost"  #: "losses" if each MW generated was priced at 1, so that a cost is in MW
     _built: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -59,6 +62,31 @@ class Case:
         """(n_bus,) nominal demand, MVAr."""
         return self.buses.qd
 
+    @property
+    def cost_unit(self) -> str:
+        return "MW" if self.objective == "losses" else "$/h"
+
+    def edit(self, table: str, ids: Any = None, /, **columns: Any) -> Case:
+        """A checked copy in which some rows have new values, as in `case.edit("generators", [3, 7], ramp=60)`.
+
+        ids: one id or name, or several; by default all rows.
+        columns: a value, or one for each row. Buses, branches and generators are given by id or name here too.
+        """
+        table = require_choice("table", table, TABLES)
+        return self.replace(**{table: edited(self.tables(), table, ids, columns)})
+
+    def add(self, table: str, id: Any = None, **columns: Any) -> Case:
+        """A checked copy with more rows, as in `case.add("branches", bus_from=69, bus_to=77, r=0.03, x=0.1)`.
+
+        id: one or several. By default the rows get the next free numbers.
+        columns: as for `edit`; those left out get their defaults.
+        """
+        table = require_choice("table", table, TABLES)
+        return self.replace(**{table: extended(self.tables(), table, id, columns)})
+
+    def tables(self) -> dict[str, Table]:
+        return {table: getattr(self, table) for table in TABLES}
+
     def replace(self, **parts: Any) -> Case:
         """A checked copy, as in `case.replace(buses=case.buses.replace(vm_max=1.05))`."""
         return replace(self, **parts)
@@ -73,8 +101,9 @@ class Case:
     def to_arrays(self) -> dict[str, Array]:
         """Every column under the name `table.column`, as numbers: text becomes rows of code points."""
         arrays = {"base_mva": np.array([self.base_mva], float), "has_costs": np.array([self.has_costs])}
-        for table in TABLES:
-            for name, values in getattr(self, table).columns().items():
+        arrays["minimises_losses"] = np.array([self.objective == "losses"])
+        for table, rows in self.tables().items():
+            for name, values in rows.columns().items():
                 is_text = values.dtype.kind == "U"
                 arrays[f"{table}.{name}"] = values[:, None].view(np.int32) if is_text else values
         return arrays
@@ -93,7 +122,8 @@ class Case:
             if columns:
                 tables[table] = kind(**columns)
         has_costs = bool(arrays.get("has_costs", [True])[0])
-        return cls(name=name, base_mva=float(arrays["base_mva"][0]), has_costs=has_costs, **tables)
+        objective = "losses" if arrays.get("minimises_losses", [False])[0] else "cost"
+        return cls(name=name, base_mva=float(arrays["base_mva"][0]), has_costs=has_costs, objective=objective, **tables)
 
     def difference(self, other: Case) -> str | None:
         """The first column in which `other` poses another problem, or None. Names and set points do not count."""

@@ -44,7 +44,7 @@ def check(network: Network, batch: Batch, point: Point, flow: Array | None = Non
     measures = np.empty((4, batch.n))
     curves = injections.capability
     _measure(
-        (network.shunt, network.vm_min, network.vm_max, network.va_reference),
+        (network.shunt, network.current, network.vm_min, network.vm_max, network.va_reference),
         (network.ends, network.own, network.mutual, network.rating, network.limits_current),
         (network.angle_min, network.angle_max),
         (injections.row, injections.second_row, injections.second_share),
@@ -116,16 +116,16 @@ def _check_buses(
     buses: tuple, load: Array, reference: Array, va: Array, vm: Array, price: Array, dual: Array, state: tuple
 ) -> tuple[float, float]:
     """Start the sums in `state`. A gradient's real part is in log(vm), and its imaginary part in va."""
-    shunt, vm_min, vm_max, va_reference = buses
+    shunt, current, vm_min, vm_max, va_reference = buses
     voltage, mismatch, gradient, stiffness = state
     n_bus, violation, gap = len(va), 0.0, 0.0
     for i in range(n_bus):
         if reference[i] < 0:
             continue
         voltage[i] = complex(vm[i] * np.cos(va[i]), vm[i] * np.sin(va[i]))
-        drawn = shunt[i] * (vm[i] * vm[i])
+        drawn, slope = (shunt[i] * vm[i] + current[i]) * vm[i], (2 * shunt[i] * vm[i] + current[i]) * vm[i]
         mismatch[i], mismatch[n_bus + i] = load[i] + drawn.real, load[n_bus + i] + drawn.imag
-        gradient[i] = 2 * (price[i] * drawn.real + price[n_bus + i] * drawn.imag) + dual[i] * vm[i]
+        gradient[i] = price[i] * slope.real + price[n_bus + i] * slope.imag + dual[i] * vm[i]
         stiffness[i] = 1.0
         broken, slackness = _check_range(vm[i], vm_min[i], vm_max[i], dual[i])
         off_reference = abs(va[i] - va_reference[i]) if reference[i] == i else 0.0

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
 AT_RATING = 99.9  #: percent
+DESCRIPTIONS = ("name", "area", "area_name", "zone", "zone_name", "fuel")
 
 
 def scenario_index(solution: Solution) -> pd.Index:
@@ -60,13 +61,27 @@ def dc_lines(solution: Solution) -> pd.DataFrame:
     return _frame(solution, case.dc_lines, where, ("dc_line_p", "dc_line_q_from", "dc_line_q_to"))
 
 
+def descriptions(table: Table) -> dict[str, Array]:
+    """The columns by which an owner knows the rows. One that tells nothing, such as a lone area 1, is left out."""
+    present = {name: getattr(table, name) for name in DESCRIPTIONS if name in table.specs()}
+    return {
+        name: values
+        for name, values in present.items()
+        if (values != ("" if values.dtype.kind == "U" else values[:1])).any()
+    }
+
+
 def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tuple[str, ...]) -> pd.DataFrame:
     index = pd.Index(table.id, name=table.noun)
     if solution.scenarios is not None:
         index = pd.MultiIndex.from_product([scenario_index(solution), index])
     columns = inputs | {name: getattr(solution, name) for name in names}
     shape = (len(solution), len(table))
-    return pd.DataFrame({name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}, index=index)
+    numbers = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+    # Categories keep a year of names as small as a column of numbers.
+    rows = np.tile(np.arange(len(table)), len(solution)) if (described := descriptions(table)) else None
+    texts = {name: pd.Categorical(values) for name, values in described.items() if values.dtype.kind == "U"}
+    return pd.DataFrame({name: values[rows] for name, values in (described | texts).items()} | numbers, index)
 
 
 class Binding(NamedTuple):
@@ -82,10 +97,11 @@ class Binding(NamedTuple):
 def binding(solution: Solution) -> pd.DataFrame:
     """`price` is in $/h and `relief` in MW of unserved load, for each MVA, degree, p.u., MW or MVAr of easing."""
     infeasible = solution.answers.status == Status.INFEASIBLE
-    parts = []
+    parts, is_named = [], any((table.name != "").any() for table in solution.case.tables().values())
     for table, limit, scenario, row, value in binding_limits(solution):
         price, relief = (np.where(infeasible[scenario] == flag, value, np.nan) for flag in (False, True))
-        columns = {"element": table.noun, "id": table.id[row].astype(object), "limit": limit}
+        columns = {"element": table.noun, "id": table.id[row].astype(object)}
+        columns |= ({"name": table.name[row]} if is_named else {}) | {"limit": limit}
         parts.append(pd.DataFrame(columns | {"price": price, "relief": relief}, index=scenario))
     frame = pd.concat(parts).sort_index(kind="stable")
     if solution.scenarios is None:

@@ -21,6 +21,7 @@ class Network:
 
     node: Array  #: (n_bus,) the bus that carries each bus's voltage and balance: itself unless it is fused
     shunt: Array  #: (n_bus,) complex; the power drawn is shunt·|V|²
+    current: Array  #: (n_bus,) complex; constant-current loads draw current·|V|
     vm_min: Array  #: (n_bus,)
     vm_max: Array
     is_reference: Array  #: (n_bus,) the references that the case names
@@ -80,6 +81,7 @@ def _build(case: Case) -> Network:
     return Network(
         node=node,
         shunt=shunt,
+        current=sum_columns(live * (buses.pd_current + 1j * buses.qd_current) / case.base_mva, node, case.n_bus),
         vm_min=vm_min,
         vm_max=vm_max,
         is_reference=is_reference,

@@ -32,7 +32,8 @@ class Scenarios:
     """Arrays with a row for each scenario and a column for each row of the case's table.
 
     What is left out keeps the case's value, except that without `qd` each bus keeps its power factor.
-    A DataFrame is matched by its column labels, which are the case's ids, and may name only some of them.
+    A DataFrame is matched by its column labels, which are the case's ids or names, and may name only some of them.
+    In a plain array True leaves an element as the case has it. Only one that is named is put into service.
     """
 
     pd: Any = None  #: (n, n_bus) MW
@@ -47,6 +48,8 @@ class Scenarios:
     branch_on: Any = None  #: (n, n_branch)
     index: Any = None  #: (n,) labels, such as timestamps
     labels: dict[str, Any] = field(default_factory=dict)  #: the column labels of quantities that came as DataFrames
+    #: For a quantity, the ids whose values hold even against the case: True switches on, a linear cost replaces a curve
+    named: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         labels = dict(self.labels)
@@ -88,19 +91,39 @@ class Scenarios:
     def aligned(self, case: Case) -> Scenarios:
         """These scenarios with one column for each row of the case's tables, in the case's order."""
         changed: dict[str, Any] = {}
+        named = dict(self.named)
         for name, values in self.given().items():
             table = getattr(case, QUANTITIES[name])
             columns = _columns(name, self.labels[name], table) if name in self.labels else None
             if columns is not None:
                 unnamed = reactive_demand(case, changed.get("pd", self.pd)) if name == "qd" else nominal(case, name)
                 changed[name] = np.array(np.broadcast_to(unnamed, (len(self), len(table))))
-                changed[name][:, columns] = values
+                changed[name][:, columns], named[name] = values, table.id[columns]
             elif values.shape[1] != len(table):
                 raise InputError(
                     f"{name}: expected {len(table)} columns, one for each {table.noun} of {case.name}, "
                     f"got shape {values.shape}"
                 )
-        return replace(self, labels={}, **changed) if self.labels else self
+            elif name.endswith("_on") and values[:, out := ~(table.in_service | self.marks(name, table))].any():
+                _require_unaware(name, values[:, out], table.id[out], table.noun)
+                changed[name] = values & ~out
+            elif name == "cost_linear" and table.is_piecewise.any():
+                named[name] = table.id[self.marks(name, table) | values.any(axis=0)]
+        is_same = not (self.labels or changed) and "cost_linear" not in named
+        return self if is_same else replace(self, labels={}, named=named, **changed)
+
+    def literally(self, case: Case) -> Scenarios:
+        """The same, with True putting any element into service: for arrays that a file stored after aligning them."""
+        switches = {name: getattr(case, QUANTITIES[name]).id for name in self.given() if name.endswith("_on")}
+        return replace(self, named=self.named | switches)
+
+    def marks(self, name: str, table: Table) -> Array:
+        """Which rows of `table` are named for a quantity."""
+        marked = np.zeros(len(table), bool)
+        if name in self.named and getattr(self, name) is not None:
+            ids = np.atleast_1d(self.named[name])
+            marked[np.isin(table.id, ids) if ids.dtype.kind == table.id.dtype.kind else table.rows_of(ids)] = True
+        return marked
 
     def _repr_html_(self) -> str:
         from opfnet.report.displays import of_scenarios
@@ -120,10 +143,13 @@ def nominal(case: Case, name: str) -> Array:
 
 
 def reactive_demand(case: Case, pd: Array | None) -> Array:
-    """The demand in MVAr that keeps each bus's power factor. A bus with no nominal MW keeps its MVAr."""
+    """The demand in MVAr that keeps each bus's power factor. A bus with no nominal MW keeps its MVAr.
+
+    Where the MW change their sign, local generation outweighs the load, and the bus exports at unity power factor.
+    """
     if pd is None:
         return case.qd[None]
-    return case.qd * np.divide(pd, case.pd, out=np.ones(pd.shape), where=case.pd != 0)
+    return case.qd * np.maximum(np.divide(pd, case.pd, out=np.ones(pd.shape), where=case.pd != 0), 0)
 
 
 def case_in(case: Case, scenarios: Scenarios) -> Case:
@@ -132,10 +158,13 @@ def case_in(case: Case, scenarios: Scenarios) -> Case:
     value = {name: given[name][0] if name in given else nominal(case, name) for name in QUANTITIES}
     cost = case.generators.cost.copy()
     cost[:, 1], cost[:, 2] = value["cost_linear"], value["cost_quadratic"]
+    replaced = scenarios.marks("cost_linear", case.generators)
+    cost[replaced & case.generators.is_piecewise, 0] = 0.0
+    points = np.where(replaced[:, None, None], np.nan, case.generators.cost_points)
     limits = {name: value[name] for name in ("pg_min", "pg_max", "qg_min", "qg_max")}
     return case.replace(
         buses=case.buses.replace(pd=value["pd"], qd=given.get("qd", reactive_demand(case, given.get("pd")))[0]),
-        generators=case.generators.replace(**limits, cost=cost, in_service=value["generator_on"]),
+        generators=case.generators.replace(**limits, cost=cost, cost_points=points, in_service=value["generator_on"]),
         branches=case.branches.replace(in_service=value["branch_on"]),
     )
 
@@ -162,16 +191,25 @@ def _as_matrix(name: str, given: Any) -> Array:
     return values.astype(bool, copy=False) if name.endswith("_on") else values
 
 
+def _require_unaware(name: str, values: Array, ids: Array, noun: str) -> None:
+    """An array that has most idle elements off was built from the case, and may well mean to switch on the others."""
+    if values.mean() < 0.5:
+        id_ = ids[values.any(axis=0)].tolist()[0]
+        raise InputError(
+            f"{name}: {noun} {id_} is out of service and True here. To switch it on, name it: "
+            f"with a DataFrame whose columns are ids, or with named={{{name!r}: [{id_!r}]}}"
+        )
+
+
 def _columns(name: str, labels: Any, table: Table) -> list[int] | None:
     """The row of `table` that each label names, or None for a DataFrame that was given no labels."""
-    rows = {str(id_): row for row, id_ in enumerate(table.id.tolist())}
-    names = [str(label).strip().removesuffix(".0") for label in labels]
-    unknown = [label for label in names if label not in rows]
-    if unknown and names == [str(position) for position in range(len(table))]:
+    if list(map(str, labels)) == list(map(str, range(len(table)))) and set(table.id.tolist()) != set(range(len(table))):
         return None
-    if unknown:
-        raise InputError(f"{name}: expected {table.noun} ids as column labels, got the unknown {unknown[0]!r}")
-    label, count = Counter(names).most_common(1)[0] if names else ("", 0)
-    if count > 1:
-        raise InputError(f"{name}: expected one column for {table.noun} {label}, got {count}")
-    return [rows[label] for label in names]
+    try:
+        rows = table.rows_of(list(labels)).tolist()
+    except InputError as error:
+        raise InputError(f"{name}: as a column label, {error}") from error
+    for row, count in Counter(rows).most_common(1):
+        if count > 1:
+            raise InputError(f"{name}: expected one column for {table.noun} {table.id[row]}, got {count}")
+    return rows

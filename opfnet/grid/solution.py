@@ -13,7 +13,7 @@ import numpy as np
 import opfnet
 from opfnet.files import PathLike
 from opfnet.grid.answers import ENGINES, Answers, Status
-from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.batch import Batch, make_batch, shed_ratio
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios
@@ -129,9 +129,15 @@ class Solution:
             return lost
         node = self._network.node
         demand = self.case.pd if self.scenarios is None or self.scenarios.pd is None else self.scenarios.pd
-        demand = np.atleast_2d(np.maximum(demand, 0) * self.case.buses.in_service)
+        demand = np.atleast_2d(np.maximum(demand + self.case.buses.pd_current, 0) * self.case.buses.in_service)
         total = sum_columns(demand, node, self.case.n_bus)
         return lost[:, node] * demand / np.maximum(total[:, node], 1e-300)
+
+    @field
+    def unserved_q(self) -> Array:
+        """MVAr that go with it, at the power factor of the bus."""
+        demand = np.hsplit(self.batch.load + self.batch.stranded, 2)
+        return np.atleast_2d(self.unserved) * shed_ratio(*demand)[:, self._network.node]
 
     @field
     def surplus(self) -> Array:
@@ -275,7 +281,8 @@ class Solution:
 
     def __repr__(self) -> str:
         if self.scenarios is None:
-            return f"<Solution of {self.case.name} by {self.method}: {self.status}, {self.cost:.2f} $/h>"
+            unit = self.case.cost_unit
+            return f"<Solution of {self.case.name} by {self.method}: {self.status}, {self.cost:.2f} {unit}>"
         counts = ", ".join(f"{n} {name}" for name, n in zip(*np.unique(self.status, return_counts=True), strict=True))
         return f"<Solution of {self.case.name} by {self.method}: {counts}>"
 

@@ -56,8 +56,11 @@ class Table:
                     values = np.array(np.broadcast_to(values, shape), order="C")
             except (TypeError, ValueError) as error:
                 raise InputError(f"{self.noun} column {name}: expected {np.size(self.id)} rows ({error})") from error
-            values.flags.writeable = False
-            object.__setattr__(self, name, values)
+            self._freeze(name, values)
+
+    def _freeze(self, name: str, values: Array) -> None:
+        values.flags.writeable = False
+        object.__setattr__(self, name, values)
 
     @classmethod
     @cache
@@ -77,6 +80,8 @@ class Table:
 
     def replace(self, **columns: Any) -> Self:
         """A copy with some columns changed. Buses and branches are given by row here, and by id in `Case.edit`."""
+        for name in columns.keys() - self.specs().keys():
+            raise InputError(f"expected a {self.noun} column, one of {', '.join(self.specs())}; got {name}")
         return replace(self, **columns)
 
     def find(self, key: Any) -> int | None:
@@ -103,6 +108,11 @@ class Table:
             return found
 
         return np.array(row(keys) if isinstance(keys, str) or not np.iterable(keys) else list(map(row, keys)), int)
+
+    def called(self, rows: Any) -> list[str]:
+        """How a sentence names each of `rows`: as in "101 (Abel)", or by its id alone."""
+        pairs = zip(self.id[rows].tolist(), self.name[rows].tolist(), strict=True)
+        return [f"{id_} ({name})" if name and name != str(id_) else str(id_) for id_, name in pairs]
 
     @cached_property
     def _lookups(self) -> list[dict[str, list[int]]]:
@@ -186,6 +196,10 @@ class Generators(Table):
     stop_cost: Array = detail(0.0)
     fuel: Array = detail("", str)
     technology: Array = detail("", str)
+
+    @property
+    def is_piecewise(self) -> Array:
+        return (~np.isnan(self.cost_points)).any(axis=(1, 2))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -285,6 +299,12 @@ class Interfaces(Table):
     p_min: Array = column(-np.inf)  #: MW
     p_max: Array = column(np.inf)
     in_service: Array = column(True, bool)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights.shape[1] not in (1, self.branches.shape[1]):
+            raise InputError(f"interface weights: expected one for each branch, got {self.weights.shape[1]}")
+        self._freeze("weights", np.where(self.branches >= 0, self.weights, 0.0))
 
 
 TABLES: dict[str, type[Table]] = {

@@ -23,18 +23,19 @@ def validate(case: Case) -> None:
     repeated = np.ones(len(buses), bool)
     repeated[np.unique(buses.id, return_index=True)[1]] = False
     refuse(buses, repeated, "an id that no earlier bus has", "id")
-    _finite(buses, "pd", "qd", "gs", "bs", "va", "vm_max")
+    for table in case.tables().values():
+        _connected(case, table)
+    _finite(buses, "pd", "qd", "pd_current", "qd_current", "gs", "bs", "va", "vm_max")
     _ordered(buses, "vm_min", "vm_max")
     refuse(buses, buses.in_service & (buses.vm_max <= 0), "a positive upper voltage limit", "vm_max")
 
-    _connected(case, generators, "bus")
     _finite(generators, "cost", "q_cost")
     _ordered(generators, "pg_min", "pg_max")
     _ordered(generators, "qg_min", "qg_max")
     _convex(generators, "cost_points")
     _convex(generators, "q_cost_points")
+    refuse(generators, ~(generators.ramp >= 0), "a ramp of 0 or more", "ramp")
 
-    _connected(case, branches, "bus_from", "bus_to")
     _finite(branches, "r", "x", "g_from", "b_from", "g_to", "b_to", "tap", "shift")
     _ordered(branches, "angle_min", "angle_max")
     on = branches.in_service
@@ -43,12 +44,25 @@ def validate(case: Case) -> None:
     for rating in ("rating_from", "rating_to"):
         refuse(branches, ~(getattr(branches, rating) > 0), "a positive rating", rating)
     refuse(branches, on & (branches.bus_from == branches.bus_to), "two different buses")
+    for low, high in (("tap_min", "tap_max"), ("shift_min", "shift_max")):
+        refuse(branches, getattr(branches, low) > getattr(branches, high), f"{low} at or below {high}", low, high)
+    refuse(branches, branches.tap_min <= 0, "a positive ratio", "tap_min")
 
-    _connected(case, dc_lines, "bus_from", "bus_to")
     _finite(dc_lines, "loss", "loss_share", "cost")
     for quantity in ("p", "q_from", "q_to"):
         _ordered(dc_lines, f"{quantity}_min", f"{quantity}_max")
     _convex(dc_lines, "cost_points")
+
+    shunts, storage, interfaces = case.shunts, case.storage, case.interfaces
+    _finite(shunts, "mvar", "position")
+    refuse(shunts, shunts.steps < 0, "0 or more steps", "steps")
+    for size in ("power", "energy"):
+        refuse(storage, getattr(storage, size) < 0, "a size of 0 or more", size)
+    refuse(storage, ~(storage.efficiency > 0) | (storage.efficiency > 1), "a share above 0, up to 1", "efficiency")
+    _ordered(storage, "qg_min", "qg_max")
+    _finite(interfaces, "weights")
+    _ordered(interfaces, "p_min", "p_max")
+    refuse(interfaces, (interfaces.branches < 0).all(axis=1), "at least one branch")
 
 
 def refuse(table: Table, bad: Array, expected: str, *shown: str) -> None:
@@ -73,10 +87,12 @@ def _ordered(table: Table, low: str, high: str) -> None:
     refuse(table, columns["in_service"] & empty, f"{low} at or below {high}", low, high)
 
 
-def _connected(case: Case, table: Table, *names: str) -> None:
-    for name in names:
-        rows = getattr(table, name)
-        refuse(table, (rows < 0) | (rows >= case.n_bus), "a row of the bus table", name)
+def _connected(case: Case, table: Table) -> None:
+    for name, spec in table.specs().items():
+        if spec.rows_in is not None and len(table):
+            rows, other = getattr(table, name).reshape(len(table), -1), getattr(case, spec.rows_in)
+            least = 0 if spec.default is None and spec.ndim == 1 else -1
+            refuse(table, ((rows < least) | (rows >= len(other))).any(axis=1), f"a row of the {other.noun} table", name)
 
 
 def _convex(table: Table, name: str) -> None:

@@ -92,4 +92,5 @@ def _read_net(net: Any, name: str | None = None) -> Case:
 def _minimising_losses(case: Case) -> Case:
     free: dict[str, Any] = {"cost": None, "cost_points": None}
     generators = case.generators.replace(**free | {"cost": np.array([0, 1, 0])}, q_cost=None, q_cost_points=None)
-    return case.replace(generators=generators, dc_lines=case.dc_lines.replace(**free), has_costs=True)
+    dc_lines = case.dc_lines.replace(**free)
+    return case.replace(generators=generators, dc_lines=dc_lines, has_costs=True, objective="losses")

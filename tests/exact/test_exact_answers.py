@@ -53,8 +53,9 @@ def test_unserved_load_is_within_demand_and_just_enough():
     pd, qd = short.scenarios.pd, short.scenarios.qd
     assert len(short) > 5 and np.isnan(short.cost).all() and np.isnan(short.price).all()
     assert (short.unserved >= 0).all() and (short.unserved <= pd + 1e-9).all() and (short.served_cost > 0).all()
+    np.testing.assert_allclose(short.unserved_q * pd, short.unserved * qd, atol=1e-9)
     for share, status in ((1.02, "optimal"), (0.9, "infeasible")):
-        eased = opfnet.Scenarios(pd=pd - share * short.unserved, qd=qd)
+        eased = opfnet.Scenarios(pd=pd - share * short.unserved, qd=qd - share * short.unserved_q)
         assert (opfnet.solve(case, eased).status == status).mean() >= (1 if share < 1 else 0.8)
 
     first = short[0]

@@ -72,6 +72,8 @@ def _buses(model: Model, settings: Settings, work: Work, move: Move) -> None:
         bus.real, bus.imag = vm * cos, vm * sin
         w = vm * vm
         shunt_p, shunt_q = data.shunt_p * w * bus.live, data.shunt_q * w * bus.live
+        drawn_p, drawn_q = shunt_p + data.current_p * (vm * bus.live), shunt_q + data.current_q * (vm * bus.live)
+        slope_p, slope_q = drawn_p + shunt_p, drawn_q + shunt_q
         by_shunt = 2 * (price_p * shunt_p + price_q * shunt_q)
 
         z_low, weight_low, product_low = advance(bus.low, data.vm_min - vm, move)
@@ -86,14 +88,14 @@ def _buses(model: Model, settings: Settings, work: Work, move: Move) -> None:
 
         bus.residual.all = quad(
             zero,
-            by_shunt + (z_high - z_low) * vm,
-            bus.pd + shunt_p + (excess_p - short_p),
-            bus.qd + shunt_q + (excess_q - short_q),
+            price_p * slope_p + price_q * slope_q + (z_high - z_low) * vm,
+            bus.pd + drawn_p + (excess_p - short_p),
+            bus.qd + drawn_q + (excess_q - short_q),
         )
         ridge = 0.02 * control.shift + REGULAR
         curvature = by_shunt + (weight_low + weight_high) * w + ridge + HELD * data.vm_held
         block.va.all = quad(ridge + HELD * (1 - bus.va_free), zero, zero, zero)
-        block.vm.all = quad(zero, curvature, 2 * shunt_p, 2 * shunt_q)
+        block.vm.all = quad(zero, curvature, slope_p, slope_q)
         block.p.all = quad(zero, zero, -(give_p + take_p + 1e-12), zero)
         block.q.all = quad(zero, zero, zero, -(give_q + take_q + 1e-12))
     control.gap, control.primal, control.elastic = gap, primal, total(elastic)
@@ -112,12 +114,12 @@ def _units(model: Model, work: Work, move: Move) -> None:
         z_high, weight_high, product_high = advance(unit.high, x - unit.upper, move)
         # A concave cost keeps its gradient but not its curvature, which would spoil the count of negative pivots.
         inverse = unit.inverse = unit.free / (2 * larger(unit.quadratic, 0.0) + weight_low + weight_high + REGULAR)
-        earned = data.p * bus.x.p + data.q * bus.x.q
+        earned = data.p * bus.x.p + unit.q * bus.x.q
         bus.residual.p -= data.p * x
-        bus.residual.q -= data.q * x
+        bus.residual.q -= unit.q * x
         block.p.p -= data.p * data.p * inverse
-        block.p.q -= data.p * data.q * inverse
-        block.q.q -= data.q * data.q * inverse
+        block.p.q -= data.p * unit.q * inverse
+        block.q.q -= unit.q * unit.q * inverse
         if data.share != 0:
             other = work.buses[data.other]
             earned += data.share * other.x.p

@@ -36,7 +36,7 @@ BUS: Layout = (
     ("low", LIMIT), ("high", LIMIT), ("elastic", FOUR_LIMITS),
 )  # fmt: skip
 UNIT: Layout = (
-    "x", "step", "residual", "inverse", "lower", "upper", "free", "constant", "linear", "quadratic",
+    "x", "step", "residual", "inverse", "lower", "upper", "free", "constant", "linear", "quadratic", "q",
     ("low", LIMIT), ("high", LIMIT)
 )  # fmt: skip
 #: A branch end's rating, and its gradient in the angle difference, its own magnitude and the other end's.

@@ -16,7 +16,7 @@ def _record(indices: str, numbers: str, **nested: np.dtype) -> np.dtype:
 
 
 #: `row` is always the element's place in the arrays of a Batch and a Point.
-BUS = _record("row vm_held", "shunt_p shunt_q vm_min vm_max")
+BUS = _record("row vm_held", "shunt_p shunt_q current_p current_q vm_min vm_max")
 #: `per_rating` is 1 / rating², and 0 without one. `dual_row` is the end's place in `rating_dual`.
 END = _record("bus dual_row", "own_p own_q mutual_p mutual_q per_rating")
 #: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.

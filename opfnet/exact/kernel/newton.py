@@ -33,7 +33,7 @@ def _right_hand_side(model: Model, work: Work, aim: Aim) -> None:
         unit, data = work.units[j], model.units[j]
         step = unit.step = (push(unit.low, aim) - push(unit.high, aim) - unit.residual) * unit.inverse
         work.buses[data.bus].step.p += data.p * step
-        work.buses[data.bus].step.q += data.q * step
+        work.buses[data.bus].step.q += unit.q * step
         if data.share != 0:
             work.buses[data.other].step.p += data.share * step
     for b in range(len(work.branches)):
@@ -65,7 +65,7 @@ def _follow_limits(model: Model, work: Work, aim: Aim) -> Reach:
         elastic = follow(bus.elastic, quad(bus.step.p, bus.step.q, -bus.step.p, -bus.step.q), aim, elastic)
     for j in range(len(work.units)):
         unit, data = work.units[j], model.units[j]
-        earned = data.p * work.buses[data.bus].step.p + data.q * work.buses[data.bus].step.q
+        earned = data.p * work.buses[data.bus].step.p + unit.q * work.buses[data.bus].step.q
         if data.share != 0:
             earned += data.share * work.buses[data.other].step.p
         change = unit.step = unit.step + earned * unit.inverse

@@ -8,11 +8,13 @@ from opfnet.exact.kernel.lanes import inlined
 from opfnet.exact.kernel.memory import Record, Work
 from opfnet.exact.kernel.model import Model, Settings
 from opfnet.grid.answers import Answers, Point
-from opfnet.grid.batch import Batch
+from opfnet.grid.batch import Batch, shed_ratio
 from opfnet.grid.tables import Array
 
 FAR = 1e4  #: p.u.; stands in for an infinite bound
 NARROW = 1e-9  #: p.u.; a unit with less room than this is fixed
+
+inlined(shed_ratio)
 
 
 @inlined
@@ -97,18 +99,18 @@ def _load_units(model: Model, settings: Settings, batch: Batch, start: Point, k:
             unit.constant = batch.cost[costs, data.row, 0] * per_cost
             unit.linear = batch.cost[costs, data.row, 1] * per_cost
             unit.quadratic = batch.cost[costs, data.row, 2] * per_cost
-            x = start.injection[at, data.row]
+            unit.q, x = data.q, start.injection[at, data.row]
         else:
             lower, upper = 0.0, max(bus.pd, 0.0)
             unit.constant, unit.linear, unit.quadratic = 0.0, settings.shed_price, 0.0
-            x = min(settings.elastic_start, 0.5 * upper)
+            unit.q, x = shed_ratio(bus.pd, bus.qd), min(settings.elastic_start, 0.5 * upper)
         if math.isnan(x):
             x = 0.5 * (lower + upper) if upper - lower < 0.5 * FAR else min(max(0.0, lower + 1), upper - 1)
         free = upper - lower > NARROW
         unit.x, unit.step, unit.free = min(max(x, lower), upper), 0.0, free
         # A fixed unit gets limits that are out of the way.
         unit.lower, unit.upper = (lower, upper) if free else (lower - 1, upper + 1)
-        earned = data.p * bus.x.p + data.q * bus.x.q + data.share * work.buses[data.other].x.p
+        earned = data.p * bus.x.p + unit.q * bus.x.q + data.share * work.buses[data.other].x.p
         _set_duals(unit, free * (earned - unit.linear - 2 * unit.quadratic * unit.x))
 
 
