@@ -112,6 +112,9 @@ class _Model(Polar):
         guess = self.flat_start(scenario) if start is None else self._warm_start(start)
         answers.clear()
         answers.engine[0], answers.time[0] = ENGINES.index("ipopt"), 0.0
+        if scenario.reference.max() < 0:  # no generator runs
+            answers.status[0] = Status.INFEASIBLE
+            return
         for strict in (False, True):
             result = run(self.solver(strict, "lam_g0" in guess), answers, **problem, **guess)
             if result is None:
