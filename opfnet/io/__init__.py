@@ -59,7 +59,7 @@ def _read_file(source: PathLike) -> Case:
     with reading(source, (".m", ".json", ".raw")) as path:
         name = path.stem.removeprefix(pglib.PREFIX)
         if path.suffix.lower() == ".m":
-            return matpower.read_case(text_of(path), name)
+            return matpower.read_case(path, name)
         if path.suffix.lower() == ".json":
             return _read_json(text_of(path), name)
         from opfnet.io.powerio import read_psse

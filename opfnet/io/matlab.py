@@ -1,97 +1,131 @@
-"""An interpreter for the small part of MATLAB that case files are written in.
+"""An interpreter for the part of MATLAB that case files are written in: here, its statements and functions.
 
-Parsing turns each statement into a closure, so a branch that is not taken is checked but not run.
-The only functions that a file can reach are those in `matlab_values.FUNCTIONS` and those that the caller passes.
+A file can reach only the functions in `matlab_functions`, its own, and those that the caller passes.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opfnet.io import matlab_values as values
-from opfnet.io.matlab_tokens import Tokens
+from opfnet.io.matlab_expressions import MAX_OPERATIONS, Access, Budget, Expression, Expressions, Workspace
+from opfnet.io.matlab_functions import FUNCTIONS, WITH_SEVERAL_OUTPUTS, WITHOUT_EFFECT
 
 MAX_STATEMENTS = 100_000
-MAX_COMPUTED = 500_000_000  #: numbers, over a whole file
+MAX_WHILE_ROUNDS = 100_000
 
-Expression = Callable[[], Any]
+Block = list[tuple[int, Expression]]  #: statements, each with its position in the file
 
-_TEXT = re.compile(r"""'(?:[^'\n]|'')*+'|"(?:[^"\n]|"")*+\"""")
-_PLAIN_ROWS = re.compile(r"(?:[-+\d.eE \t,]*+(?:;[ \t]*+(?:%[^\n]*+)?\n?|(?:%[^\n]*+)?\n)){1,2000}+", re.ASCII)
-_LEVELS = (
-    ("||",),
-    ("&&",),
-    ("|",),
-    ("&",),
-    ("<", "<=", ">", ">=", "==", "~="),
-    (":",),
-    ("+", "-"),
-    ("*", "/", ".*", "./"),
-)
-_BINDING = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
 _SEPARATORS = (";", ",", "\n")
-_CLOSERS = ("", "end", "endif", "endfunction", "else", "elseif")
+_ENDS = ("end", "endif", "endfor", "endwhile", "endswitch", "end_try_catch")
+_CLOSERS = ("", *_ENDS, "endfunction", "function", "else", "elseif", "case", "otherwise", "catch")
+_UPDATES = ("+=", "-=", "*=", "/=")
+_FUNCTION_NAME = re.compile(r"[^\s(;,%]*+")  # MATLAB goes by the file's name, so this one may be anything
+_WORDS = re.compile(r"(?:[A-Za-z]|-[A-Za-z]|')(?:[^\n;,%']|'[^'\n]*+')*+")
 
 
 class Program(NamedTuple):
-    name: str  #: of the function; empty for a script
+    """A function or a script that has run."""
+
+    name: str  #: empty for a script
     outputs: list[str]
     variables: dict[str, Any]
 
+    def results(self, wanted: int) -> tuple[Any, ...]:
+        for output in self.outputs[:wanted]:
+            if output not in self.variables:
+                raise ValueError(f"{self.name} does not set its output {output}")
+        return tuple(self.variables[output] for output in self.outputs[:wanted])
+
+
+@dataclass
+class Call:
+    """How a file comes to run. A script works in `workspace`; a function takes `arguments`."""
+
+    #: Runs the file that has some name, or gives None if there is none.
+    run_file: Callable[[str, Call], Program | None] = lambda name, call: None
+    budget: Budget = field(default_factory=Budget)
+    workspace: Workspace = field(default_factory=Workspace)
+    arguments: Sequence[Any] = ()
+
+
+class _Function(NamedTuple):
+    name: str
+    outputs: list[str]
+    parameters: list[str]
+    body: Block
+
 
 class _Return(Exception):
-    """The file's `return` statement."""
+    pass
 
 
-def run(text: str, functions: Mapping[str, Callable[..., Any]], scripts: Mapping[str, dict[str, Any]]) -> Program:
-    """Run a file. `functions` return a tuple for several outputs; each of `scripts` defines some variables."""
+class _Break(Exception):
+    pass
+
+
+class _Continue(Exception):
+    pass
+
+
+_JUMPS = {"return": _Return, "break": _Break, "continue": _Continue}
+
+
+def run(
+    text: str, functions: Mapping[str, Callable[..., Any]], scripts: Mapping[str, Any], call: Call | None = None
+) -> Program:
+    """Run a file. `functions` return a tuple for several outputs; each of `scripts` is a dict of variables to set."""
     with np.errstate(all="ignore"):
-        return _Interpreter(text, values.FUNCTIONS | dict(functions), scripts).program()
+        return _Interpreter(text, functions, scripts, call or Call()).program()
 
 
-class _Interpreter(Tokens):
-    def __init__(self, text: str, functions: dict[str, Callable[..., Any]], scripts: Mapping[str, Any]) -> None:
-        super().__init__(text)
-        self.functions, self.scripts = functions, scripts
-        self.variables: dict[str, Any] = {}
-        self.lengths: list[int] = []  # what `end` stands for in each subscript that is being evaluated
-        self.in_brackets = False  # where a space separates elements
-        self.statements = self.computed = 0
+class _Interpreter(Expressions):
+    def __init__(self, text: str, functions: Mapping[str, Any], scripts: Mapping[str, Any], call: Call) -> None:
+        super().__init__(text, call.budget, call.workspace)
+        own = {"clear": self.clear, "clearvars": self.clear, "exist": self.exists}
+        self.functions, self.scripts, self.caller = {**FUNCTIONS, **own, **functions}, scripts, call
+        self.defined: dict[str, _Function] = {}
+        self.statements = self.loops = 0
 
-    @contextmanager
-    def inside(self, brackets: bool) -> Iterator[None]:
-        outer, self.in_brackets = self.in_brackets, brackets
-        yield
-        self.in_brackets = outer
-
-    # Statements
+    # Parsing
 
     def program(self) -> Program:
-        while self.take(*_SEPARATORS):
-            pass
-        name, outputs = "", []
-        if self.take("function"):
-            outputs = self.names() if self.token == "[" else [self.name()]
-            self.expect("=")
-            name = self.name()
-            if self.take("("):
-                self.expect(")")
-        body = self.block()
-        if name and self.take("end", "endfunction"):
-            while self.take(*_SEPARATORS):
-                pass
+        script = self.block()
+        while self.take("function"):
+            function = self.function()
+            self.defined[function.name] = function
+            self.take("end", "endfunction")
+            self.skip_separators()
         if self.kind != "eof":
             raise self.unexpected("the end of the file")
+        if self.defined and not script:
+            return self.invoke(next(iter(self.defined.values())), self.caller.arguments)
         with suppress(_Return):
-            self.execute(body)
-        return Program(name, outputs, self.variables)
+            self.execute(script)
+        return Program("", [], self.workspace.variables)
 
-    def block(self) -> list[tuple[int, Expression]]:
+    def skip_separators(self) -> None:
+        while self.take(*_SEPARATORS):
+            pass
+
+    def function(self) -> _Function:
+        start = self.start
+        outputs = self.names("[", "]") if self.token == "[" else [self.name()]
+        if not self.take("="):
+            outputs = []
+            self.seek(start)
+        name = self.raw(_FUNCTION_NAME) or "the function"
+        return _Function(name, outputs, self.names("(", ")") if self.token == "(" else [], self.block())
+
+    def block(self) -> Block:
         body = []
         while self.token not in _CLOSERS:
             if not self.take(*_SEPARATORS):
@@ -100,254 +134,208 @@ class _Interpreter(Tokens):
                     raise self.error(self.start, f"expected at most {MAX_STATEMENTS:,} statements")
                 with self.blaming(self.start):
                     body.append((self.start, self.statement()))
-                if self.token not in ("", *_SEPARATORS):
+                if self.token not in ("", *_SEPARATORS, *_ENDS):
                     raise self.unexpected("the end of the statement")
         return body
 
-    def execute(self, body: list[tuple[int, Expression]]) -> None:
-        for position, statement in body:
-            with self.blaming(position):
-                statement()
-
     def statement(self) -> Expression:
-        if self.take("if"):
-            choice = self.choice()
-            if not self.take("end", "endif"):
+        if keyword := self.take("if", "for", "while", "switch", "try"):
+            compound = getattr(self, f"{keyword}_statement")()
+            if not self.take(*_ENDS):
                 raise self.unexpected("'end'")
-            return choice
-        if self.take("return"):
-            return _leave
-        if self.token in self.scripts:
-            defined = self.scripts[self.take()]
-            return lambda: self.variables.update(defined)
+            return compound
+        if self.token in _JUMPS:
+            if self.token != "return" and not self.loops:
+                raise ValueError(f"expected {self.token} inside a loop")
+            return self.jump(_JUMPS[self.take()])
         if self.token == "[":
             return self.multiple_assignment()
-        path = self.path()
-        subscripts = self.arguments() if self.token == "(" else None
-        if not self.take("="):
-            raise ValueError(f"the statement {'.'.join(path)} is not supported; expected an assignment or an if")
-        return self.assignment(path, subscripts, self.expression())
+        name = self.name()
+        if self.spaced and (words := self.raw(_WORDS)):  # as in: format long
+            return self.bare(name, [("(", [word.__str__ for word in shlex.split(words)])])
+        accesses = self.accesses()
+        operator = self.take("=", *_UPDATES)
+        if not operator:
+            return self.bare(name, accesses)
+        right = self.expression()
+        if operator in _UPDATES:
+            right = self.applied(values.binary, lambda: operator[0], lambda: self.look_up(name, accesses)[0], right)
+        return lambda: self.assign(name, accesses, right())
 
-    def choice(self) -> Expression:
-        condition, body = self.expression(), self.block()
-        other = [(self.start, self.choice())] if self.take("elseif") else self.block() if self.take("else") else []
+    def jump(self, kind: type[Exception]) -> Expression:
+        def leave() -> None:
+            raise kind
 
-        def choose() -> None:
-            truth = values.matrix(condition())
-            self.execute(body if truth.size and truth.all() else other)
+        return leave
 
-        return choose
+    def bare(self, name: str, accesses: list[Access]) -> Expression:
+        """A statement that assigns nothing."""
 
-    def assignment(self, path: list[str], subscripts: list[Expression] | None, right: Expression) -> Expression:
-        def assigned(old: Any, rest: list[str]) -> Any:
-            if rest:
-                if not isinstance(old, dict | None):
-                    raise ValueError(f"expected a struct before .{rest[0]}")
-                return {**(old or {}), rest[0]: assigned((old or {}).get(rest[0]), rest[1:])}
-            if subscripts is None:
-                return right()
-            old = np.zeros((0, 0)) if old is None else old
-            return self.counted(values.put(old, self.subscripts(old, subscripts), right()))
+        def evaluate() -> None:
+            if name in self.scripts:
+                self.workspace.variables.update(self.scripts[name])
+            elif name not in WITHOUT_EFFECT or name in self.defined:
+                self.look_up(name, accesses, outputs=0)
 
-        return lambda: self.variables.update({path[0]: assigned(self.variables.get(path[0]), path[1:])})
+        return evaluate
 
     def multiple_assignment(self) -> Expression:
-        names = self.names()
+        self.expect("[")
+        targets = []
+        with self.inside(brackets=True):
+            while not self.take("]"):
+                targets.append((self.take("~") or self.name(), self.accesses()))
+                self.take(",")
         self.expect("=")
-        function = self.name()
-        arguments = self.arguments() if self.token == "(" else []
+        name, accesses = self.name(), self.accesses()
 
         def assign() -> None:
-            outputs = self.call(function, arguments)
-            if not isinstance(outputs, tuple) or len(outputs) < len(names):
-                raise ValueError(f"{function} does not give {len(names)} outputs")
-            self.variables.update(zip(names, outputs, strict=False))
+            results = self.look_up(name, accesses, len(targets))
+            if len(results) < len(targets):
+                raise ValueError(f"{name} does not give {len(targets)} outputs")
+            for target, result in zip(targets, map(self.workspace.shared, results), strict=False):
+                self.assign(*target, result)
 
         return assign
 
-    def names(self) -> list[str]:
-        self.expect("[")
-        names = []
-        while not self.take("]"):
-            names.append(self.take("~") or self.name())
-            self.take(",")
-        return names
+    def if_statement(self) -> Expression:
+        condition, body = self.expression(), self.block()
+        other = [(self.start, self.if_statement())] if self.take("elseif") else self.optional_block("else")
+        return lambda: self.execute(body if values.is_true(condition()) else other)
 
-    def path(self) -> list[str]:
-        path = [self.name()]
-        while self.take("."):
-            path.append(self.name())
-        return path
+    def optional_block(self, keyword: str) -> Block:
+        return self.block() if self.take(keyword) else []
 
-    # Expressions
+    def switch_statement(self) -> Expression:
+        subject, cases = self.expression(), []
+        self.skip_separators()
+        while self.take("case"):
+            cases.append((self.expression(), self.block()))
+        other = self.optional_block("otherwise")
 
-    def expression(self, level: int = 0) -> Expression:
-        left = self.signed(self.power)
-        while (binding := _BINDING.get(self.token, -1)) >= level and not self.starts_element():
-            operator = self.take()
-            operands = [left, self.expression(binding + 1)]
-            if operator == ":":
-                left = self.applied(values.span, *operands, *([self.expression(binding + 1)] if self.take(":") else []))
-            else:
-                left = self.applied(values.binary, _constant(operator), *operands)
-        return left
+        def matches(value: Any, label: Any) -> bool:
+            return any(np.array_equal(value, each) for each in (label.flat if values.is_cell(label) else [label]))
 
-    def starts_element(self) -> bool:
-        """[1 -2] has two elements, and [1 - 2] and [1-2] have one."""
-        unary = self.token in ("+", "-") and not self.source[self.stop : self.stop + 1].isspace()
-        return self.in_brackets and self.spaced and (unary or self.token in ("(", "'"))
+        return lambda: self.execute(next((body for label, body in cases if matches(subject(), label())), other))
 
-    def signed(self, operand: Callable[[], Expression]) -> Expression:
-        sign = self.take("+", "-", "~")
-        if not sign:
-            return operand()
-        operator, left = {"+": ("*", 1), "-": ("*", -1), "~": ("==", 0)}[sign]
-        return self.applied(values.binary, _constant(operator), _constant(left), self.signed(operand))
+    def try_statement(self) -> Expression:
+        """Nothing is caught: what fails here might work in MATLAB, which would then skip the `catch`."""
+        body, _ = self.block(), self.optional_block("catch")
+        return lambda: self.execute(body)
 
-    def power(self) -> Expression:
-        base = self.operand()
-        while not self.starts_element() and (operator := self.take("^", ".^", "'", ".'")):
-            if operator.endswith("'"):
-                base = self.applied(lambda value: values.matrix(value).T, base)
-            else:
-                base = self.applied(values.binary, _constant(operator), base, self.signed(self.operand))
-        return base
-
-    def operand(self) -> Expression:
-        if self.kind == "number":
-            return _constant(values.matrix(float(self.take().lower().replace("d", "e"))))
-        if quoted := _TEXT.match(self.source, self.start):
-            self.seek(quoted.end())
-            return _constant(quoted[0][1:-1])
-        if self.take("("):
-            with self.inside(brackets=False):
-                inner = self.expression()
+    def for_statement(self) -> Expression:
+        bracketed, name = self.take("("), self.name()
+        self.expect("=")
+        columns = self.expression()
+        if bracketed:
             self.expect(")")
-            return inner
-        if self.token in ("[", "{"):
-            with self.inside(brackets=True):
-                return self.table() if self.take() == "[" else self.cells()
-        if self.take("end"):
-            return self.last
-        if self.kind != "name":
-            raise self.unexpected("a number, a name or a bracket")
-        position, path = self.start, self.path()
-        arguments = self.arguments() if self.token == "(" and not self.starts_element() else []
-        return lambda: self.look_up(position, path, arguments)
 
-    def arguments(self) -> list[Expression]:
-        self.expect("(")
-        arguments: list[Expression] = []
-        with self.inside(brackets=False):
-            while not self.take(")"):
-                if arguments:
-                    self.expect(",")
-                arguments.append(_constant(values.EVERY) if self.take(":") else self.expression())
-        return arguments
+        def rounds() -> Iterator[None]:
+            array = values.array_of(self.workspace.shared(columns()))
+            self.budget.spend(min(array.shape[1], MAX_OPERATIONS + 1))
+            for column in array.T if len(array) else ():
+                self.workspace.variables[name] = column[:, None]
+                yield
 
-    def row(self, closer: str) -> list[Expression]:
-        elements = []
-        while self.token not in (closer, ";", "\n"):
-            elements.append(self.expression())
-            if not self.take(",") and not self.spaced and self.token not in (closer, ";", "\n"):
-                raise self.unexpected(f"a space, a comma or {closer}")
-        self.take(";", "\n")
-        return elements
+        return self.loop(rounds)
 
-    def cells(self) -> Expression:
-        elements = []
-        while not self.take("}"):
-            elements += self.row("}")
-        return lambda: [element() for element in elements]
+    def while_statement(self) -> Expression:
+        condition = self.expression()
 
-    def table(self) -> Expression:
-        """Runs of plain numbers go to numpy in one piece. Any other row is parsed element by element."""
-        parts: list[tuple[int, list[Expression]]] = []
-        tried = 0
-        while not self.take("]"):
-            if self.take(";", "\n"):
-                continue
-            position = self.start
-            if position >= tried and (plain := _PLAIN_ROWS.match(self.source, position)):
-                tried = plain.end()
-                if (numbers := _numbers(plain[0])) is not None:
-                    parts.append((position, [_constant(numbers)]))
-                    self.seek(tried)
-                    continue
-            parts.append((position, self.row("]")))
+        def rounds() -> Iterator[None]:
+            for _ in range(MAX_WHILE_ROUNDS + 1):
+                if not values.is_true(self.counted(condition())):
+                    return
+                yield
+            raise ValueError(f"expected the loop to end within {MAX_WHILE_ROUNDS:,} rounds")
 
-        def stack() -> Any:
-            rows: list[Any] = []
-            for position, elements in parts:
-                with self.blaming(position):
-                    rows.append(self.counted(values.join([element() for element in elements], 1)))
-                    if len(rows) > 1 and isinstance(rows[0], np.ndarray):
-                        values.join(
-                            [rows[0][:1], values.matrix(rows[-1])[:1]], 0
-                        )  # names the line of a row that is too short
-            return self.counted(values.join(rows, 0))
+        return self.loop(rounds)
 
-        return stack
+    def loop(self, rounds: Callable[[], Iterable[None]]) -> Expression:
+        self.loops += 1
+        body = self.block()
+        self.loops -= 1
 
-    # Evaluation
+        def repeat() -> None:
+            with suppress(_Break):
+                for _ in rounds():
+                    with suppress(_Continue):
+                        self.execute(body)
 
-    def applied(self, function: Callable[..., Any], *operands: Expression) -> Expression:
-        return lambda: self.counted(function(*(operand() for operand in operands)))
+        return repeat
 
-    def counted(self, value: Any) -> Any:
-        self.computed += len(value) if isinstance(value, list) else getattr(value, "size", 0)
-        if self.computed > MAX_COMPUTED:
-            raise ValueError(f"expected the file to compute at most {MAX_COMPUTED:,} numbers")
-        return value
+    # Running
 
-    def look_up(self, position: int, path: list[str], arguments: list[Expression]) -> Any:
-        with self.blaming(position):
-            if path[0] not in self.variables:
-                result = self.call(".".join(path), arguments)
-                return result[0] if isinstance(result, tuple) else result
-            value: Any = self.variables
-            for name in path:
-                if not isinstance(value, dict) or name not in value:
-                    raise ValueError(f"{'.'.join(path)} has not been set")
-                value = value[name]
-            return self.counted(values.pick(value, self.subscripts(value, arguments))) if arguments else value
+    def execute(self, body: Block) -> None:
+        for position, statement in body:
+            with self.blaming(position):
+                self.budget.spend(1)
+                statement()
 
-    def call(self, name: str, arguments: list[Expression]) -> Any:
-        if name not in self.functions:
-            raise ValueError(f"{name} is neither a variable nor a supported function")
-        try:
-            return self.counted(self.functions[name](*(argument() for argument in arguments)))
-        except TypeError as error:
-            raise ValueError(f"{name} is not supported with these {len(arguments)} arguments") from error
+    def assign(self, name: str, accesses: list[Access], value: Any) -> None:
+        def changed(old: Any, place: tuple[str, ...], rest: list[Access]) -> Any:
+            if not rest:
+                return self.workspace.shared(value)
+            kind, arguments = rest[0]
+            if kind == ".":
+                key = values.text(arguments[0]())
+                fields = {} if old is None or getattr(old, "size", 1) == 0 else old
+                if not isinstance(fields, dict):
+                    raise ValueError(f"expected a struct before .{key}")
+                return {**fields, key: changed(fields.get(key), (*place, key), rest[1:])}
+            if len(rest) > 1:
+                raise ValueError(f"expected the subscripts of {'.'.join(place)} to come last")
+            old = np.zeros((0, 0)) if old is None else old
+            subscripts = self.subscripts(old, arguments)
+            new = values.cell([self.workspace.shared(value)]) if kind == "{" else value
+            new = self.workspace.shared(new) if kind == "(" and values.is_cell(new) else new
+            array = values.put(old, subscripts, new, in_place=self.workspace.unshared.get(place) is old)
+            self.workspace.unshared[place] = array
+            return array if array is old else self.counted(array)
 
-    def subscripts(self, value: Any, arguments: list[Expression]) -> list[Any]:
-        array, subscripts = values.matrix(value), []
-        for axis, argument in enumerate(arguments):
-            self.lengths.append(array.size if len(arguments) == 1 else array.shape[min(axis, 1)])
-            subscripts.append(argument())
-            self.lengths.pop()
-        return subscripts
+        self.workspace.variables[name] = changed(self.workspace.variables.get(name), (name,), accesses)
 
-    def last(self) -> Any:
-        if not self.lengths:
-            raise ValueError("end stands for a number only inside a subscript")
-        return values.matrix(float(self.lengths[-1]))
+    def call(self, name: str, arguments: list[Any], outputs: int = 1) -> tuple[Any, ...]:
+        if name in self.defined:
+            results = self.invoke(self.defined[name], arguments).results(outputs)
+        elif name in self.functions:
+            function = WITH_SEVERAL_OUTPUTS[name] if outputs > 1 and name in WITH_SEVERAL_OUTPUTS else None
+            try:
+                result = (function or self.functions[name])(*arguments)
+            except TypeError as error:
+                raise ValueError(f"{name} is not supported with these {len(arguments)} arguments") from error
+            results = tuple(map(self.counted, result if isinstance(result, tuple) else (result,)))
+        elif program := self.caller.run_file(name, Call(self.caller.run_file, self.budget, self.workspace, arguments)):
+            results = program.results(outputs)
+        elif outputs:
+            raise ValueError(f"{name} is neither a variable, a supported function nor a case file that can be found")
+        else:
+            raise ValueError(f"the statement {name} is not supported")
+        if len(results) < outputs:
+            raise ValueError(f"{name} gives {len(results)} outputs, expected {outputs}")
+        return results
 
+    def invoke(self, function: _Function, arguments: Sequence[Any]) -> Program:
+        if len(arguments) > len(function.parameters):
+            raise ValueError(f"{function.name} takes {len(function.parameters)} arguments, got {len(arguments)}")
+        given = dict(zip(function.parameters, arguments, strict=False))
+        workspace = Workspace(given | {"nargin": values.matrix(float(len(arguments)))})
+        with self.working_in(workspace), suppress(_Return):
+            self.execute(function.body)
+        return Program(function.name, function.outputs, workspace.variables)
 
-def _constant(value: Any) -> Expression:
-    return lambda: value
+    def clear(self, *words: Any) -> tuple[()]:
+        patterns = [word for word in map(values.text, words) if word not in ("all", "variables", "-all")]
+        split = patterns.index("-except") if "-except" in patterns else len(patterns)
+        dropped, kept = patterns[:split] or ["*"], [*patterns[split + 1 :], "nargin"]
+        if any(pattern.startswith("-") for pattern in dropped + kept):
+            raise ValueError("expected clear with names, or with -except and names")
+        for name in list(self.workspace.variables):
+            if any(fnmatchcase(name, each) for each in dropped) and not any(fnmatchcase(name, each) for each in kept):
+                del self.workspace.variables[name]
+        return ()
 
-
-def _leave() -> None:
-    raise _Return
-
-
-def _numbers(rows: str) -> np.ndarray | None:
-    """The table in `rows`, or None if it is ragged or holds arithmetic."""
-    rows = re.sub(r"%.*", "", rows).replace(";", "\n")
-    if "," in rows and re.search(r"(^|[,\n])[ \t]*,", rows):
-        return None
-    try:
-        return np.loadtxt(rows.replace(",", " ").split("\n"), ndmin=2, comments=None)
-    except ValueError:
-        return None
+    def exists(self, name: Any, kind: Any) -> Any:
+        if values.text(kind) != "var":
+            raise ValueError("expected exist(name, 'var')")
+        return values.matrix(float(values.text(name) in self.workspace.variables))

@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     r"""(?P<gap>(?:[^\S\n]++|\.\.\.[^\n]*+\n?|[%\#][^\n]*+)*+)
     (?:(?P<number>(?:\d++(?:\.(?![*/^']|\.\.)\d*+)?|\.\d++)(?:[eEdD][-+]?\d++)?(?![\w]|\.\d))
       |(?P<name>[A-Za-z]\w*+)
-      |(?P<symbol>\.[*/^']|[<>=~]=|&&|\|\||\d[\w.]*+|.|\n)
+      |(?P<symbol>\.[*/^']|[-+*/<>=~!]=|&&|\|\||\d[\w.]*+|.|\n)
       |(?P<eof>\Z))""",
     re.VERBOSE | re.ASCII,
 )
@@ -41,6 +41,14 @@ class Tokens:
             return ""
         self.seek(self.stop)
         return token
+
+    def raw(self, pattern: re.Pattern[str]) -> str:
+        """Step over what `pattern` matches from the current token on, and return it."""
+        found = pattern.match(self.source, self.start)
+        if found is None:
+            return ""
+        self.seek(found.end())
+        return found[0]
 
     def expect(self, token: str) -> None:
         if not self.take(token):

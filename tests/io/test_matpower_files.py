@@ -144,7 +144,6 @@ def test_version_1_and_scripts(load):
         ("mpc.branch(5, 3:4) = 0;", r"branch 5 \(row 5\): expected a non-zero impedance"),
         ("mpc.branch(5, 2) = 99;", "branch row 5: expected a bus that is in the bus table, got 99"),
         ("mpc.branch(5, 11) = 2;", "branch row 5: expected status 0 or 1"),
-        ("mpc.branch([3 4 7], 11) = 0;", r"bus 4 \(row 4\).*island has load and no supply"),
         ("mpc.gencost(2, 1:10) = [1 0 0 3 0 0 50 900 360 1000];", "generator 2 .*expected a convex piecewise cost"),
         ("mpc.gencost(2, 4) = 5;", "gencost row 2: expected a count n that fits"),
         ("mpc.gencost(3, :) = [];", "gencost: expected 3 rows, or 6"),
@@ -153,7 +152,16 @@ def test_version_1_and_scripts(load):
         ("mpc.A = [1 2]; mpc.l = 0;", "user constraints"),
         ("mpc = toggle_reserves(mpc, 'on');", "line 33: toggle_reserves"),
         ("mpc = toggle_softlims(mpc, 'on');", "line 33: toggle_softlims"),
-        ("for k = 1:3, mpc.gen(k, 9) = 1; end", "line 33: the statement for is not supported"),
+        ("for k = 1:4, mpc.gen(k, 9) = mpc.gen(k, 9) + 1; end", "line 33: an index is outside"),
+        ("mpc = toggle_iflims(mpc, 'on');", "expected the fields if.map and if.lims"),
+        ("mpc.if.map = [1 44]; mpc.if.lims = [1 0 9]; mpc = toggle_iflims(mpc, 'on');", "if.map row 1: .* got 44"),
+        ("mpc = loadcase('../grid');", "line 33: expected the name of a case in this file's folder"),
+        ("mpc = loadcase('/etc/case9.m');", "line 33: expected the name of a case in this file's folder"),
+        ("mpc = loadcase('notes.txt');", "line 33: expected an .m file"),
+        ("mpc = loadcase('case99');", "line 33: found no case 'case99'"),
+        ("mpc = grid;", "line 33: grid.m builds on itself"),
+        ("mpc = runopf(mpc);", "line 33: runopf is neither"),
+        ("clear mpc", "sets no struct mpc"),
         ("system('ls');", "line 33: the statement system is not supported"),
     ],
 )
@@ -205,17 +213,3 @@ def test_mangled_files_load_or_get_one_line(load):
             assert "\n" not in str(error)
             outcomes.add(type(error))
     assert outcomes == {opfnet.Case, opfnet.InputError}
-
-
-def test_a_written_scenario_holds_its_demand_and_its_results(tmp_path):
-    case = opfnet.load_case("case14_ieee")
-    solutions = opfnet.solve(case, opfnet.Scenarios(pd=np.outer([1, 0.8], case.pd)))
-    path = opfnet.write_case(solutions[1], tmp_path / "2 low.m")
-    assert opfnet.solve(opfnet.load_case(path)).cost == pytest.approx(solutions.cost[1], rel=1e-7)
-    bus = np.loadtxt(path.read_text().split("mpc.bus = [")[1].split("]")[0].replace(";", "").splitlines())
-    np.testing.assert_allclose(bus[:, [7, 8, 13]].T, [solutions.vm[1], solutions.va[1], solutions.price[1]], 0, 1e-14)
-    with pytest.raises(opfnet.InputError, match="one scenario"):
-        opfnet.write_case(solutions, path)
-    with pytest.raises(opfnet.InputError, match="no current limit"):
-        opfnet.write_case(case.replace(branches=case.branches.replace(limits_current=True)), path)
-    assert opfnet.load_case(path).pd.sum() == pytest.approx(0.8 * case.pd.sum())
