@@ -16,6 +16,8 @@ def convex_points(points: Array, in_service: Array | bool = True, fixed: Array |
     A dented curve becomes the maximum of its segments' lines, which is how MATPOWER prices any curve. One point
     is a constant cost if it is 0 or the unit is `fixed` or idle. Whatever else is wrong is left for the Case to refuse.
     """
+    if not points.size or np.isnan(points[:, 0, 0]).all():
+        return points
     on, fixed = np.broadcast_to(in_service, len(points)), np.broadcast_to(fixed, len(points))
     curves = {}
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opfnet.io import matlab_values as values
-from opfnet.io.matlab_expressions import MAX_OPERATIONS, Access, Budget, Expression, Expressions, Workspace
+from opfnet.io.matlab_expressions import Access, Budget, Expression, Expressions, Workspace, constant
 from opfnet.io.matlab_functions import FUNCTIONS, WITH_SEVERAL_OUTPUTS, WITHOUT_EFFECT
 
 MAX_STATEMENTS = 100_000
@@ -152,14 +152,14 @@ class _Interpreter(Expressions):
             return self.multiple_assignment()
         name = self.name()
         if self.spaced and (words := self.raw(_WORDS)):  # as in: format long
-            return self.bare(name, [("(", [word.__str__ for word in shlex.split(words)])])
+            return self.bare(name, [("(", [constant(word) for word in shlex.split(words)])])
         accesses = self.accesses()
         operator = self.take("=", *_UPDATES)
         if not operator:
             return self.bare(name, accesses)
         right = self.expression()
         if operator in _UPDATES:
-            right = self.applied(values.binary, lambda: operator[0], lambda: self.look_up(name, accesses)[0], right)
+            right = self.applied(values.binary, constant(operator[0]), lambda: self.look_up(name, accesses)[0], right)
         return lambda: self.assign(name, accesses, right())
 
     def jump(self, kind: type[Exception]) -> Expression:
@@ -232,7 +232,7 @@ class _Interpreter(Expressions):
 
         def rounds() -> Iterator[None]:
             array = values.array_of(self.workspace.shared(columns()))
-            self.budget.spend(min(array.shape[1], MAX_OPERATIONS + 1))
+            self.budget.spend(array.shape[1])
             for column in array.T if len(array) else ():
                 self.workspace.variables[name] = column[:, None]
                 yield
@@ -285,7 +285,7 @@ class _Interpreter(Expressions):
                 return {**fields, key: changed(fields.get(key), (*place, key), rest[1:])}
             if len(rest) > 1:
                 raise ValueError(f"expected the subscripts of {'.'.join(place)} to come last")
-            old = np.zeros((0, 0)) if old is None else old
+            old = np.zeros((0, 0), getattr(value, "dtype", float)) if old is None else old
             subscripts = self.subscripts(old, arguments)
             new = values.cell([self.workspace.shared(value)]) if kind == "{" else value
             new = self.workspace.shared(new) if kind == "(" and values.is_cell(new) else new
@@ -299,7 +299,7 @@ class _Interpreter(Expressions):
         if name in self.defined:
             results = self.invoke(self.defined[name], arguments).results(outputs)
         elif name in self.functions:
-            function = WITH_SEVERAL_OUTPUTS[name] if outputs > 1 and name in WITH_SEVERAL_OUTPUTS else None
+            function = WITH_SEVERAL_OUTPUTS.get(name) if outputs > 1 else None
             try:
                 result = (function or self.functions[name])(*arguments)
             except TypeError as error:

@@ -104,7 +104,7 @@ class Expressions(Tokens):
             elif operator in ("&&", "||"):
                 left = _short_circuit(all if operator == "&&" else any, operands)
             else:
-                left = self.applied(values.binary, _constant(operator), *operands)
+                left = self.applied(values.binary, constant(operator), *operands)
         return left
 
     def starts_element(self) -> bool:
@@ -117,7 +117,7 @@ class Expressions(Tokens):
         if not sign:
             return operand()
         operator, left = {"+": ("*", 1), "-": ("*", -1)}.get(sign, ("==", 0))
-        return self.applied(values.binary, _constant(operator), _constant(left), self.signed(operand))
+        return self.applied(values.binary, constant(operator), constant(left), self.signed(operand))
 
     def power(self) -> Expression:
         base = self.operand()
@@ -125,14 +125,14 @@ class Expressions(Tokens):
             if operator.endswith("'"):
                 base = self.applied(lambda value: values.array_of(value).T, base)
             else:
-                base = self.applied(values.binary, _constant(operator), base, self.signed(self.operand))
+                base = self.applied(values.binary, constant(operator), base, self.signed(self.operand))
         return base
 
     def operand(self) -> Expression:
         if self.kind == "number":
-            return _constant(values.matrix(float(self.take().lower().replace("d", "e"))))
+            return constant(values.matrix(float(self.take().lower().replace("d", "e"))))
         if quoted := self.raw(_TEXT):
-            return _constant(quoted[1:-1].replace(quoted[0] * 2, quoted[0]))
+            return constant(quoted[1:-1].replace(quoted[0] * 2, quoted[0]))
         if self.take("("):
             with self.inside(brackets=False):
                 inner = self.expression()
@@ -159,7 +159,7 @@ class Expressions(Tokens):
         """@name or @(parameters) expression"""
         if self.token != "(":
             name = self.name()
-            return _constant(lambda *arguments: self.call(name, list(arguments))[0])
+            return constant(lambda *arguments: self.call(name, list(arguments))[0])
         parameters, body = self.names("(", ")"), self.expression()
 
         def define() -> Callable[..., Any]:
@@ -188,7 +188,7 @@ class Expressions(Tokens):
             if kind != ".":
                 accesses.append((kind, self.arguments(")" if kind == "(" else "}")))
             else:
-                accesses.append((kind, [self.operand() if self.token == "(" else _constant(self.name())]))
+                accesses.append((kind, [self.operand() if self.token == "(" else constant(self.name())]))
         return accesses
 
     def arguments(self, closer: str) -> list[Expression]:
@@ -197,7 +197,7 @@ class Expressions(Tokens):
             while not self.take(closer):
                 if arguments:
                     self.expect(",")
-                arguments.append(_constant(values.EVERY) if self.take(":") else self.expression())
+                arguments.append(constant(values.EVERY) if self.take(":") else self.expression())
         return arguments
 
     def row(self, closer: str) -> list[Expression]:
@@ -232,7 +232,7 @@ class Expressions(Tokens):
             if position >= tried and (plain := _PLAIN_ROWS.match(self.source, position)):
                 tried = plain.end()
                 if (numbers := _numbers(plain[0])) is not None:
-                    parts.append((position, [_constant(numbers)]))
+                    parts.append((position, [constant(numbers)]))
                     self.seek(tried)
                     continue
             parts.append((position, self.row("]")))
@@ -297,7 +297,7 @@ class Expressions(Tokens):
         return values.matrix(float(self.lengths[-1]))
 
 
-def _constant(value: Any) -> Expression:
+def constant(value: Any) -> Expression:
     return lambda: value
 
 

@@ -115,10 +115,9 @@ def _sort_rows(value: Any, columns: Any = None) -> tuple[Array, Array]:
     return matrix(value)[order], order[:, None] + 1.0
 
 
-def _set(function: Callable[..., Array], count: int, *sets: Any) -> Array:
-    if len(sets) != count:
-        raise TypeError
-    return _like(function(*map(matrix, sets)), *sets[: 1 if function is np.setdiff1d else 2])
+def _set(function: Callable[..., Array], a: Any, b: Any) -> Array:
+    models = [a] if function is np.setdiff1d else [each for each in (a, b) if matrix(each).size]
+    return _like(function(matrix(a), matrix(b)), *models)
 
 
 def _items(value: Any) -> Array:
@@ -168,10 +167,11 @@ def _strcat(*parts: Any) -> Any:
 def _num2str(value: Any, form: Any = None) -> str:
     if form is not None:
         return _sprintf(form, value)
-    number = scalar(value) if not isinstance(value, str) else None
-    if number is None:
+    if isinstance(value, str):
         return value
-    return f"{number:.0f}" if number % 1 == 0 else f"{number:.{max(len(f'{abs(number) // 1:.0f}'), 1) + 4}g}"
+    number = scalar(value)
+    digits = len(f"{abs(number) // 1:.0f}") + 4
+    return f"{number:.{digits}g}"
 
 
 def _sprintf(form: Any, *arguments: Any) -> str:
@@ -245,16 +245,16 @@ def _of_size(measure: Callable[[tuple[int, ...]], Any]) -> Callable[[Any], Array
 _ELEMENTWISE = "abs acos asin atan ceil cos deg2rad exp floor isfinite isinf isnan log log10 rad2deg sign sin sqrt tan"
 _CONSTANTS = {"Inf": np.inf, "inf": np.inf, "NaN": np.nan, "nan": np.nan, "pi": np.pi, "eps": 2.0**-52}
 _FILLERS = {"zeros": 0.0, "ones": 1.0, "true": True, "false": False, "cell": ""}
-_SETS = {"unique": (np.unique, 1), "setdiff": (np.setdiff1d, 2), "intersect": (np.intersect1d, 2)}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _each(getattr(np, name)) for name in _ELEMENTWISE.split()},
     **{name: partial(_filled, value) for name, value in (_CONSTANTS | _FILLERS).items()},
-    **{name: partial(_reduced, getattr(np, name)) for name in ("sum", "prod", "mean", "any", "all")},
+    **{name: partial(_reduced, getattr(np, name)) for name in ("sum", "prod", "any", "all")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
     **{name: partial(binary, name) for name in ("mod", "rem", "atan2", "hypot", "xor")},
     **{name: partial(binary, sign) for name, sign in (("and", "&"), ("or", "|"), ("power", ".^"))},
-    **{name: partial(_set, *how) for name, how in (_SETS | {"union": (np.union1d, 2)}).items()},  # type: ignore[arg-type]
+    **{name: partial(_set, getattr(np, f"{name}1d")) for name in ("setdiff", "intersect", "union")},
+    "unique": lambda value: _like(np.unique(matrix(value)), value),
     "sind": _each(lambda angle: np.sin(np.radians(angle))),
     "cosd": _each(lambda angle: np.cos(np.radians(angle))),
     "tand": _each(lambda angle: np.tan(np.radians(angle))),
@@ -264,6 +264,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "logical": _each(lambda array: array != 0),
     "double": _each(np.copy),
     "round": _round,
+    "mean": partial(_reduced, lambda array, axis, keepdims: array.sum(axis, keepdims=keepdims) / array.shape[axis]),
     "cumsum": lambda value, dimension=None: np.cumsum(*_along(value, dimension), dtype=float),
     "nnz": lambda value: matrix(float(np.count_nonzero(matrix(value)))),
     "linspace": lambda first, last, n=100: np.linspace(scalar(first), scalar(last), allowed(scalar(n))[0])[None],

@@ -75,7 +75,7 @@ class Tokens:
             yield
         except InputError:
             raise
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, OverflowError) as error:
             raise self.error(position, str(error)) from error
         except RecursionError:
             raise self.error(position, "the statement is nested too deeply") from None

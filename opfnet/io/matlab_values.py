@@ -148,7 +148,7 @@ def put(value: Any, subscripts: Sequence[Any], new: Any, in_place: bool = False)
         raise ValueError(f"expected {wanted[0]}x{wanted[1]} numbers on the right of =, got {_size(new)}")
     shape = allowed(*np.maximum(array.shape, (rows.max(initial=-1) + 1, columns.max(initial=-1) + 1)))
     if not in_place or shape != array.shape:
-        kind = array.dtype if array.size else new.dtype  # a mask stays a mask, whatever is put into it
+        kind = new.dtype if is_cell(new) else array.dtype  # a mask stays a mask, whatever is put into it
         old, array = array, np.full(shape, "" if kind.hasobject else 0, kind)
         array[: old.shape[0], : old.shape[1]] = old
     array[np.ix_(rows, columns)] = new if new.size == 1 else new.reshape(wanted)

@@ -36,15 +36,15 @@ def as_version_2(tables: Mapping[str, Any]) -> dict[str, Any]:
     """
     if "gen" not in tables or "branch" not in tables:
         return dict(tables)
-    gen, branch, width = table_of(tables, "gen"), table_of(tables, "branch"), INPUT_COLUMNS["gen"]
-    version = np.ravel(tables.get("version", 1 if gen.shape[1] < width else 2)).tolist()
+    gen, width = table_of(tables, "gen"), INPUT_COLUMNS["gen"]
+    version = np.ravel(tables.get("version", 1 if len(gen) and gen.shape[1] < width else 2)).tolist()
     if version not in ([1], ["1"]):
         return dict(tables)
     if gen.shape[1] > width:
         raise InputError(f"gen: expected at most {width} columns in version 1 of the format, got {gen.shape[1]}")
-    inputs, results = np.hsplit(branch, [LEAST_COLUMNS["branch"]])
+    inputs, results = np.hsplit(table_of(tables, "branch"), [LEAST_COLUMNS["branch"]])
     results = results if results.shape[1] >= 4 else results[:, :0]  # fewer columns are not the four flows
-    branch = np.hstack([inputs, np.tile([-360.0, 360.0], (len(branch), 1)), results])
+    branch = np.hstack([inputs, np.tile([-360.0, 360.0], (len(inputs), 1)), results])
     gen = np.pad(gen[:, : LEAST_COLUMNS["gen"]], ((0, 0), (0, width - LEAST_COLUMNS["gen"])))
     return {**tables, "version": "2", "gen": gen, "branch": branch}
 

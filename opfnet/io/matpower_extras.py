@@ -18,6 +18,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.editing import _padded
 from opfnet.grid.tables import TABLES, Array, Column, Label, Table
 from opfnet.grid.validation import refuse
+from opfnet.io.matlab_values import text
 
 FIELD = "opfnet"
 VERSION = 1
@@ -32,7 +33,7 @@ _WAY_OUT = f"to read the tables alone, as MATPOWER does, add mpc = rmfield(mpc, 
 
 
 def beyond(case: Case, plain: Case) -> dict[str, Any]:
-    """What turns `plain`, which the tables alone give, into `case`. Empty if nothing need."""
+    """What turns `plain`, which the tables alone give, into `case`. Empty if they are the same."""
     own: dict[str, Any] = {"objective": case.objective} if case.objective != plain.objective else {}
     given: dict[str, Any] = {}
     for name, table in case.tables().items():
@@ -63,7 +64,7 @@ def restored(plain: Case, extras: Any) -> Case:
         objective = require_choice("objective", extras.get("objective", "cost"), ("cost", "losses"))
     except InputError as error:
         raise InputError(f"mpc.{FIELD}: {error}; {_WAY_OUT}") from error
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"mpc.{FIELD}: expected it as write_case wrote it ({error!r:.80}); {_WAY_OUT}") from error
     return plain.replace(**parts, objective=objective)
 
@@ -122,11 +123,11 @@ def _loaded(fields: Mapping[str, Any], table: Table, n: int) -> dict[str, Array]
     columns = {}
     for column, value in fields.items():
         spec, values = table.specs()[column], np.asarray(value)
-        entry = (-1, *np.shape(spec.default)[1:])[: spec.ndim - 1] if values.size else (0, *np.shape(spec.default)[1:])
+        entry = (-1 if values.size else 0, *np.shape(spec.default)[1:])
         values = values.reshape(n, *entry[: spec.ndim - 1])
-        if values.dtype == object:
-            values = np.array([str.__str__(text) for text in values.tolist()], str)
-        elif spec.dtype in (Label, int) and not (abs(values) < 2**53).all():
+        if values.dtype == object and spec.dtype in (Label, str):
+            values = np.array(list(map(text, values)), str)
+        elif spec.dtype in (Label, int) and not ((abs(values) < 2**53) & (values == np.floor(values))).all():
             raise ValueError(f"{column} holds a number that is not whole")
         values = values if values.dtype.kind == "U" else values.astype(int if spec.dtype is Label else spec.dtype)
         columns[column] = values - 1 if spec.rows_in else values

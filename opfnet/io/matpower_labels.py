@@ -35,7 +35,7 @@ def _number_as_text(value: Any) -> str:
 
 def coordinates_of(tables: Mapping[str, Any], number: Array) -> dict[str, Array]:
     """Rows of x and y, or of a bus number, x and y. A field of another form is the owner's own business."""
-    for field in ("bus_coord", "bus_coords"):
+    for field in sorted({"bus_coord", "bus_coords"} & tables.keys()):
         with suppress(InputError):
             given, places = numbers_of(tables, field), np.full((len(number), 2), np.nan)
             if given.shape[1:] == (2,) and len(given) <= len(number):

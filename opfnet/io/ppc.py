@@ -57,19 +57,17 @@ def case_from_tables(tables: Mapping[str, Any], name: str, *, loads_keep_power_f
     bus, gen, branch, line = (columns_of(tables, table) for table in ("bus", "gen", "branch", "dcline"))
     with np.errstate(all="ignore"):  # NaN and infinite entries are named by the checks of the Case
         buses = _buses(bus, tables)
-        gencost = table_of(tables, "gencost")
-        generators = _generators(gen, gencost, buses, loads_keep_power_factor)
-        details = _operation(gen, gencost, bus["BUS_TYPE"][generators.bus]) | unit_labels(tables, len(generators))
+        generators = _generators(gen, buses, bus["BUS_TYPE"], tables, loads_keep_power_factor)
         branches = _branches(branch, buses, tables)
         return Case(
             name=name,
             base_mva=base_mva.item(),
             buses=buses,
-            generators=generators.replace(**details),
+            generators=generators,
             branches=branches,
             dc_lines=_dc_lines(line, buses, tables),
             interfaces=_interfaces(tables.get("if"), len(branches), bool(np.all(switches.get("iflims", False)))),
-            has_costs=len(gencost) > 0,
+            has_costs=len(table_of(tables, "gencost")) > 0,
         )
 
 
@@ -132,7 +130,10 @@ def _buses(bus: Columns, tables: Mapping[str, Any]) -> Buses:
     )
 
 
-def _generators(gen: Columns, gencost: Array, buses: Buses, loads_keep_power_factor: bool | Array) -> Generators:
+def _generators(
+    gen: Columns, buses: Buses, bus_type: Array, tables: Mapping[str, Any], loads_keep_power_factor: bool | Array
+) -> Generators:
+    gencost, bus = table_of(tables, "gencost"), _rows_of(gen["GEN_BUS"], buses, "gen")
     n, on = len(gen["GEN_BUS"]), _status(gen["GEN_STATUS"], "gen")
     if len(gencost) not in (0, n, 2 * n):
         raise InputError(f"gencost: expected {n} rows, or {2 * n} with reactive costs, got {len(gencost)}")
@@ -143,7 +144,7 @@ def _generators(gen: Columns, gencost: Array, buses: Buses, loads_keep_power_fac
     require_rows(~is_load | np.isfinite(q_per_p), "gen", "finite Pmin, Qmin and Qmax for a dispatchable load", limits)
     return Generators(
         id=np.arange(1, n + 1),
-        bus=_rows_of(gen["GEN_BUS"], buses, "gen"),
+        bus=bus,
         pg_min=gen["PMIN"],
         pg_max=gen["PMAX"],
         qg_min=gen["QMIN"],
@@ -155,10 +156,13 @@ def _generators(gen: Columns, gencost: Array, buses: Buses, loads_keep_power_fac
         q_per_p=q_per_p,
         capability=_capability(gen, on),
         in_service=on,
+        holds_voltage=bus_type[bus] != PQ,
+        **_operation(gen, gencost),
+        **unit_labels(tables, n),
     )
 
 
-def _operation(gen: Columns, gencost: Array, bus_type: Array) -> Columns:
+def _operation(gen: Columns, gencost: Array) -> Columns:
     """Set points, and what ties one period or state to the next."""
     per_minute, in_10, in_30 = gen["RAMP_AGC"], gen["RAMP_10"], gen["RAMP_30"]
     # No unit moves as far in one minute as in thirty: RTS-GMLC repeats its MW a minute in all three columns.
@@ -170,7 +174,6 @@ def _operation(gen: Columns, gencost: Array, bus_type: Array) -> Columns:
         "pg": _finite(gen["PG"]),
         "qg": _finite(gen["QG"]),
         "vm": _positive(_finite(gen["VG"]), 1),
-        "holds_voltage": bus_type != PQ,
         "base_mva": _positive(gen["MBASE"], np.nan),
         "ramp": _positive(hourly, np.inf),
         "participation": np.where(share.any(), share, np.nan),
@@ -289,6 +292,8 @@ def _dc_lines(line: Columns, buses: Buses, tables: Mapping[str, Any]) -> DcLines
 
 def _interfaces(given: Any, n_branch: int, switched_on: bool) -> Interfaces:
     """An interface that has no row of limits is only watched."""
+    if given is None and not switched_on:
+        return Interfaces.empty()
     try:
         if not isinstance(given, Mapping) or not {"map", "lims"} <= given.keys():
             raise InputError("toggle_iflims: expected the fields if.map and if.lims")

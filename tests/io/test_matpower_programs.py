@@ -21,7 +21,7 @@ DERIVED = {
     "mpc = load2disp(case30pwl); o.which = 'DISPATCHABLE'; mpc = scale_load(0.9, mpc, [], o);": -846434.4301,
     "mpc = case9; mpc.gencost = modcost(modcost(mpc.gencost, [5 -9 20], 'SHIFT_X'), 2, 'SCALE_X');": 2104.8616,
     "mpc = case30pwl; mpc.gencost = modcost(modcost(mpc.gencost, 2), 7, 'SHIFT_F');": 11712.1357,
-    "mpc = loadcase('t_case9_opf');": 0,
+    "mpc = loadcase('t_case9_opf');": 6486.5317,
     "mpc = case9; mpc.gencost(2, 1:12) = [1 0 0 4 0 0 66.67 1400 133.33 2800 200 4200];": 5783.6593,
 }
 
