@@ -45,7 +45,7 @@ def _slopes(points: Array) -> Array:
 
 def _is_dented(points: Array) -> Array:
     slopes = _slopes(points)
-    return (np.diff(slopes) < -_SLIGHT * abs(slopes[..., 1:])).any(axis=-1)
+    return np.asarray((np.diff(slopes) < -_SLIGHT * abs(slopes[..., 1:])).any(axis=-1))
 
 
 def _last_digit(values: Array) -> float:

@@ -136,6 +136,10 @@ def _is_member(value: Any, pool: Any, mode: Any = None) -> tuple[Array, Array]:
     return places > 0, places
 
 
+def _is_equal(a: Any, b: Any) -> Array:
+    return matrix(np.array_equal(a if isinstance(a, str) else matrix(a), b if isinstance(b, str) else matrix(b)))
+
+
 def _repeat(value: Any, *lengths: Any) -> Array:
     allowed(*np.multiply(_lengths(*lengths), array_of(value).shape))
     return np.tile(array_of(value), _lengths(*lengths))
@@ -272,9 +276,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sort": _sort,
     "sortrows": _sort_rows,
     "ismember": _is_member,
-    "isequal": lambda a, b: matrix(
-        np.array_equal(*(each if isinstance(each, str) else matrix(each) for each in (a, b)))
-    ),
+    "isequal": _is_equal,
     "size": _size,
     "length": _of_size(lambda shape: float(max(shape) if min(shape) else 0)),
     "numel": _of_size(lambda shape: float(np.prod(shape))),

@@ -53,7 +53,7 @@ def _gaps(case: Case) -> list[tuple[Table, Array, str, str]]:
         (buses, (buses.pd_current != 0) | (buses.qd_current != 0), "no constant-current load",
          "constant-current loads draw their power at 1 p.u."),
         (units, tied, "no power factor but the one that its limits imply", "reactive power follows the limits alone"),
-        (units, crowded, "no more capability lines than one above and one below", "further capability lines are left out"),
+        (units, crowded, "no second capability line on one side", "further capability lines are left out"),
         (interfaces, weighted.any(axis=1), "no weights of different sizes", "only the signs of the weights count"),
     ]  # fmt: skip
 

@@ -119,7 +119,7 @@ def _scaled(load: Any, mpc: dict[str, Any], zones: Any = (), options: Any = None
     if which != "D":
         bus[:, _at("PD", "QD")[: len(pq)]] *= factor[zone, None]
     if which != "F":
-        gen[np.ix_(loads, _at("PG", "PMIN") + _at("QG", "QMIN", "QMAX") * (pq == "PQ"))] *= factor[load_zone, None]
+        gen[loads[:, None], _at("PG", "PMIN") + _at("QG", "QMIN", "QMAX") * (pq == "PQ")] *= factor[load_zone, None]
         for first in (0, len(gen))[: len(pq)]:
             if len(loads) and len(costs) > first and matrix(chosen["cost"]).any():
                 higher = _modcost(costs[first + loads], factor[load_zone])
@@ -143,7 +143,7 @@ def _load2disp(mpc: Any, file: Any = "", rows: Any = (), value: Any = _LOST_LOAD
     for name, column in columns.items():
         units[:, _AT[name]] = column
     prices[:, :4], prices[:, 4] = (POLYNOMIAL, 0, 0, 2), matrix(value).ravel()
-    bus[np.ix_(index, _at("PD", "QD"))] = 0
+    bus[index[:, None], _at("PD", "QD")] = 0
     labels = {
         field: cell([*mpc[field].flat, *[label] * len(index)], (-1, 1))
         for field, label in (("genfuel", "dl"), ("gentype", "DL"))

@@ -116,7 +116,6 @@ def test_a_loop_over_a_large_table_does_not_copy_it():
         ("x = [1 2] * [3 4]", "cannot multiply 1x2 by 1x2"),
         ("x = ones(1e4, 1) * ones(1, 1e4)", "50,000,000"),
         ("for k = 1:1e7, end", "2,000,000 operations"),
-        ("while true, end", "100,000 rounds"),
         ("x = 'ab'; for k = 1:99, x = [x x]; end", "50,000,000"),
         ("x = 1; clear x; x = x + 1", "x is neither"),
         ("x = 1; clear all; x = x + 1", "x is neither"),
@@ -151,6 +150,13 @@ def test_a_loop_over_a_large_table_does_not_copy_it():
 def test_the_rest_is_refused_with_its_line(code, message):
     with pytest.raises(InputError, match=f"^line 2: .*{message}"):
         x_after("\n" + code)
+
+
+def test_an_endless_loop_is_stopped(monkeypatch):
+    monkeypatch.setattr(matlab, "MAX_WHILE_ROUNDS", 1000)
+    assert x_after("x = 0; while x < 1000, x = x + 1; end") == 1000
+    with pytest.raises(InputError, match="line 1: expected the loop to end within 1,000 rounds"):
+        x_after("while true, end")
 
 
 def test_generated_arithmetic_agrees_with_python():

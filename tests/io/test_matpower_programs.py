@@ -15,8 +15,8 @@ PLAIN = (CASES / "oddities" / "plain.m").read_text()
 DERIVED = {
     "mpc = case9;": 5296.6865,
     "mpc = loadcase(case9()); mpc = scale_load(1.2, mpc);": 7006.0181,
-    "mpc = loadcase('case30.m'); mpc = scale_load([80 50 45], mpc, [], struct('scale', 'QUANTITY', 'pq', 'P'));": 520.9469,
-    "mpc = case9; mpc.bus = scale_load(0.8, mpc.bus);": 3880.7220,
+    "mpc = case30; mpc = scale_load([80 50 45], mpc, [], struct('scale', 'QUANTITY', 'pq', 'P'));": 520.9469,
+    "mpc = loadcase('case9.m'); mpc.bus = scale_load(0.8, mpc.bus);": 3880.7220,
     "mpc = load2disp(case9, '', [5 7], 24); mpc = scale_load(1.3, mpc);": 1635.6787,
     "mpc = load2disp(case30pwl); o.which = 'DISPATCHABLE'; mpc = scale_load(0.9, mpc, [], o);": -846434.4301,
     "mpc = case9; mpc.gencost = modcost(modcost(mpc.gencost, [5 -9 20], 'SHIFT_X'), 2, 'SCALE_X');": 2104.8616,
