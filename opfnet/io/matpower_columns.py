@@ -71,8 +71,7 @@ def table_of(tables: Mapping[str, Any], field: str) -> Array:
 def columns_of(tables: Mapping[str, Any], field: str) -> Columns:
     """A table by column name. Optional columns that it lacks are 0."""
     numbers = table_of(tables, field)
-    padded = np.pad(numbers, ((0, 0), (0, max(len(COLUMNS[field]) - numbers.shape[1], 0))))
-    return dict(zip(COLUMNS[field], padded.T, strict=False))
+    return dict.fromkeys(COLUMNS[field], np.zeros(len(numbers))) | dict(zip(COLUMNS[field], numbers.T, strict=False))
 
 
 def require_rows(good: Array, field: str, expected: str, got: Array) -> None:

@@ -28,6 +28,7 @@ from opfnet.io.matpower_columns import (
 from opfnet.io.matpower_labels import coordinates_of, texts_of, unit_labels
 
 MAX_DEGREE = 10
+_NO_DC_LINES, _NO_INTERFACES = DcLines.empty(), Interfaces.empty()
 
 #: Fields that change MATPOWER's optimum and have no counterpart in a Case.
 UNSUPPORTED = {
@@ -259,6 +260,8 @@ def _branches(branch: Columns, buses: Buses, tables: Mapping[str, Any]) -> Branc
 
 def _dc_lines(line: Columns, buses: Buses, tables: Mapping[str, Any]) -> DcLines:
     costs, on = table_of(tables, "dclinecost"), _status(line["BR_STATUS"], "dcline")
+    if not len(on) and not len(costs):
+        return _NO_DC_LINES
     n, loss, share = len(line["F_BUS"]), line["LOSS0"], line["LOSS1"]
     if len(costs) not in (0, n):
         raise InputError(f"dclinecost: expected {n} rows, one for each DC line, got {len(costs)}")
@@ -293,7 +296,7 @@ def _dc_lines(line: Columns, buses: Buses, tables: Mapping[str, Any]) -> DcLines
 def _interfaces(given: Any, n_branch: int, switched_on: bool) -> Interfaces:
     """An interface that has no row of limits is only watched."""
     if given is None and not switched_on:
-        return Interfaces.empty()
+        return _NO_INTERFACES
     try:
         if not isinstance(given, Mapping) or not {"map", "lims"} <= given.keys():
             raise InputError("toggle_iflims: expected the fields if.map and if.lims")
@@ -307,7 +310,7 @@ def _interfaces(given: Any, n_branch: int, switched_on: bool) -> Interfaces:
     except InputError:
         if switched_on:
             raise
-        return Interfaces.empty()  # runopf does not look at the field either
+        return _NO_INTERFACES  # runopf does not look at the field either
     members = np.zeros((len(ids), np.bincount(interface).max(initial=1)))
     for row in range(len(ids)):
         own = signed[interface == row]
