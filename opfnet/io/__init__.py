@@ -62,9 +62,9 @@ def _read_file(source: PathLike) -> Case:
             return matpower.read_case(path, name)
         if path.suffix.lower() == ".json":
             return _read_json(text_of(path), name)
-        from opfnet.io.powerio import read_psse
+        from opfnet.io import psse
 
-        return read_psse(text_of(path), name)
+        return psse.read_case(text_of(path), name)
 
 
 def _read_json(text: str, name: str) -> Case:
@@ -78,9 +78,9 @@ def _read_json(text: str, name: str) -> Case:
         raise InputError("expected a pandapower net or PowerModels data, got other JSON")
     if isinstance(document.get("bus"), list):
         return case_from_tables(document, name)
-    from opfnet.io.powerio import read_powermodels
+    from opfnet.io import powermodels
 
-    return read_powermodels(text, document, name)
+    return powermodels.read_case(document, name)
 
 
 def _read_net(net: Any, name: str | None = None) -> Case:
