@@ -62,7 +62,9 @@ def main():
             row(path.name, *[""] * 4, f"refused: {str(error).removeprefix(f'{path}: ')}")
             continue
         beyond = np.maximum(np.abs(missing) - rounding, 0)
-        worst = [f"{case.buses.id[k]}: {missing[k]:.2f}" for k in np.argsort(-beyond)[: options.buses] if beyond[k] > 0.1]
+        worst = [
+            f"{case.buses.id[k]}: {missing[k]:.2f}" for k in np.argsort(-beyond)[: options.buses] if beyond[k] > 0.1
+        ]
         row(path.name, case.n_bus, np.abs(missing).max(), beyond.max(), (beyond > 0.1).sum(), ", ".join(worst))
 
 

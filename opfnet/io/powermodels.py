@@ -155,7 +155,9 @@ def _branch_table(branch: _Components) -> Array:
     ends = [branch.number("f_bus"), branch.number("t_bus")]
     series = [r, np.where((r == 0) & (x == 0), 1, x), np.zeros(len(x))]
     ratio = [branch.number("tap", 1), branch.angle("shift")]
-    angles = [branch.degrees * branch.number(f"ang{side}", 0, sign * np.inf) for side, sign in (("min", -1), ("max", 1))]
+    angles = [
+        branch.degrees * branch.number(f"ang{side}", 0, sign * np.inf) for side, sign in (("min", -1), ("max", 1))
+    ]
     return np.column_stack([*ends, *series, *ratings, *ratio, branch.is_on("br_status"), *angles])
 
 
@@ -166,7 +168,7 @@ def _ratings(parts: _Components, *fields: str) -> Array:
 
 
 def _dc_line_table(line: _Components) -> Array:
-    """PowerModels counts the power that each end draws from its bus. MATPOWER counts that only for P at the from end."""
+    """PowerModels counts the power that each end draws from its bus. MATPOWER does so for the from end's P alone."""
     flows = [line.power("pf", 0), *(-line.power(field, 0) for field in ("pt", "qf", "qt"))]
     reactive = [limit for end in "ft" for limit in 0 - line.limits(f"qmin{end}", f"qmax{end}", 0)[::-1]]
     start = [line.number("f_bus"), line.number("t_bus"), line.is_on("br_status")]

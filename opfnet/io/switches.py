@@ -8,8 +8,8 @@ from opfnet.grid.tables import Branches, Buses
 from opfnet.io.groups import first_of_group
 from opfnet.io.rows import stacked, taken
 
-#: p.u. for a branch that has no impedance of its own. At 100 MVA it drops less than a file's last digit of voltage.
-TIE_REACTANCE = 1e-6
+#: p.u. for a branch that has no impedance of its own. With many ties of a tenth of this, conic solvers fail.
+TIE_REACTANCE = 1e-5
 
 
 def with_switches(buses: Buses, branches: Branches, closed: Branches) -> tuple[Buses, Branches]:

@@ -1,4 +1,4 @@
-"""Two-terminal and VSC DC lines, held at their schedules. Voltages are in kV, currents in kA and resistances in ohms."""
+"""Two-terminal and VSC DC lines, held at their schedules. The DC side is in kV, kA and ohms."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ def two_terminal(raw: RawFile, index: BusIndex, buses: Buses) -> DcLines:
     line = raw["two-terminal DC line"]
     mode, order, voltage = line.code("STAT", (0, 1, 2)), line["SETVL"], line["VSCHD"]
     resistance, compounding = line["RDC"], line["RCOMP"]
+    # Converters from other formats leave a line without losses at 0 kV. Any voltage gives it the same powers.
+    voltage = np.where((voltage == 0) & (mode == 1) & (resistance == 0), 1, voltage)
     # A positive order is the AC power at the rectifier, a negative one that at the inverter.
     beyond = np.where(order > 0, resistance + _resistance(line, "R"), _resistance(line, "I"))
     current = _current(np.abs(order), voltage, beyond - compounding)
@@ -81,7 +83,12 @@ def voltage_sourced(raw: RawFile, index: BusIndex, buses: Buses) -> DcLines:
     for k, side in enumerate(("from", "to")):
         ends |= _ac_side(line, k + 1, side, fed[k], index, buses)
     return DcLines(
-        id=np.arange(len(line)), name=line.text("NAME"), **ends, **_held("p", -fed[0]), loss=-fed.sum(axis=0), in_service=on
+        id=np.arange(len(line)),
+        name=line.text("NAME"),
+        **ends,
+        **_held("p", -fed[0]),
+        loss=-fed.sum(axis=0),
+        in_service=on,
     )
 
 

@@ -12,7 +12,7 @@ OPTIONAL = ("GNE device", "induction machine", "substation")
 #: The most fields in records that change no optimum. More show that a section is missing before them.
 BOOKKEEPING = {"area": 8, "multi-section line": 13, "zone": 5, "inter-area transfer": 4, "owner": 5}
 SUBSTATION = {
-    "node": ["NI _ I STAT=1"],
+    "node": ["NI _ I STAT=1 VM=nan VA=nan"],
     "substation switch": ["NI NJ _ _ _ STAT=1"],
     "terminal": ["I NI TYPE A= B= C="],
 }

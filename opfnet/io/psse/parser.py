@@ -16,6 +16,7 @@ from opfnet.io.psse import layouts
 from opfnet.io.psse.records import QUOTES, Records, number
 
 Line = tuple[int, list[str]]  # its number and its fields
+_END: Line = (0, [])
 
 # A word, text in quotes (which may hold a quote that no separator follows), an empty field, or a comment.
 _FIELD = re.compile(r"""[^\s,/'"][^\s,/]*|'.{0,200}?'(?![^\s,/'])|".{0,200}?"(?![^\s,/"])|(?<=,)(?=\s*,)|/.*|['"]""")
@@ -44,7 +45,7 @@ def parse(text: str) -> RawFile:
     header.add(start, _fields(first))
     header.require(header["IC"] == 0, "a whole case (IC = 0), not changes to another", "IC")
     header.require(header["SBASE"] > 0, "a positive SBASE", "SBASE")
-    lines = _Lines([(k, fields) for k, line in islice(written, 2, None) if (fields := _fields(line))])
+    lines = _Lines((k, fields) for k, line in islice(written, 2, None) if (fields := _fields(line)))
 
     revision = _revision(header, first, lines)
     order = layouts.sections(revision)
@@ -53,12 +54,13 @@ def parse(text: str) -> RawFile:
     raw = RawFile(header["SBASE"][0], header["XFRRAT"][0] > 0, header["NXFRAT"][0] > 0, sections)
     _read_settings(raw, lines)
     for name in order:
-        if not (lines.peek() or lines.is_closed or name in layouts.OPTIONAL):
-            raise InputError(f"expected the {name} section of revision {revision} or a closing Q; is it cut short?")
+        if not lines.peek() and name in layouts.OPTIONAL:
+            break
         for line in lines.records(name):
             _read_record(raw, name, line, lines, revision)
     while lines.peek():
-        for k, _ in lines.records("last"):
+        k, fields = lines.take("last")
+        if not _ends_section(fields):
             raise InputError(f"line {k}: expected Q after the {len(order)} sections of revision {revision}, got data")
     return raw
 
@@ -71,27 +73,25 @@ def _fields(line: str) -> list[str]:
 class _Lines:
     """The lines that hold data, up to the Q that closes the file."""
 
-    def __init__(self, lines: list[Line]) -> None:
-        end = next((k for k, (_, fields) in enumerate(lines) if fields in (["Q"], ["q"])), len(lines))
-        self.is_closed = end < len(lines)
-        self._left = lines[:end][::-1]
+    def __init__(self, lines: Iterator[Line]) -> None:
+        self._lines, self._next = lines, next(lines, _END)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._next[1] in (["Q"], ["q"])
 
     def peek(self) -> list[str]:
-        return self._left[-1][1] if self._left else []
+        return [] if self.is_closed else self._next[1]
 
     def take(self, noun: str) -> Line:
-        if not self._left:
+        if not self.peek():
             raise InputError(f"expected more {noun} data, got the end of the file; is it cut short?")
-        return self._left.pop()
+        line, self._next = self._next, next(self._lines, _END)
+        return line
 
     def records(self, noun: str) -> Iterator[Line]:
         """The first line of each record, up to the 0 that ends the section."""
-        if not self._left:
-            return
-        while self._left or not self.is_closed:
-            line = self.take(noun)
-            if _ends_section(line[1]):
-                return
+        while not self.is_closed and not _ends_section((line := self.take(noun))[1]):
             yield line
 
 

@@ -22,7 +22,7 @@ class Records:
 
     def __init__(self, noun: str, layout: Layout) -> None:
         self.noun = noun
-        self.rows: list[list[str]] = []
+        self.rows: list[tuple[str, ...]] = []  #: tuples, which the garbage collector need not visit again
         self.lines: list[int] = []  #: where each record starts
         self._blanks = [[""] * len(line.split()) for line in layout]
         fields = (field.partition("=") for field in " ".join(layout).split())
@@ -32,7 +32,7 @@ class Records:
         row: list[str] = []
         for k, blank in enumerate(self._blanks):
             row += (parts[k] + blank)[: len(blank)] if k < len(parts) else blank
-        self.rows.append(row)
+        self.rows.append(tuple(row))
         self.lines.append(line)
 
     def __len__(self) -> int:
@@ -48,7 +48,8 @@ class Records:
         return part
 
     def set(self, field: str, row: int, value: object) -> None:
-        self.rows[row][self._fields[field][0]] = str(value)
+        fields, column = self.rows[row], self._fields[field][0]
+        self.rows[row] = (*fields[:column], str(value), *fields[column + 1 :])
 
     def tokens(self, field: str) -> list[str]:
         """As written, with their quotes."""
@@ -103,7 +104,7 @@ class BusIndex:
 
     def __init__(self, numbers: Array, names: Sequence[str], base_kv: Array) -> None:
         self.numbers, self._names, self.base_kv = numbers, names, base_kv
-        self._rows = {str(number): row for row, number in enumerate(numbers.tolist())}
+        self._rows = {"0": -1} | {str(number): row for row, number in enumerate(numbers.tolist())}
 
     def rows(self, records: Records, field: str, *, optional: bool = False) -> Array:
         """An `optional` bus that the file lacks is -1."""

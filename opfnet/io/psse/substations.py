@@ -64,15 +64,28 @@ def apply_substations(raw: RawFile, index: BusIndex, buses: Buses) -> tuple[Buse
     attached = _attached(raw, index, part[nodes_of(terminal, "NI")])
     weight = Counter({key: len(each) for key, each in attached.items()}) + Counter(part[ties].ravel().tolist())
     keeps_number = {bus[key]: key for key, _ in reversed(weight.most_common()) if is_live[key]}
-    cut = np.array([key for key in weight if keeps_number.get(bus[key]) != key and buses.in_service[bus[key]]], int)
-    added = taken(buses, bus[cut]).replace(id=buses.id.max() + 1 + np.arange(len(cut)), is_reference=False)
-    names = [f"{name or number} node {k}" for name, number, k in zip(added.name, buses.id[bus[cut]], node.whole("NI")[cut], strict=True)]
+    cut = np.array([key for key in sorted(weight) if keeps_number.get(bus[key]) != key], int)
+    cut = cut[buses.in_service[bus[cut]]]
+    added = _new_buses(buses, bus[cut], node.where(np.isin(np.arange(len(node)), cut)))
     for key, number in zip(cut, added.id, strict=True):
         for end in attached.get(key, ()):
             end.records.set(end.field, end.row, number)
     bus[cut] = len(buses) + np.arange(len(cut))
     closed = Branches(id=ties[0], name="bus tie", bus_from=bus[part[ties[0]]], bus_to=bus[part[ties[1]]], r=0, x=0)
-    return stacked(buses, added.replace(name=names, in_service=is_live[cut])), closed
+    return stacked(buses, added), closed
+
+
+def _new_buses(buses: Buses, origins: Array, node: Records) -> Buses:
+    """One for each node, like the bus that it was a part of."""
+    like = taken(buses, origins)
+    return like.replace(
+        id=buses.id.max() + 1 + np.arange(len(node)),
+        name=[f"{name or bus} node {k}" for name, bus, k in zip(like.name, like.id, node.whole("NI"), strict=True)],
+        is_reference=False,
+        vm=np.where(np.isnan(node["VM"]), like.vm, node["VM"]),
+        va=np.where(np.isnan(node["VA"]), like.va, node["VA"]),
+        in_service=node.in_service(),
+    )
 
 
 def _node_keys(raw: RawFile, records: Records, field: str) -> list[tuple[int, int]]:
