@@ -229,11 +229,11 @@ def _closed(switch: _Components, buses: Buses) -> Branches:
     at_from, at_to = switch.rows("f_bus", buses), switch.rows("t_bus", buses)
     switches = Branches(
         id=switch.id,
-        name=[name or f"switch {index}" for name, index in zip(switch.text("name"), switch.id, strict=True)],
+        name=np.array([name or f"switch {index}" for name, index in zip(switch.text("name"), switch.id, strict=True)]),
         bus_from=at_from,
         bus_to=at_to,
-        r=0,
-        x=0,
+        r=np.array(0),
+        x=np.array(0),
         rating_from=rating,
         rating_to=rating,
         limits_current=current != 0,

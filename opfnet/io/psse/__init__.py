@@ -72,14 +72,14 @@ def _buses(raw: RawFile) -> Buses:
         raise InputError("expected bus records after the three lines of the heading, got none")
     kind = bus["IDE"]
     bus.require(np.isin(np.abs(kind), (1, 2, SWING, ISOLATED)), "bus type 1, 2, 3 or 4 as IDE", "IDE")
-    places = {}
+    places: dict[str, Array] = {}
     for section in ("area", "zone"):
         names = dict(zip(raw[section].whole("NUMBER").tolist(), raw[section].text("NAME"), strict=True))
         numbers = bus.whole(section.upper())
         places |= {section: numbers, f"{section}_name": np.array([names.get(key, "") for key in numbers.tolist()])}
     return Buses(
         id=bus.whole("NUMBER"),
-        name=bus.text("NAME"),
+        name=np.array(bus.text("NAME")),
         vm_min=bus.get("NVLO", 0.9),
         vm_max=bus.get("NVHI", 1.1),
         is_reference=kind == SWING,
@@ -124,7 +124,9 @@ def _machines(raw: RawFile, index: BusIndex) -> Generators:
     at_load_bus = np.isin(bus, np.flatnonzero(np.abs(raw["bus"]["IDE"]) == 1))
     return Generators(
         id=np.arange(len(unit)),
-        name=[f"{number} unit {key or 1}" for number, key in zip(index.numbers[bus], unit.text("ID"), strict=True)],
+        name=np.array(
+            [f"{number} unit {key or 1}" for number, key in zip(index.numbers[bus], unit.text("ID"), strict=True)]
+        ),
         bus=bus,
         pg_min=unit["PB"],
         pg_max=unit["PT"],
@@ -147,16 +149,16 @@ def _compensators(raw: RawFile, index: BusIndex) -> Generators:
     bus = index.rows(device, "I")
     return Generators(
         id=np.arange(len(device)),
-        name=device.text("NAME"),
+        name=np.array(device.text("NAME")),
         bus=bus,
-        pg_min=0,
-        pg_max=0,
+        pg_min=np.array(0),
+        pg_max=np.array(0),
         qg_min=-device["SHMX"],
         qg_max=device["SHMX"],
         in_service=device["STAT"] != 0,
         vm=device["VSET"],
         regulated_bus=_remote(index.rows(device, "REMOT", optional=True), bus),
-        technology="STATCOM",
+        technology=np.array("STATCOM"),
     )
 
 
@@ -177,7 +179,9 @@ def _banks(raw: RawFile, index: BusIndex) -> Shunts:
     numbers = index.numbers[bus]
     return Shunts(
         id=np.arange(1, len(row) + 1),
-        name=[f"{number} shunt {keys[k] or 1} block {j + 1}" for number, k, j in zip(numbers, row, block, strict=True)],
+        name=np.array(
+            [f"{number} shunt {keys[k] or 1} block {j + 1}" for number, k, j in zip(numbers, row, block, strict=True)]
+        ),
         bus=bus,
         mvar=mvar[row, block],
         steps=steps[row, block],

@@ -38,7 +38,7 @@ def closed_switches(raw: RawFile, index: BusIndex) -> Branches:
     device = raw["switching device"]
     closed = device.where(device.code("STAT", (0, 1, 2)) > 0)  # 2 is stuck closed
     x = np.where(np.abs(closed["X"]) <= raw.zero_reactance, 0, closed["X"])
-    return Branches(**_ends(closed, index), **_ratings(closed, "", raw.lines_limit_current), r=0, x=x)
+    return Branches(**_ends(closed, index), **_ratings(closed, "", raw.lines_limit_current), r=np.zeros(len(x)), x=x)
 
 
 def two_windings(raw: RawFile, index: BusIndex) -> Branches:
@@ -74,7 +74,7 @@ def three_windings(raw: RawFile, index: BusIndex, buses: Buses) -> tuple[Buses, 
     legs = [
         Branches(
             id=each,
-            name=[f"{name} winding {winding.n}" for name in names],
+            name=np.array([f"{name} winding {winding.n}" for name in names]),
             bus_from=rows,
             bus_to=len(buses) + each,
             **_ratings(unit, str(winding.n), raw.transformers_limit_current),
@@ -88,14 +88,14 @@ def three_windings(raw: RawFile, index: BusIndex, buses: Buses) -> tuple[Buses, 
     ]
     points = Buses(
         id=buses.id.max() + 1 + each,
-        name=[f"{name} star" for name in names],
+        name=np.array([f"{name} star" for name in names]),
         **{place: getattr(buses, place)[at[0]] for place in ("area", "area_name", "zone", "zone_name", "x", "y")},
-        vm_min=0.5,
-        vm_max=1.5,
+        vm_min=np.array(0.5),
+        vm_max=np.array(1.5),
         vm=unit["VMSTAR"],
         va=unit["ANSTAR"],
         in_service=status > 0,
-        is_inner=True,
+        is_inner=np.array(True),
     )
     return points, taken(stacked(*legs), (each[:, None] + len(unit) * np.arange(3)).ravel())
 

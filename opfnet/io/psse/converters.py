@@ -33,7 +33,7 @@ def two_terminal(raw: RawFile, index: BusIndex, buses: Buses) -> DcLines:
     received, q_to = _bridges(line, "I", at_inverter, current, buses.vm[inverter])
     return DcLines(
         id=np.arange(len(line)),
-        name=line.text("NAME"),
+        name=np.array(line.text("NAME")),
         bus_from=rectifier,
         bus_to=inverter,
         **_held("p", sent),
@@ -84,7 +84,7 @@ def voltage_sourced(raw: RawFile, index: BusIndex, buses: Buses) -> DcLines:
         ends |= _ac_side(line, k + 1, side, fed[k], index, buses)
     return DcLines(
         id=np.arange(len(line)),
-        name=line.text("NAME"),
+        name=np.array(line.text("NAME")),
         **ends,
         **_held("p", -fed[0]),
         loss=-fed.sum(axis=0),

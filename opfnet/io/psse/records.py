@@ -65,7 +65,7 @@ class Records:
             values = np.fromiter(map(float, tokens), float, len(tokens))
         except ValueError:
             values = np.array([number(token) for token in tokens])
-        for row in np.flatnonzero(~np.isfinite(values)):
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
             if not (tokens[row] == self._fields[field][1] or np.isinf(values[row])):
                 self.refuse(row, f"expected a number as {field}, got {tokens[row][:40] or 'nothing'}")
         return values

@@ -71,7 +71,8 @@ def apply_substations(raw: RawFile, index: BusIndex, buses: Buses) -> tuple[Buse
         for end in attached.get(key, ()):
             end.records.set(end.field, end.row, number)
     bus[cut] = len(buses) + np.arange(len(cut))
-    closed = Branches(id=ties[0], name="bus tie", bus_from=bus[part[ties[0]]], bus_to=bus[part[ties[1]]], r=0, x=0)
+    (bus_from, bus_to), zero = bus[part[ties]], np.zeros(ties.shape[1])
+    closed = Branches(id=ties[0], name=np.array("bus tie"), bus_from=bus_from, bus_to=bus_to, r=zero, x=zero)
     return stacked(buses, added), closed
 
 
@@ -99,7 +100,7 @@ def _attached(raw: RawFile, index: BusIndex, parts: Array) -> dict[int, list[_En
     known = {kind: _ends_by_key(raw, index, kind) for kind in set(kinds) & set(_EQUIPMENT)}
     bus, details = index.rows(terminal, "I"), [terminal.text(field) for field in "ABC"]
     far = [index.rows(terminal, field, optional=True) for field in "AB"]
-    attached = defaultdict(list)
+    attached: dict[int, list[_End]] = defaultdict(list)
     for row, kind in enumerate(kinds):
         count = {"B": 1, "2": 1, "3": 2}.get(kind, 0)  # of the buses at its other ends, which precede its circuit
         key = (bus[row], *sorted(rows[row] for rows in far[:count]), details[count][row].upper() or "1")
