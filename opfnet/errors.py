@@ -1,7 +1,8 @@
 """The one error that bad input raises, and the checks of plain arguments and of optional extras."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -33,6 +34,17 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> str:
         if isinstance(value, str) and value.strip().lower() == choice.lower():
             return choice
     raise InputError(f"{name}: expected one of {', '.join(choices)}, got {value!r}")
+
+
+def require_options(
+    taker: str, given: Mapping[str, object], known: Collection[str], named: Collection[str] = ()
+) -> None:
+    """Refuse a keyword of `**options` that is not `known`. `named` are the other arguments that it may misspell."""
+    for name, value in given.items():
+        if name not in known:
+            close = get_close_matches(name.lower(), [*known, *named], 1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise InputError(f"{taker} takes {', '.join(known) or 'no options'}, got {name}={value!r:.60}{hint}")
 
 
 def extra(package: str, purpose: str, name: str | None = None) -> ModuleType:

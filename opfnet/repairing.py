@@ -14,7 +14,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
-from opfnet.solving import in_chunks
+from opfnet.pipeline import Chunk, Pipeline, Workers
 
 
 def repair(solution: Solution, *, workers: int | None = None, progress: bool | None = None) -> Solution:
@@ -25,19 +25,19 @@ def repair(solution: Solution, *, workers: int | None = None, progress: bool | N
     """
     if not isinstance(solution, Solution):
         raise InputError(f"repair: expected a Solution from opfnet.solve, got {type(solution).__name__}")
-    case, scenarios, source = solution.case, solution.scenarios, solution.answers
-    pg, solved = np.atleast_2d(solution.pg) / case.base_mva, np.atleast_1d(solution.solved)
-    broken = solved & (source.status != Status.OPTIMAL)
+    case, scenarios, source, n = solution.case, solution.scenarios, solution.answers, len(solution)
+    pg = np.atleast_2d(solution.pg) / case.base_mva
+    broken = np.atleast_1d(solution.solved) & (source.status != Status.OPTIMAL)
 
-    def repair_rows(rows: slice, batch: Batch, answers: Answers) -> None:
-        answers.put(slice(None), source.take(rows))
-        todo = np.flatnonzero(broken[rows])
+    def fill(chunk: Chunk, batch: Batch, answers: Answers) -> None:
+        answers.put(slice(None), source.take(chunk.rows))
+        todo = np.flatnonzero(broken[chunk.rows])
         if len(todo):
-            chosen = None if scenarios is None else scenarios[rows][todo]
-            answers.put(todo, _nearest(case, chosen, batch.take(todo), pg[rows][todo], lanes_for(len(pg))))
+            chosen = None if chunk.scenarios is None else chunk.scenarios[todo]
+            answers.put(todo, _nearest(case, chosen, batch.take(todo), pg[chunk.rows][todo], lanes_for(n)))
 
-    answers = in_chunks(case, scenarios, repair_rows, chunk_size(case), workers, "repair", progress)
-    return Solution(case, scenarios, f"{solution.method}, repaired", answers)
+    method, threads = f"{solution.method}, repaired", Workers(workers, progress=progress)
+    return Pipeline(case, method, fill, [scenarios], n, None, chunk_size(case), threads).gather()
 
 
 def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, width: int) -> Answers:
