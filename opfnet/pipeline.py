@@ -16,6 +16,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
 from opfnet.parallel import count_workers, progress_bar, spreading
 
 T = TypeVar("T")
@@ -71,6 +72,8 @@ class Pipeline:
     start: Point | None  #: one row for all scenarios, or a row for each
     size: int  #: of a chunk
     workers: Workers
+    #: As text and as arrays, what the answers depend on beside the case, the scenarios and the start.
+    inputs: Callable[[], tuple[str, dict[str, Array]]] = lambda: ("", {})
 
     def chunks(self) -> Iterator[Chunk]:
         """Copies, as the caller may refill a part. Scenarios without labels get their position among all."""

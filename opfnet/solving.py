@@ -8,7 +8,6 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -16,11 +15,13 @@ from opfnet.errors import InputError, require_choice, require_options
 from opfnet.exact.gpu import DEVICES, card_for
 from opfnet.files import PathLike
 from opfnet.grid.answers import Answers
-from opfnet.grid.batch import Batch, check_scenarios
+from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
+from opfnet.io.layouts import FORMATS
 from opfnet.pipeline import Chunk, Pipeline, Workers, checked_parts
 from opfnet.registry import METHODS, Engine, Method, names_of, require_method
 from opfnet.starting import around_default_base, checked_start, given_start, nominal_optimum, require_model
@@ -66,6 +67,7 @@ def solve(
     verify: have the exact solver check that each scenario can be served, and fail a grossly wrong approximation.
     out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
         The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
+        The same call takes up an interrupted run.
     workers: threads; by default one for each core.
     device: "cuda" runs the method "ac" on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then solve.
@@ -74,7 +76,7 @@ def solve(
     """
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out: expected the path of a folder, got {out!r}")
-    format = require_choice("format", format, ("csv", "parquet"))
+    format = require_choice("format", format, FORMATS)
     if out is None and isinstance(scenarios, Iterator):
         raise InputError("scenarios: expected opfnet.Scenarios, got an iterator, which needs a folder as out=")
     if out is None and scenarios is not None and not isinstance(scenarios, Scenarios):
@@ -87,11 +89,9 @@ def solve(
     )  # fmt: skip
     if out is None:
         return pipeline.gather()
-    from opfnet.io.results import result_tables
-    from opfnet.io.saved import save_chunks
+    from opfnet.streaming import save_stream
 
-    with closing(pipeline.stream(lambda solution: dict(result_tables(solution)))) as solved:
-        return save_chunks(solved, out, format, lambda steps: None)
+    return save_stream(pipeline, out, format)
 
 
 def prepare(
@@ -126,6 +126,9 @@ def prepare(
         raise InputError(
             f"device: expected 'cpu' for the method {facts.name!r}, got {device!r}; only {others} runs on a GPU"
         )
+    model = model if facts.takes_start else None
+    # The number of lanes, and with it the last digits, depends on whether there are fewer than three scenarios.
+    inputs = partial(_inputs, case, model, [facts.name, sorted(options.items()), bool(verify), device, min(n or 3, 3)])
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
         if model is not None:
@@ -136,11 +139,17 @@ def prepare(
     if facts.needs_base and point is None and model is None:
         engine = around_default_base(case, facts, engine)
         point = None if scenarios is None else case.built(nominal_optimum)
-    fill = partial(_fill, case, facts, model if facts.takes_start else None, engine, bool(verify))
-    return Pipeline(case, facts.name, fill, parts, n, point, size, Workers(workers, scheduler, progress))
+    fill = partial(_fill, case, facts, model, engine, bool(verify))
+    return Pipeline(case, facts.name, fill, parts, n, point, size, Workers(workers, scheduler, progress), inputs)
 
 
 _ARGUMENTS = tuple(inspect.signature(solve).parameters)[:-1]
+
+
+def _inputs(case: Case, model: Model | None, settings: list[Any]) -> tuple[str, dict[str, Array]]:
+    """A model is known by what it predicts."""
+    predicted = {} if model is None else model.predict_batch(make_batch(case))[0]._asdict()
+    return repr(settings), predicted
 
 
 def _fill(

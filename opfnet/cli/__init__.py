@@ -9,6 +9,7 @@ import typer
 import opfnet
 from opfnet.cli import branching, learning, maxcut, planning, replan, solving, studies
 from opfnet.errors import InputError
+from opfnet.files import own_inputs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
@@ -36,7 +37,8 @@ def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(200_000)  # importing numba and scipy makes many objects and no garbage
     atexit.register(gc.freeze)
     try:
-        app(arguments, prog_name="opfnet")
+        with own_inputs():
+            app(arguments, prog_name="opfnet")
     except InputError as error:
         print(f"opfnet: {error}", file=sys.stderr)
         sys.exit(2)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from opfnet.cli.options import Seed, writable
-from opfnet.cli.output import AsJson, plain
+from opfnet.cli.options import Seed
+from opfnet.cli.output import AsJson, check_file, plain
 from opfnet.errors import InputError, require_choice, require_count
 
 RootCuts = Annotated[bool, Option("--root-cuts", help="Cuts only at the root, and no restarts.")]
@@ -47,7 +47,7 @@ def branch_train(
     require_count("--seed", seed, 0, 10**9)
     if out.suffix.lower() != ".safetensors":
         raise InputError(f"--out: expected a name that ends in .safetensors, got {out.name!r}")
-    writable(out.parent)
+    check_file(out, *sources)
     if len(sources) == 1 and not Path(sources[0]).suffix:
         generator = branching.GENERATORS[
             require_choice("generator", sources[0].replace("-", "_"), branching.GENERATORS)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import opfnet
+from opfnet.cli.options import spelling
 from opfnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,14 +17,15 @@ OneOf = Annotated[Path | None, Option(help="A table of scenarios, of which one i
 Row = Annotated[str | None, Option(help="Its row: a label, such as a time, or peak for the highest load.")]
 
 
-def chosen_row(case: "Case", loads: Path | None, label: str | None) -> "Scenarios | None":
+def chosen_row(case: "Case", loads: Path | None, label: str | None, **stated: str | None) -> "Scenarios | None":
     import pandas as pd
 
+    stated = spelling(loads is not None, **stated)
     if loads is None:
         if label is not None:
             raise InputError("--row: expected it with --loads, got no table")
         return None
-    scenarios = opfnet.read_scenarios(loads, case)
+    scenarios = opfnet.read_scenarios(loads, case, **stated)
     if label is None and len(scenarios) == 1:
         return scenarios
     labels, text = pd.Index(scenarios.index), (label or "").strip()

@@ -8,7 +8,9 @@ from typer import Option
 import opfnet
 from opfnet.cli.options import (
     CaseName,
+    Decimal,
     Device,
+    Encoding,
     Epochs,
     Loads,
     Methods,
@@ -19,26 +21,36 @@ from opfnet.cli.options import (
     Samples,
     Scheduler,
     Seed,
+    Sep,
+    Unit,
     Workers,
-    writable,
+    spelling,
 )
+from opfnet.cli.output import check_file, held
 from opfnet.errors import InputError, require_count
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case
+    from opfnet.io.folders import Folder
     from opfnet.learn.dataset import Dataset
 
 Tests = Annotated[int, Option(help="Feasible scenarios to compare on.")]
-Folder = Annotated[Path, Option(help="The folder for report.html, report.csv and report.json.")]
+ReportFolder = Annotated[Path, Option(help="The folder for report.html, report.csv and report.json.")]
+
+MODEL = "model.safetensors"
+REPORTS = ("report.csv", "report.json", "report.html")
+DATA_SUFFIXES = (".h5", ".hdf5", ".json", ".gz")
+SPREADS = {"p": 0.4, "q": 0.15}
+TESTS = 100
 
 
 def run(
     case: CaseName,
-    out: Folder = Path("out"),
+    out: ReportFolder = Path("out"),
     samples: Samples = None,
-    tests: Tests = 100,
-    p: P = 0.4,
-    q: Q = 0.15,
+    tests: Tests = TESTS,
+    p: P = SPREADS["p"],
+    q: Q = SPREADS["q"],
     epochs: Epochs = None,
     methods: Methods = None,
     seed: Seed = 0,
@@ -46,21 +58,24 @@ def run(
     workers: Workers = None,
 ) -> None:
     """Sample, label, train, and compare all methods on unseen scenarios."""
-    grid, out = opfnet.load_case(case, objective=objective), writable(out)
+    grid = opfnet.load_case(case, objective=objective)
     require_count("--tests", tests)
-    data = _training_data(grid, samples, p=p, q=q, seed=seed, workers=workers)
-    model = opfnet.train(data, seed=seed, epochs=epochs, rivals=True, progress=True)
-    model.save(out / "model.safetensors")
-    unseen = opfnet.generate(grid, tests, p=p, q=q, seed=seed + 1, workers=workers)
-    _report(out, grid, unseen.scenarios, drawn=unseen.drawn, model=model, methods=methods, workers=workers)
+    with held(out, "comparison", [MODEL, *REPORTS], case) as folder:
+        assert folder is not None
+        data = _training_data(grid, samples, p=p, q=q, seed=seed, workers=workers)
+        model = opfnet.train(data, seed=seed, epochs=epochs, rivals=True, progress=True)
+        model.save(folder.staging / MODEL)
+        folder.publish()  # so that the model outlasts an interrupted comparison
+        unseen = opfnet.generate(grid, tests, p=p, q=q, seed=seed + 1, split="test", workers=workers)
+        _report(folder, grid, unseen.scenarios, drawn=unseen.drawn, model=model, methods=methods, workers=workers)
 
 
 def generate(
     case: CaseName,
     out: Annotated[Path, Option(help="The HDF5 file to write. Repeat the command to take up an interrupted run.")],
     samples: Samples = None,
-    p: P = 0.4,
-    q: Q = 0.15,
+    p: P = SPREADS["p"],
+    q: Q = SPREADS["q"],
     keep_power_factor: Annotated[bool, Option("--keep-power-factor", help="Scale MVAr as MW.")] = False,
     distribution: Annotated[str, Option(help="uniform or normal.")] = "uniform",
     common: Annotated[float, Option(help="Spread of a factor that all loads share.")] = 0.0,
@@ -75,6 +90,7 @@ def generate(
     scheduler: Scheduler = None,
 ) -> None:
     """Draw and solve scenarios, and store them as a data set."""
+    check_file(out, case)
     _training_data(
         opfnet.load_case(case, objective=objective), samples, path=out, overwrite=overwrite, workers=workers,
         p=p, q=None if keep_power_factor else q, distribution=distribution, common=common, seed=seed,
@@ -89,8 +105,8 @@ def train(
     out: Annotated[Path, Option(help="The safetensors file to write.")],
     data: Annotated[Path | None, Option(help="A data set of the case. [default: generate one]")] = None,
     samples: Samples = None,
-    p: P = 0.4,
-    q: Q = 0.15,
+    p: P = SPREADS["p"],
+    q: Q = SPREADS["q"],
     epochs: Epochs = None,
     hidden: Annotated[list[int] | None, Option(help="Width of a hidden layer; repeat it for each.")] = None,
     rivals: Annotated[bool, Option("--rivals", help="Also train the simpler models that reports show.")] = False,
@@ -101,18 +117,21 @@ def train(
     workers: Workers = None,
 ) -> None:
     """Train a model. CASE may also be a data set: an opfnet file, or a PGLearn or OPFData folder."""
-    writable(out.parent)
-    if data is None and (Path(case).is_dir() or Path(case).suffix.lower() in (".h5", ".hdf5")):
-        examples = opfnet.load_dataset(case)
-    elif data is None:
+    is_data = data is None and (Path(case).expanduser().is_dir() or Path(case).suffix.lower() in (".h5", ".hdf5"))
+    data = Path(case) if is_data else data
+    if checkpoint is not None and _real(checkpoint) == _real(out):
+        raise InputError(f"--out: expected a file for the model, got the checkpoint {out}")
+    is_part = data is not None and _real(out).is_relative_to(_real(data)) and out.suffix.lower() in DATA_SUFFIXES
+    check_file(out, case, data, checkpoint, out if is_part else None)
+    if data is None:
         grid = opfnet.load_case(case, objective=objective)
         examples = _training_data(grid, samples, p=p, q=q, seed=seed, workers=workers)
     else:
-        grid, examples = opfnet.load_case(case, objective=objective), opfnet.load_dataset(data)
+        _refuse_draws("a data set", samples is not None, p, q)
+        examples = opfnet.load_dataset(data, split="train" if data.expanduser().is_dir() else None)
+        grid = examples.case if is_data else opfnet.load_case(case, objective=objective)
         if column := grid.difference(examples.case):
             raise InputError(f"{data} holds {examples.case.name}, which differs from {grid.name} in {column}")
-    if out.expanduser().absolute() == examples.path:
-        raise InputError(f"--out: expected a file for the model, got the data set {out}")
     options = {"seed": seed, "epochs": epochs} | ({"hidden": hidden} if hidden else {})
     model = opfnet.train(examples, rivals=rivals, checkpoint=checkpoint, device=device, progress=True, **options)
     print(f"{model}\nWrote {model.save(out)}")
@@ -120,25 +139,42 @@ def train(
 
 def compare(
     case: CaseName,
-    out: Folder = Path("out"),
+    out: ReportFolder = Path("out"),
     model: ModelName = None,
     loads: Loads = None,
-    tests: Tests = 100,
-    p: P = 0.4,
-    q: Q = 0.15,
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
+    tests: Tests = TESTS,
+    p: P = SPREADS["p"],
+    q: Q = SPREADS["q"],
     methods: Methods = None,
     seed: Seed = 1,
     objective: Objective = "cost",
     workers: Workers = None,
 ) -> None:
     """Compare the methods with the exact optimum, on random scenarios or on those of a table."""
-    grid, out = opfnet.load_case(case, objective=objective), writable(out)
+    grid = opfnet.load_case(case, objective=objective)
+    stated = spelling(loads is not None, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     options = {"model": model and opfnet.load_model(model), "methods": methods, "workers": workers}
-    if loads is None:
-        draws = opfnet.generate(grid, tests, p=p, q=q, seed=seed, workers=workers)
-        _report(out, grid, draws.scenarios, drawn=draws.drawn, **options)
-    else:
-        _report(out, grid, opfnet.read_scenarios(loads, grid), **options)
+    with held(out, "comparison", REPORTS, case, model, loads) as folder:
+        assert folder is not None
+        if loads is None:
+            draws = opfnet.generate(grid, tests, p=p, q=q, seed=seed, split="test", workers=workers)
+            _report(folder, grid, draws.scenarios, drawn=draws.drawn, **options)
+        else:
+            _refuse_draws("--loads", tests != TESTS, p, q)
+            _report(folder, grid, opfnet.read_scenarios(loads, grid, **stated), **options)
+
+
+def _real(path: Path) -> Path:
+    return path.expanduser().resolve()
+
+
+def _refuse_draws(source: str, has_count: bool, p: float, q: float) -> None:
+    if has_count or (p, q) != (SPREADS["p"], SPREADS["q"]):
+        raise InputError(f"expected {source} or the number and spreads of random draws, got both")
 
 
 def _training_data(case: "Case", samples: int | None, **options: Any) -> "Dataset":
@@ -148,9 +184,9 @@ def _training_data(case: "Case", samples: int | None, **options: Any) -> "Datase
     return data
 
 
-def _report(out: Path, *arguments: Any, **options: Any) -> None:
+def _report(folder: "Folder", *arguments: Any, **options: Any) -> None:
     report = opfnet.compare(*arguments, progress=True, **options)
-    report.to_csv(out / "report.csv")
-    report.to_json(out / "report.json")
-    report.to_html(out / "report.html")
-    print(f"{report}\nWrote {out / 'report.html'}")
+    for name, write in zip(REPORTS, (report.to_csv, report.to_json, report.to_html), strict=True):
+        write(folder.staging / name)
+    folder.publish(keep=[MODEL])
+    print(f"{report}\nWrote {folder.path / 'report.html'}")

@@ -1,8 +1,7 @@
 """Arguments that several commands share."""
 
-import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,14 +20,20 @@ Q = Annotated[float, Option("--q", help="Spread of each load's MVAr, as a fracti
 Epochs = Annotated[int | None, Option(help="Passes over the data. [default: as many as make 2,500 steps]")]
 Methods = Annotated[str | None, Option(help="Rows of the report, separated by commas. [default: all]")]
 Samples = Annotated[int | None, Option("--samples", "-n", help="Feasible scenarios to train on. [default: by size]")]
+Decimal = Annotated[str | None, Option(help="The table's decimal mark, . or ,")]
+Sep = Annotated[str | None, Option(help="The character between its columns.")]
+Unit = Annotated[str | None, Option(help="The unit of its powers, such as kW.")]
+Encoding = Annotated[str | None, Option(help="Its encoding, such as cp1252. [default: utf-8]")]
 
 
-def writable(folder: Path) -> Path:
-    """Make sure of an output folder before the work that fills it."""
-    folder = folder.expanduser()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from error
-    return folder
+def given(**options: Any) -> dict[str, Any]:
+    """Those that the user has set; the others keep the defaults of the function that takes them."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def spelling(has_table: bool, **options: str | None) -> dict[str, Any]:
+    """How the user says that a table is written."""
+    stated = given(**options)
+    if stated and not has_table:
+        raise InputError(f"--{next(iter(stated))}: expected it with --loads, got no table")
+    return stated

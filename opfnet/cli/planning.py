@@ -7,8 +7,8 @@ from typer import Option
 
 import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
-from opfnet.cli.options import CaseName, Objective
-from opfnet.cli.output import AsJson, Format, Out, check_output, finish
+from opfnet.cli.options import CaseName, Decimal, Encoding, Objective, Sep, Unit
+from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
 from opfnet.errors import InputError
 
 
@@ -17,6 +17,10 @@ def reactive(
     shunts: Annotated[Path, Option(help="A table with the columns bus, mvar (of a step; reactors below 0), steps.")],
     loads: OneOf = None,
     row: Row = None,
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
     time_limit: Annotated[float, Option(help="Seconds for each of the two integer searches.")] = 60,
     objective: Objective = "cost",
     out: Out = None,
@@ -25,9 +29,9 @@ def reactive(
 ) -> None:
     """Choose the steps of switched shunts for the least cost."""
     grid = opfnet.load_case(case, objective=objective)
-    scenario = chosen_row(grid, loads, row)
-    check_output(out, format)
-    finish(opfnet.reactive_dispatch(grid, shunts, scenario, time_limit=time_limit), out, format, as_json)
+    scenario = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
+    with held_for_study(out, "reactive dispatch", format, case, shunts, loads) as folder:
+        finish(opfnet.reactive_dispatch(grid, shunts, scenario, time_limit=time_limit), folder, format, as_json)
 
 
 def hosting(
@@ -39,16 +43,22 @@ def hosting(
     vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's]")] = None,
     loads: OneOf = None,
     row: Row = None,
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
     out: Out = None,
     format: Format = "csv",
     as_json: AsJson = False,
 ) -> None:
     """Find the most PV that a feeder takes, and where."""
     grid = opfnet.load_case(case)
-    scenario, ids = chosen_row(grid, loads, row), ids_in(buses)
-    check_output(out, format)
-    study = opfnet.hosting_capacity(grid, _cap(cap), scenario, buses=ids, export=export, vm_min=vm_min, vm_max=vm_max)
-    finish(study, out, format, as_json)
+    scenario, ids = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding), ids_in(buses)
+    with held_for_study(out, "hosting capacity", format, case, cap, loads) as folder:
+        study = opfnet.hosting_capacity(
+            grid, _cap(cap), scenario, buses=ids, export=export, vm_min=vm_min, vm_max=vm_max
+        )
+        finish(study, folder, format, as_json)
 
 
 def _cap(text: str) -> float | str:

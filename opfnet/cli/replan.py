@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from opfnet.cli.options import Seed, Workers, writable
-from opfnet.cli.output import AsJson, Format, Out, check_output, finish
+from opfnet.cli.options import Seed, Workers
+from opfnet.cli.output import AsJson, Format, Out, check_file, finish, held_for_study
 
 Periods = Annotated[int | None, Option(help="Keep only so many periods of a pglib-uc day.")]
 
@@ -29,12 +29,10 @@ def replan(
     """Re-plan a day's unit commitment for a new demand. Exit 1 if demand or reserve is missed."""
     from opfnet.discrete import commitment
 
-    check_output(out, format)
     options: dict[str, Any] = {"ranker": ranker, "solver": solver, "seed": seed}
-    study = commitment.replan(
-        day, demand, start=start, limit=limit, periods=periods, compare=compare, time_limit=time_limit, **options
-    )
-    finish(study, out, format, as_json)
+    options |= {"start": start, "limit": limit, "periods": periods, "compare": compare, "time_limit": time_limit}
+    with held_for_study(out, "replanning", format, day, demand, without=() if compare else ["losses"]) as folder:
+        finish(commitment.replan(day, demand, **options), folder, format, as_json)
 
 
 def replan_labels(
@@ -52,7 +50,7 @@ def replan_labels(
     from opfnet.discrete.commitment import Variations, load_instance, make_labels
 
     instance, variations = load_instance(day, periods), Variations(spread, seed=seed)
-    writable(out.parent)
+    check_file(out, day)
     print(
         make_labels(
             instance, count, limit=limit, variations=variations, time_limit=time_limit, path=out, workers=workers

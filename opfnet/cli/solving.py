@@ -8,22 +8,45 @@ import typer
 from typer import Option
 
 import opfnet
-from opfnet.cli.options import CaseName, Device, Loads, ModelName, Objective, Scheduler, Workers
-from opfnet.cli.output import AsJson, Format, check_output, plain
+from opfnet.cli.options import (
+    CaseName,
+    Decimal,
+    Device,
+    Encoding,
+    Loads,
+    ModelName,
+    Objective,
+    Scheduler,
+    Sep,
+    Unit,
+    Workers,
+    given,
+    spelling,
+)
+from opfnet.cli.output import AsJson, Format, checked_format, held, plain
+from opfnet.registry import METHODS, require_method
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from opfnet.grid.case import Case
+    from opfnet.grid.scenarios import Scenarios
     from opfnet.grid.solution import Solution
 
 SCALARS = ("status", "cost", "served_cost", "violation", "iterations", "engine", "time", "extrapolating")
 VECTORS = ("vm", "va", "price", "unserved", "surplus", "surplus_q", "pg", "qg")
+EXPLAINED = 3  #: infeasible scenarios of a table whose reason is printed
+_GROSS = "a tenth of the demand, or the largest load if that is less"
 
 
 def solve(
     case: CaseName,
     loads: Loads = None,
-    method: Annotated[str, Option(help="ac, ipopt, nn, qcac, tangent, soc, sdp or dc.")] = "ac",
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "ac",
     model: ModelName = None,
     solver: Annotated[str | None, Option(help="The conic solver of a convex method.")] = None,
     rounds: Annotated[int | None, Option(help="How often qcac or tangent convexifies.")] = None,
@@ -36,29 +59,36 @@ def solve(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> None:
-    """Solve a case, or each scenario of a table."""
-    grid = opfnet.load_case(case, objective=objective)
-    scenarios = None if loads is None else opfnet.read_scenarios(loads, grid)
+    """Solve a case, or each scenario of a table. The exact solver checks that what is approximated can be served."""
+    from opfnet.io.layouts import solve_files
+
+    grid, method, format = (
+        opfnet.load_case(case, objective=objective),
+        require_method(method).name,
+        checked_format(format),
+    )
+    stated = spelling(loads is not None, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
+    scenarios = None if loads is None else opfnet.read_scenarios(loads, grid, **stated)
     options: dict[str, Any] = {"method": method, "workers": workers, "device": device, "scheduler": scheduler}
-    options |= {name: value for name, value in (("solver", solver), ("rounds", rounds)) if value is not None}
-    options["model"] = None if model is None else opfnet.load_model(model)
-    check_output(out, format)
-    if scenarios is not None and out is not None and not repair:
-        result = opfnet.solve(grid, scenarios, out=out, format=format, **options)
-        written, method = result.paths, method.strip().lower()
-    else:
-        result = opfnet.solve(grid, scenarios, **options)
-        result = opfnet.repair(result, workers=workers) if repair else result
-        written, method = [] if out is None else opfnet.write_results(result, out, format), result.method
+    # A repair is a check of its own, and can mend even a gross violation.
+    options |= given(
+        solver=solver, rounds=rounds, model=None if model is None else opfnet.load_model(model), verify=not repair
+    )
+    with held(out, "solve", solve_files(format, bool(len(grid.dc_lines))), case, loads, model) as folder:
+        if scenarios is not None and folder is not None and not repair:
+            result = opfnet.solve(grid, scenarios, out=folder, format=format, **options)
+            written = result.paths
+        else:
+            result = opfnet.solve(grid, scenarios, **options)
+            result = opfnet.repair(result, workers=workers) if repair else result
+            written, method = [] if folder is None else opfnet.write_results(result, folder, format), result.method
     if scenarios is None:
         solved, told = result.solved, _document(result) if as_json else _account(result)
     else:
-        # A CSV file does not keep the type of the labels.
-        summary = result.summary if scenarios.index is None else result.summary.set_axis(scenarios.index)
-        solved = not summary["status"].isin(("infeasible", "failed")).any()
-        told = _columns(summary) if as_json else _overview(summary)
+        solved = not result.summary["status"].isin(("infeasible", "failed")).any()
+        told = _columns(result.summary) if as_json else _overview(grid, scenarios, method, result.summary)
     if isinstance(told, dict):
-        print(json.dumps(plain({"case": grid.name, "method": method} | told)))
+        print(json.dumps(plain({"case": grid.name, "method": method, "cost_unit": grid.cost_unit} | told)))
     else:
         print(f"{grid.name} by {method}: {told}")
         if written:
@@ -69,7 +99,7 @@ def solve(
 def _document(solution: "Solution") -> dict[str, Any]:
     ids = {"bus": solution.case.buses.id, "generator": solution.case.generators.id}
     scalars, vectors = ({name: getattr(solution, name) for name in names} for names in (SCALARS, VECTORS))
-    return scalars | ids | vectors
+    return scalars | ids | vectors | {"reason": "" if solution.solved else _reason(solution)}
 
 
 def _columns(summary: "DataFrame") -> dict[str, Any]:
@@ -78,26 +108,60 @@ def _columns(summary: "DataFrame") -> dict[str, Any]:
     return scalars | {"scenario": list(map(str, summary.index)), "unserved": summary["unserved"]}
 
 
-def _overview(summary: "DataFrame") -> str:
-    counts = ", ".join(f"{count:,} {status}" for status, count in summary["status"].value_counts().items())
+def _overview(case: "Case", scenarios: "Scenarios", method: str, summary: "DataFrame") -> str:
+    status = summary["status"]
+    counts = ", ".join(f"{count:,} {name}" for name, count in status.value_counts().items())
     shown = summary[["status", "cost", "unserved", "surplus", "violation", "engine"]]
-    return f"{counts}\n{shown.to_string(max_rows=20)}"
+    shown = shown.rename(columns={"cost": f"{case.objective}, {case.cost_unit}"})
+    lines = [counts, shown.to_string(max_rows=20)]
+    for row in (status == "infeasible").to_numpy().nonzero()[0][:EXPLAINED]:
+        # The results may be on disk only, and an infeasible one is the exact solver's anyway.
+        lines.append(f"{summary.index[row]}: {_reason(opfnet.solve(case, scenarios[row]), method)}")
+    if status.isin(("approximate", "bound")).any():
+        lines.append(_checked(method))
+    if (status == "failed").any() and method in METHODS and METHODS[method].approximates_ac:
+        lines.append(f"An answer has failed if its violation exceeds {_GROSS}.")
+    return "\n".join(lines)
 
 
 def _account(solution: "Solution") -> str:
     if solution.solved:
-        return (
-            f"{solution.status}, {solution.cost:.2f} $/h\n"
-            f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}"
-        )
-    lines = [solution.status]
-    missing = solution.buses[["unserved", "surplus", "surplus_q"]]
-    missing = missing[missing.abs().sum(axis=1) > 0]
-    if len(missing):
-        limits = solution.binding.nlargest(10, "relief").drop(columns="price")
-        lines += [
-            f"{missing['unserved'].sum():.6g} MW unserved. By bus, in MW and MVAr:",
-            missing.to_string(max_rows=20),
+        case = solution.case
+        amount = f"{solution.cost:.2f} {case.cost_unit}"
+        amount += " generated, with the least losses" if case.objective == "losses" else ""
+        lines = [
+            f"{solution.status}, {amount}",
+            f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
+        return "\n".join(lines if solution.status == "optimal" else [*lines, _checked(solution.method)])
+    lines = [solution.status, _reason(solution)]
+    missing = solution.buses[["unserved", "surplus", "surplus_q"]]
+    missing = missing[(missing.abs() > 0).any(axis=1)]
+    if solution.status == "infeasible" and len(missing):
+        limits = solution.binding.nlargest(10, "relief").drop(columns="price")
+        lines += ["By bus, in MW and MVAr:", missing.to_string(max_rows=20)]
         lines += ["Limits that bind most:", limits.to_string(index=False)] if len(limits) else []
     return "\n".join(lines)
+
+
+def _checked(method: str) -> str:
+    """What is known of an answer that is no exact optimum."""
+    if method not in METHODS:
+        return "A repaired dispatch meets the AC equations and limits."
+    if METHODS[method].is_bound:
+        return "A bound is no dispatch. It is given only where the exact solver does not find the scenario infeasible."
+    return "Checked: where the status is approximate the demand can be served. --repair gives a dispatch that does so."
+
+
+def _reason(solution: "Solution", method: str | None = None) -> str:
+    """Why one scenario is not solved. `method` found it infeasible, if `solution` is another's."""
+    from opfnet.studies.reasons import explain
+    from opfnet.verdicts import gross_violation
+
+    facts, violation = METHODS.get(solution.method), solution.answers.violation[0]
+    if solution.summary["status"].iloc[0] == "failed" and facts is not None and facts.approximates_ac:
+        limit = gross_violation(solution.case, solution.batch)[0]
+        if violation > limit:
+            return f"It is {violation:.3g} p.u. from AC-feasible. The limit is {limit:.3g} p.u.: {_GROSS}."
+    reason = explain(solution)["reason"].iloc[0]
+    return reason or f"{method or solution.method} has no solution, and no load is known that cannot be served."

@@ -7,8 +7,8 @@ from typer import Option
 
 import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
-from opfnet.cli.options import CaseName, Loads, ModelName, Objective, Workers
-from opfnet.cli.output import AsJson, Format, Out, check_output, finish
+from opfnet.cli.options import CaseName, Decimal, Encoding, Loads, ModelName, Objective, Sep, Unit, Workers, spelling
+from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
 
 
 def timeseries(
@@ -20,6 +20,10 @@ def timeseries(
     hours: Annotated[float | None, Option(help="The length of a row. [default: from its timestamps, or 1]")] = None,
     method: Annotated[str, Option(help="As for solve.")] = "ac",
     model: ModelName = None,
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
     objective: Objective = "cost",
     out: Out = None,
     format: Format = "csv",
@@ -28,10 +32,11 @@ def timeseries(
 ) -> None:
     """Dispatch each hour of a profile: cost, prices, congestion, curtailment and unserved load."""
     grid, trained = opfnet.load_case(case, objective=objective), None if model is None else opfnet.load_model(model)
-    check_output(out, format)
+    stated = spelling(bool(loads or availability), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     profile = {"availability": availability, "per_unit": per_unit, "renewables": ids_in(renewables), "hours": hours}
-    study = opfnet.time_series(grid, loads, **profile, method=method, model=trained, workers=workers)
-    finish(study, out, format, as_json)
+    with held_for_study(out, "time series", format, case, loads, availability, model) as folder:
+        study = opfnet.time_series(grid, loads, **profile, **stated, method=method, model=trained, workers=workers)
+        finish(study, folder, format, as_json)
 
 
 def contingencies(
@@ -41,6 +46,10 @@ def contingencies(
     branches: Annotated[str | None, Option(help="Ids separated by commas, or all.")] = None,
     generators: Annotated[str | None, Option(help="The same. [default: every element, if none is named]")] = None,
     dc_lines: Annotated[str | None, Option(help="The same.")] = None,
+    decimal: Decimal = None,
+    sep: Sep = None,
+    unit: Unit = None,
+    encoding: Encoding = None,
     objective: Objective = "cost",
     out: Out = None,
     format: Format = "csv",
@@ -49,7 +58,7 @@ def contingencies(
 ) -> None:
     """Re-dispatch for every single outage, ranked, with the reason for each infeasible one."""
     grid = opfnet.load_case(case, objective=objective)
-    scenario = chosen_row(grid, loads, row)
-    check_output(out, format)
+    scenario = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     outages = {"branches": ids_in(branches), "generators": ids_in(generators), "dc_lines": ids_in(dc_lines)}
-    finish(opfnet.contingencies(grid, scenario, **outages, workers=workers), out, format, as_json)
+    with held_for_study(out, "contingencies", format, case, loads) as folder:
+        finish(opfnet.contingencies(grid, scenario, **outages, workers=workers), folder, format, as_json)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,67 +14,90 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from opfnet.errors import InputError, require_choice
-from opfnet.files import PathLike, atomic
+from opfnet.files import PathLike, atomic, writing
 from opfnet.grid import frames
 from opfnet.grid.solution import Solution
+from opfnet.io.folders import Folder, claim
+from opfnet.io.layouts import FORMATS, solve_files
 from opfnet.parallel import count_workers, in_order
 
-FORMATS = ("csv", "parquet")
+KIND = "solve"
+TEXT = "text"  #: among the types of columns, whose others are pandas' own
+#: A spreadsheet would run such text, unless it is a plain number. Quotes in front make the escape reversible.
+_FORMULA, _NUMBER = r"'*[-+=@\t\r]", r"^[-+][\d.]*%?$"
 
 
 def write_results(solution: Solution, directory: PathLike, format: str = "csv") -> list[Path]:
     """Write summary, buses, generators, branches, binding and, if the case has any, dc_lines. Return their paths.
 
-    Files of an earlier run are replaced only when all the new ones are whole.
+    They replace the results of an earlier solve, once all are whole, and no other file.
     """
     if not isinstance(solution, Solution):
         raise InputError(f"solution: expected the result of opfnet.solve, got {type(solution).__name__}")
-    with table_writer(directory, format) as append:
+    format = require_choice("format", format, FORMATS)
+    names = solve_files(format, bool(len(solution.case.dc_lines)))
+    with claim(directory, KIND, names) as folder, table_writer(folder, format) as append:
         return [append(name, frame) for name, frame in result_tables(solution)]
 
 
 def result_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each table of a solution with the name of its file, built one at a time."""
+    case = solution.case
     builders = [frames.summary, frames.buses, frames.generators, frames.branches, frames.binding]
-    for build in builders + ([frames.dc_lines] if len(solution.case.dc_lines) else []):
+    for build in builders + ([frames.dc_lines] if len(case.dc_lines) else []):
         frame = build(solution)
+        if "id" in frame and all(rows.id.dtype.kind == "i" for rows in (case.buses, case.generators, case.branches)):
+            frame["id"] = frame["id"].astype("int64")
         if solution.scenarios is not None:
             frame.index = frame.index.set_names(["scenario", *frame.index.names[1:]])
         yield build.__name__, frame
 
 
-def write_tables(tables: Mapping[str, pd.DataFrame], directory: PathLike, format: str = "csv") -> list[Path]:
-    """Write a file for each table, with the named levels of its index as the first columns."""
-    with table_writer(directory, format) as append:
-        return [append(name, frame) for name, frame in tables.items()]
-
-
 @contextmanager
-def table_writer(directory: PathLike, format: str) -> Iterator[Callable[[str, pd.DataFrame], Path]]:
-    """Yield a function that adds rows to the table of a name. The files appear when the block has succeeded."""
-    format = require_choice("format", format, FORMATS)
+def table_writer(folder: Folder, format: str) -> Iterator[Callable[[str, pd.DataFrame], Path]]:
+    """Yield a function that adds rows to the table of a name. The folder is published when the block has succeeded.
+
+    The named levels of a frame's index become the first columns.
+    """
     writers: dict[str, Callable[[pa.Table], None]] = {}
+    columns: dict[str, Mapping[str, str]] = {}
 
     def append(name: str, frame: pd.DataFrame) -> Path:
-        path, table = Path(directory).expanduser() / f"{name}.{format}", _table(frame, for_csv=format == "csv")
-        if name not in writers:
-            opener = _csv_file if format == "csv" else _parquet_file
-            writers[name] = open_files.enter_context(opener(moves.enter_context(atomic(path)), table.schema))
-        writers[name](table)
-        return path
+        file, table = f"{name}.{format}", _table(frame, for_csv=format == "csv")
+        with writing(folder.path / file):
+            if file not in writers:
+                opener = _csv_file if format == "csv" else _parquet_file
+                writers[file] = open_files.enter_context(opener(folder.staging / file, table.schema))
+                columns[file] = _types(frame)
+            writers[file](table)
+        return folder.path / file
 
-    with ExitStack() as moves, ExitStack() as open_files:
+    with ExitStack() as open_files:
         yield append
+        with writing(folder.path):
+            open_files.close()
+    folder.publish(columns)
 
 
 @contextmanager
 def _csv_file(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    header = pd.DataFrame(columns=_escaped(pa.array(schema.names)).to_pylist()).to_csv(index=False, lineterminator="\n")
+    is_ascii, rows = header.isascii(), max(250_000 // len(schema), 1)
+
+    def write(table: pa.Table) -> None:
+        nonlocal is_ascii
+        texts = (column for column in table.columns if pa.types.is_string(column.type))
+        is_ascii = is_ascii and all(pc.all(pc.string_is_ascii(text), min_count=0).as_py() for text in texts)
+        file.writelines(in_order(_csv_rows, table.to_batches(rows), count_workers(None)))
+
     with path.open("wb") as file:
-        pd.DataFrame(columns=_as_text(pa.array(schema.names)).to_pylist()).to_csv(
-            file, index=False, lineterminator="\n"
-        )
-        rows = max(250_000 // len(schema), 1)
-        yield lambda table: file.writelines(in_order(_csv_rows, table.to_batches(rows), count_workers(None)))
+        file.write(header.encode())
+        yield write
+    # Without a byte order mark Excel garbles other letters. With one, some programs misread the first column's name.
+    if not is_ascii:
+        with atomic(path) as scratch, scratch.open("wb") as marked, path.open("rb") as plain:
+            marked.write(codecs.BOM_UTF8)
+            shutil.copyfileobj(plain, marked)
 
 
 @contextmanager
@@ -92,7 +117,7 @@ def _table(frame: pd.DataFrame, for_csv: bool) -> pa.Table:
     """The index and the columns side by side. Each distinct label is converted once."""
     index = frame.index if isinstance(frame.index, pd.MultiIndex) else pd.MultiIndex.from_arrays([frame.index])
     columns = {
-        name.replace(" ", "_"): _column(level, for_csv).take(pa.array(codes, mask=codes < 0))
+        _heading(name): _column(level, for_csv).take(pa.array(codes, mask=codes < 0))
         for name, level, codes in zip(index.names, index.levels, index.codes, strict=True)
         if name is not None
     }
@@ -100,12 +125,39 @@ def _table(frame: pd.DataFrame, for_csv: bool) -> pa.Table:
 
 
 def _column(values: pd.Index | pd.Series, for_csv: bool) -> pa.Array:
+    if isinstance(values.array, pd.Categorical):
+        codes = values.array.codes
+        return _column(values.array.categories, for_csv).take(pa.array(codes, mask=codes < 0))
     if values.dtype.kind in "biuf" or (values.dtype.kind in "mM" and not for_csv):
         return pa.array(values, from_pandas=True)
     text = pa.array(values.astype(str).to_numpy(object), pa.string(), mask=pd.isna(values.to_numpy()))
-    return _as_text(text) if for_csv else text
+    return _escaped(text) if for_csv else text
 
 
-def _as_text(text: pa.Array) -> pa.Array:
-    """A spreadsheet would run text that starts like a formula."""
-    return pc.replace_substring_regex(text, r"^([=@\t\r]|[-+].*[^\d.])", r"'\1")
+def _heading(level: str) -> str:
+    return level.replace(" ", "_")
+
+
+def _types(frame: pd.DataFrame) -> dict[str, str]:
+    """What CSV does not keep: the type of each column that does not hold floats."""
+    empty = frame.iloc[:0]
+    columns = {_heading(name): empty.index.get_level_values(name) for name in empty.index.names if name is not None}
+    columns |= {str(name): empty[name] for name, dtype in empty.dtypes.items() if dtype.kind != "f"}
+    return {name: _type(values) for name, values in columns.items() if values.dtype.kind != "f"}
+
+
+def _type(values: pd.Index | pd.Series) -> str:
+    values = values.array.categories if isinstance(values.array, pd.Categorical) else values
+    if isinstance(values.dtype, pd.DatetimeTZDtype):  # Arrow has a portable name for each library's zones
+        return f"datetime64[{values.dtype.unit}, {pa.array(values).type.tz}]"
+    return str(values.dtype) if values.dtype.kind in "biumM" else TEXT
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    quoted = pc.replace_substring_regex(text, f"^({_FORMULA})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(text, _NUMBER), text, quoted)
+
+
+def unescaped(text: pd.Series) -> pd.Series:
+    """Text of a CSV file as it was before it was made harmless."""
+    return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True) if text.str.startswith("'").any() else text

@@ -1,9 +1,9 @@
-"""Results that are too many for memory: their tables are written chunk by chunk, and read back in part."""
+"""A folder of result tables, read back whole or in part."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from pyarrow import parquet
 
 from opfnet.errors import InputError, require_choice
 from opfnet.files import PathLike
-from opfnet.io.results import FORMATS, table_writer
+from opfnet.io.folders import runs_in
+from opfnet.io.layouts import FORMATS
+from opfnet.io.results import KIND, TEXT, unescaped
 
 #: For each table, the column that with `scenario` makes its index.
 IDS = {
@@ -28,26 +30,6 @@ IDS = {
 }
 WHOLE_NUMBERS = ("scenario", "id", "bus_from", "bus_to", "iterations", *IDS.values())
 ROWS = 50_000  #: of a table, read or written at once
-MOST_HELD = 256  #: chunks of a table
-
-
-def save_chunks(
-    chunks: Iterable[Mapping[str, pd.DataFrame]], folder: PathLike, format: str, advance: Callable[[int], Any]
-) -> SavedResults:
-    """Write the tables of each chunk below those of the one before, and tell `advance` how many scenarios it has."""
-    # A Parquet writer remembers every group of rows until it closes, so few and large groups keep memory flat.
-    held: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    with table_writer(folder, format) as append:
-        for k, tables in enumerate(chunks):
-            for name, frame in tables.items():
-                held[name].append(frame)
-                # The first chunk shows at once whether the folder can be written.
-                if k == 0 or len(held[name]) == MOST_HELD or sum(map(len, held[name])) >= ROWS:
-                    append(name, pd.concat(held.pop(name)))
-            advance(len(tables["summary"]))
-        for name, frames in held.items():
-            append(name, pd.concat(frames))
-    return SavedResults(folder, format)
 
 
 class SavedResults:
@@ -56,7 +38,11 @@ class SavedResults:
     def __init__(self, folder: PathLike, format: str | None = None) -> None:
         self.folder = Path(folder).expanduser().absolute()
         formats = FORMATS if format is None else [require_choice("format", format, FORMATS)]
-        found = [path for suffix in formats if (path := self.folder / f"summary.{suffix}").is_file()]
+        #: None in a folder of format version 1.
+        self._run = runs_in(self.folder).get(KIND)
+        if self._run is not None and "replacing" in self._run:
+            raise InputError(f"{self.folder}: its run was stopped while it replaced the one before; run it again")
+        found = [path for suffix in formats if self._holds(path := self.folder / f"summary.{suffix}")]
         if not found:
             raise InputError(f"{self.folder}: expected a folder of results, got no summary.{' or .'.join(formats)}")
         self.format = max(found, key=lambda path: path.stat().st_mtime).suffix[1:]
@@ -64,7 +50,7 @@ class SavedResults:
     @property
     def paths(self) -> list[Path]:
         """A file for each table."""
-        return [path for table in IDS if (path := self._path(table)).exists()]
+        return [path for table in IDS if self._holds(path := self._path(table))]
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -95,10 +81,16 @@ class SavedResults:
             index = [name for name in ("scenario", IDS[table]) if name and name in names]
             others = [name for name in names if name not in index]
             chosen = others if columns is None else [require_choice("column", c, others) for c in np.ravel(columns)]
-            for part in (_parquet_parts if self.format == "parquet" else _csv_parts)(path, index + chosen):
+            columns, types = index + chosen, self._run and self._run.get("columns", {}).get(path.name)
+            for part in _parquet_parts(path, columns) if self.format == "parquet" else _csv_parts(path, columns, types):
                 yield part.set_index(index) if index else part
-        except (OSError, UnicodeError, pa.ArrowException, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        except InputError:
+            raise
+        except (OSError, ValueError, TypeError, pa.ArrowException) as error:
             raise InputError(f"{path}: expected a table of results, got a damaged or other file ({error})") from error
+
+    def _holds(self, path: Path) -> bool:
+        return path.is_file() and (self._run is None or path.name in self._run["files"])
 
     def _path(self, table: str) -> Path:
         return self.folder / f"{table}.{self.format}"
@@ -124,11 +116,30 @@ def _parquet_parts(path: Path, columns: list[str]) -> Iterator[pd.DataFrame]:
             yield file.read_row_group(group, columns).to_pandas()
 
 
-def _csv_parts(path: Path, columns: list[str]) -> Iterator[pd.DataFrame]:
-    with pd.read_csv(path, usecols=columns, chunksize=ROWS, float_precision="round_trip") as parts:
+def _csv_parts(path: Path, columns: list[str], types: Mapping[str, str] | None) -> Iterator[pd.DataFrame]:
+    """`types` are of the columns that hold no floats. Version 1 does not give them, so there they are inferred."""
+    known = {name: kind for name, kind in (types or {}).items() if name in columns}
+    texts = {name: str for name, kind in known.items() if kind == TEXT or kind.startswith(("datetime", "timedelta"))}
+    with pd.read_csv(
+        path, usecols=columns, dtype=texts, chunksize=ROWS, float_precision="round_trip",
+        keep_default_na=False, na_values={name: [""] for name in columns if name not in texts},
+    ) as parts:  # fmt: skip
         for part in parts:
-            rounded = [name for name in part.select_dtypes("integer") if name not in WHOLE_NUMBERS]
-            yield part[columns].astype(dict.fromkeys(rounded, float))
+            whole = WHOLE_NUMBERS if types is None else known
+            part = part.astype({name: float for name in part.select_dtypes("integer") if name not in whole})
+            yield part[columns].assign(
+                **{
+                    name: _from_text(part[name], known.get(name, TEXT))
+                    for name in part.select_dtypes([object, "string"])
+                }
+            )
+
+
+def _from_text(text: pd.Series, kind: str) -> pd.Series:
+    text = unescaped(text)
+    if kind.startswith("datetime"):
+        return pd.to_datetime(text, format="ISO8601", utc="," in kind).astype(kind)
+    return pd.to_timedelta(text).astype(kind) if kind.startswith("timedelta") else text
 
 
 def read_results(folder: PathLike) -> SavedResults:

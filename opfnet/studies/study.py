@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opfnet.errors import require_choice
 from opfnet.files import PathLike, written
-from opfnet.io.results import write_tables
+from opfnet.io.folders import claim
+from opfnet.io.layouts import FORMATS, REPORT
+from opfnet.io.results import table_writer
 from opfnet.report.document import Card, Document, Section
 
 if TYPE_CHECKING:
@@ -62,11 +65,18 @@ class Study(ABC):
         return written(self._document().page(), path)
 
     def save(self, directory: PathLike, format: str = "csv") -> list[Path]:
-        """Write the tables, as CSV or Parquet, and report.html into a folder. Return their paths."""
-        page, report = self.to_html(), Path(directory).expanduser() / "report.html"
-        paths = write_tables(self.tables(), directory, format)
-        written(page, report)
-        return [*paths, report]
+        """Write the tables, as CSV or Parquet, and report.html into a folder. Return their paths.
+
+        They replace the results of an earlier study of this kind, and no other file.
+        """
+        format, tables = require_choice("format", format, FORMATS), self.tables()
+        kind = re.sub(r"\B(?=[A-Z])", " ", type(self).__name__).lower()
+        with (
+            claim(directory, kind, [*(f"{name}.{format}" for name in tables), REPORT]) as folder,
+            table_writer(folder, format) as append,
+        ):
+            self.to_html(folder.staging / REPORT)
+            return [*(append(name, frame) for name, frame in tables.items()), folder.path / REPORT]
 
     def _document(self) -> Document:
         return Document(self.title, self.description, self.highlights(), self.sections())

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 def write(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> Path:
     contiguous = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
-    with atomic(path) as scratch:
+    with atomic(path, kind) as scratch:
         scratch.write_bytes(save(contiguous, stamp(kind, FORMAT_VERSION) | {"recipe": json.dumps(recipe)}))
     return Path(path)
 

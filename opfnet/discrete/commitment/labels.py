@@ -24,7 +24,7 @@ from opfnet.discrete.commitment.reading import as_pglib, json_file, library_name
 from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike, written
+from opfnet.files import PathLike, note_input, written
 from opfnet.grid.tables import Array
 from opfnet.io.sources import damaged
 from opfnet.learn.stored import require_format, stamp
@@ -69,7 +69,7 @@ class Labels:
 
     def save(self, path: PathLike) -> None:
         text = json.dumps(stamp(KIND, VERSION) | self.content(), separators=(",", ":"), allow_nan=False)
-        written(text + "\n", _json_name(path))
+        written(text + "\n", _json_name(path), KIND)
 
     def content(self) -> dict[str, Any]:
         plan = self.reference
@@ -155,7 +155,9 @@ def load_labels(source: PathLike) -> Labels:
         raise InputError(f"labels: expected a .json file or one of {', '.join(SHIPPED)}, got {source!r:.80}")
     with json_file(path) as content, damaged(f"an undamaged {KIND}"):
         require_format(Path("format"), content, KIND, VERSION)
-        return Labels.from_content(content)
+        labels = Labels.from_content(content)
+    note_input(path, KIND)
+    return labels
 
 
 def _json_name(path: PathLike) -> Path:

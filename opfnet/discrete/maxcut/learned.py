@@ -53,7 +53,7 @@ class LearnedGate:
     def save(self, path: PathLike) -> None:
         """Write the gate as JSON."""
         parts = {name: vars(classifier) for name, classifier in vars(self).items()}
-        written(json.dumps(stamp(KIND, VERSION) | parts, default=np.ndarray.tolist) + "\n", path)
+        written(json.dumps(stamp(KIND, VERSION) | parts, default=np.ndarray.tolist) + "\n", path, KIND)
 
 
 def load_gate(source: PathLike = SHIPPED) -> LearnedGate:
