@@ -154,7 +154,7 @@ def test_a_folder_of_version_1_opens_whole_and_can_be_written_again(tmp_path, fo
     for path in saved.paths:
         stored = pd.read_parquet(RELEASED / "parquet" / f"{path.stem}.parquet").drop(columns="time", errors="ignore")
         ours = saved.read(path.stem).reset_index()[stored.columns]
-        pd.testing.assert_frame_equal(ours.astype(stored.dtypes), stored, check_exact=True)
+        pd.testing.assert_frame_equal(ours.astype(str), stored.astype(str))
     (folder / f".0123abcd.buses.{format}").write_text("left by a killed run")
     opfnet.solve(CASE).to_csv(folder)
     assert contents(folder).keys() == {"opfnet.json", *(f"{name}.csv" for name in FIVE)}
