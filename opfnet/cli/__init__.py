@@ -28,17 +28,18 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version and exit."),
 ) -> None:
     """AC optimal power flow for many scenarios of one grid."""
+    context.with_resource(own_inputs())
 
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(200_000)  # importing numba and scipy makes many objects and no garbage
     atexit.register(gc.freeze)
     try:
-        with own_inputs():
-            app(arguments, prog_name="opfnet")
+        app(arguments, prog_name="opfnet")
     except InputError as error:
         print(f"opfnet: {error}", file=sys.stderr)
         sys.exit(2)

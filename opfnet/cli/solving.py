@@ -134,9 +134,11 @@ def _account(solution: "Solution") -> str:
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
         return "\n".join(lines if solution.status == "optimal" else [*lines, _checked(solution.method)])
+    from opfnet.studies.reasons import TRACE
+
     lines = [solution.status, _reason(solution)]
     missing = solution.buses[["unserved", "surplus", "surplus_q"]]
-    missing = missing[(missing.abs() > 0).any(axis=1)]
+    missing = missing[(missing.abs() > TRACE * missing.abs().max(axis=None)).any(axis=1)]
     if solution.status == "infeasible" and len(missing):
         limits = solution.binding.nlargest(10, "relief").drop(columns="price")
         lines += ["By bus, in MW and MVAr:", missing.to_string(max_rows=20)]
