@@ -49,11 +49,13 @@ class Method:
         return self.status == "approximate" and not self.is_own_problem
 
     def chunk_size(self, case: Case) -> int:
-        if self.chunk is not None:
-            return self.chunk
-        from opfnet.exact.ladder import chunk_size
+        return case.built(_kernel_chunk) if self.chunk is None else self.chunk
 
-        return chunk_size(case)
+
+def _kernel_chunk(case: Case) -> int:
+    from opfnet.exact.ladder import chunk_size
+
+    return chunk_size(case)
 
 
 def _kernel(name: str, case: Case, n: int, **device: Any) -> Engine:
