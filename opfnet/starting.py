@@ -83,7 +83,7 @@ def _default_base(case: Case, method: Method, batch: Batch, nominal: Point | Non
     It is `nominal`, except where that is the scenario's own optimum. There the method works its way from flat
     voltages, with its default options: the published split, for one, would stall far from any optimum.
     """
-    network, one_round = network_of(case), method.engine(method.name, case, 1)
+    network, one_round = network_of(case), method.engine(method.name, case, 1, rounds=1)
     iterations, seconds = np.zeros(batch.n, np.int32), np.zeros(batch.n)
     base, is_own = (nominal or _flat(case)).take(np.zeros(batch.n, int)), np.full(batch.n, True)
     if nominal is not None:

@@ -22,7 +22,6 @@ from opfnet import cluster
 from opfnet.cli import main
 from opfnet.exact.ladder import chunk_size
 from opfnet.io.saved import read_results
-from opfnet.learn import generation
 from opfnet.learn.columns import GROUPS
 
 
@@ -146,7 +145,7 @@ def test_ctrl_c_in_a_finaliser_still_stops_generate(client, case, tmp_path, monk
         for _ in blocks:
             weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
 
-    monkeypatch.setattr(generation, "write_blocks", write_blocks)
+    monkeypatch.setattr("opfnet.learn.unfinished.write_blocks", write_blocks)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
