@@ -11,6 +11,7 @@ import time
 import uuid
 import weakref
 
+import h5py
 import numpy as np
 import pandas as pd
 import psutil
@@ -141,11 +142,11 @@ def test_ctrl_c_cancels_a_bounded_window_and_keeps_earlier_files(client, case, t
 
 
 def test_ctrl_c_in_a_finaliser_still_stops_generate(client, case, tmp_path, monkeypatch):
-    def write_blocks(path, case, recipe, blocks):
-        for _ in blocks:
-            weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+    def resize(*arguments, resize=h5py.Dataset.resize, **options):
+        resize(*arguments, **options)
+        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
 
-    monkeypatch.setattr("opfnet.learn.unfinished.write_blocks", write_blocks)
+    monkeypatch.setattr(h5py.Dataset, "resize", resize)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
