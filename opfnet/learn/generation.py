@@ -17,7 +17,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from opfnet.errors import InputError, require_count, require_number
+from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.exact.gpu import card_for
 from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
 from opfnet.files import PathLike, atomic
@@ -45,6 +45,7 @@ def generate(
     n: int,
     *,
     seed: int = 0,
+    split: str = "train",
     path: PathLike | None = None,
     overwrite: bool = False,
     least_feasible: float = 0.005,
@@ -57,6 +58,7 @@ def generate(
     """Draw scenarios as `opfnet.sample` does, with its options, until `n` are feasible and solved.
 
     The data depend on the seed and not on `workers` or `scheduler`, and never repeat a draw of `opfnet.sample`.
+    split: "test" draws from a stream of its own, which no seed of "train" or of `opfnet.sample` reaches.
     path: the file to write. The same call takes up an interrupted run, or opens a finished one.
         Without it the data live in a temporary file.
     overwrite: replace other data at `path`, which are otherwise left alone.
@@ -69,13 +71,14 @@ def generate(
     least_feasible = require_number("least_feasible", least_feasible, 1e-6, 1)
     workers = None if workers is None else count_workers(workers)
     size = chunk_size(case)
-    recipe = {"n": n, "seed": seed, "block": size, **asdict(sampler)}
+    split = require_choice("split", split, ("train", "test"))
+    recipe = {"n": n, "seed": seed, "split": split, "block": size, **asdict(sampler)}
 
     card = card_for(device, case, n, workers, scheduler)
     workers, together = (workers, 1) if card is None else (card.plan.streams, -(-card.plan.chunk // size))
 
     def solve_blocks(first: int) -> list[Block]:
-        draws = [sampler.draw(case, size, np.random.default_rng([seed, first + k, 1])) for k in range(together)]
+        draws = [sampler.draw(case, size, _stream(split, seed, first + k)) for k in range(together)]
         solution = _solve(case, _joined(draws), card)
         parts = [solution[k * size : (k + 1) * size] for k in range(together)] if together > 1 else [solution]
         return [to_groups(part, (first + k) * size) for k, part in enumerate(parts)]
@@ -99,10 +102,17 @@ def generate(
                 write_blocks(journal.folder / "data.h5", case, recipe, blocks)
         journal.finish()
     data = Dataset(path)
-    if data.recipe != recipe or data.case.difference(case):
+    if {"split": "train"} | data.recipe != recipe or data.case.difference(case):
         raise InputError(f"{path} holds other data ({data!r}): choose another path, or overwrite it")
     data.case = case
     return data
+
+
+def _stream(split: str, seed: int, block: int) -> np.random.Generator:
+    if split == "train":
+        return np.random.default_rng([seed, block, 1])
+    # numpy seeds from a list of 32-bit words. This one is longer than four and ends in 0, as no other's does.
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(block, 0)))
 
 
 def _joined(parts: list[Scenarios]) -> Scenarios:

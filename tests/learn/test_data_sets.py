@@ -29,6 +29,15 @@ def test_labels_are_optima_and_infeasible_draws_are_kept_apart():
     assert not np.isin(opfnet.sample(case, 50, seed=1).pd[:, 0], data.infeasible.pd[:, 0]).any()
 
 
+def test_no_training_seed_and_no_sample_reaches_the_test_draws():
+    tests = [opfnet.generate(CASE, 8, seed=seed, split="test").scenarios.pd[:, 1] for seed in (0, 1, 2**32)]
+    others = [opfnet.generate(CASE, 8, seed=seed).scenarios.pd[:, 1] for seed in (0, 1, 2, 2**32)]
+    others += [opfnet.sample(CASE, 8, seed=seed).pd[:, 1] for seed in (0, 1, 2**32, 2**64, 2**128, 2**160)]
+    assert len(np.unique(tests)) == 24 and not np.isin(tests, others).any()
+    with pytest.raises(opfnet.InputError, match="split: expected one of train, test"):
+        opfnet.generate(CASE, 8, split="validation")
+
+
 def test_a_killed_run_goes_on_to_the_same_data(tmp_path):
     path, n = tmp_path / "data.h5", 40_000
     program = f"import opfnet; opfnet.generate(opfnet.load_case('case14_ieee'), {n}, path={str(path)!r}, workers=1)"
