@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array, Branches, Buses, Generators
 
 FILES_IN_A_PART = 1000
+#: OPFData's 300,000 samples of a grid are split by their numbers. Each split ends before its number here.
+SPLIT_ENDS = {"train": 270_000, "validation": 285_000, "test": np.inf}
 
 
 class _Sample(NamedTuple):
@@ -34,16 +37,34 @@ class _Sample(NamedTuple):
     cost: float
 
 
-def read_solutions(path: Path) -> Iterator[Solution]:
-    """The samples in a file or under a folder, a part at a time, as "approximate" solutions of one case.
-
-    A sample that lacks a unit or a branch of the others has it as an outage. The case has the first sample's loads.
-    """
+def splits(path: Path) -> dict[str, list[Path]]:
+    """The files of each split that has some, in a file or under a folder."""
     files = sorted(path.rglob("*.json"), key=lambda file: (len(str(file)), file)) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: expected a PGLearn folder with case.json, or OPFData's JSON files, got neither")
+    found: dict[str, list[Path]] = {split: [] for split in SPLIT_ENDS}
+    for file in files:
+        found[_split_of(file, path)].append(file)
+    return {split: files for split, files in found.items() if files}
+
+
+def _split_of(file: Path, root: Path) -> str:
+    """A folder below `root` that is named for a split comes first, and then the sample's own number."""
+    for folder in file.parent.parts[len(root.parts) :]:
+        if (name := {"val": "validation", "valid": "validation"}.get(folder.lower(), folder.lower())) in SPLIT_ENDS:
+            return name
+    number = re.fullmatch(r"example_(\d+)", file.stem)
+    return next(split for split, end in SPLIT_ENDS.items() if number is None or int(number[1]) < end)
+
+
+def read_solutions(path: Path, found: Mapping[str, list[Path]], chosen: list[str]) -> Generator[Solution, None, None]:
+    """The samples of some splits, a part at a time, as "approximate" solutions of one case, the same for all splits.
+
+    A sample that lacks a unit or a branch of the others has it as an outage. The case has the first sample's loads.
+    """
+    every, files = ([file for split in names for file in found[split]] for names in (list(found), chosen))
     # A sample loses at most one element, so the first few hold them all between them.
-    first = [_read(file) for file in files[:50]]
+    first = [_read(file) for file in every[:50]]
     units, branches = (_union([getattr(sample, kind) for sample in first]) for kind in ("units", "branches"))
     case = _case(path.stem, first[0], units, branches)
     for start in range(0, len(files), FILES_IN_A_PART):
@@ -58,7 +79,7 @@ def read_solutions(path: Path) -> Iterator[Solution]:
                 if not np.array_equal(sample.bus, first[0].bus):
                     raise KeyError
             except KeyError:
-                raise InputError(f"{file}: expected the grid of {files[0]}, got another") from None
+                raise InputError(f"{file}: expected the grid of {every[0]}, got another") from None
             dispatch = np.zeros((len(units), 2))
             dispatch[running], load[k] = sample.dispatch, sample.load * sample.base
             answers.point.va[k], answers.point.vm[k] = sample.voltage.T

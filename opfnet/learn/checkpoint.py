@@ -7,22 +7,18 @@ import math
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
 from opfnet.errors import InputError
-from opfnet.files import atomic
-from opfnet.learn.stored import reading, require_format, stamp
+from opfnet.stored import ArrayFormat, flattened, grouped
 
-FORMAT_VERSION = 1
-KIND = "checkpoint"
+CHECKPOINT = ArrayFormat("checkpoint", 1)
 
 
 class Progress:
     """The losses so far and the best weights. `identity` tells this training from any other."""
 
     def __init__(
-        self, module: torch.nn.Module, optimiser: torch.optim.Optimizer, path: Path | None, identity: str
+        self, module: torch.nn.Module, optimiser: torch.optim.Optimizer, path: Path | None, identity: dict[str, str]
     ) -> None:
         self.module, self.optimiser, self.path, self.identity = module, optimiser, path, identity
         self.history: dict[str, list[float]] = {"training": [], "validation": []}
@@ -55,23 +51,19 @@ class Progress:
     def _save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
         groups = {"last": self._weights(), "best": self.best} | {f"moments{k}": moments[k] for k in moments}
-        tensors = {f"{group}/{key}": values.cpu() for group in groups for key, values in groups[group].items()}
-        metadata = stamp(KIND, FORMAT_VERSION) | {"identity": self.identity, "history": json.dumps(self.history)}
-        with atomic(path) as scratch:
-            scratch.write_bytes(save(tensors, metadata))
+        arrays = {group: {key: values.numpy(force=True) for key, values in groups[group].items()} for group in groups}
+        CHECKPOINT.save(path, flattened(arrays), history=json.dumps(self.history), **self.identity)
 
     def _load(self, path: Path) -> None:
-        with reading(path, KIND, SafetensorError), safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            require_format(path, metadata, KIND, FORMAT_VERSION)
-            if metadata["identity"] != self.identity:
+        with CHECKPOINT.open(path) as (arrays, metadata):
+            if any(metadata.get(key, value) != value for key, value in self.identity.items()):
                 raise InputError(
                     f"{path} is the checkpoint of other data or options: choose another path, or delete it"
                 )
-            groups: dict[str, dict[str, torch.Tensor]] = {}
-            for key in file.keys():  # noqa: SIM118
-                group, _, name = key.partition("/")
-                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+            groups = {
+                group: {key: torch.tensor(values) for key, values in part.items()}
+                for group, part in grouped(arrays).items()
+            }
             self.history, self.best = json.loads(metadata["history"]), groups.pop("best")
             self.module.load_state_dict(groups.pop("last"))
             moments = {int(group.removeprefix("moments")): values for group, values in groups.items()}

@@ -17,6 +17,7 @@ from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 
 Columns = dict[str, Array]
+Block = dict[str, Columns]  #: some rows of each group
 
 DISPATCH = ("pg", "qg", "dc_line_p", "dc_line_q_from", "dc_line_q_to")
 #: The groups of a data set, and the statuses of the scenarios in each.
@@ -27,7 +28,7 @@ GROUPS = {
 }
 
 
-def to_groups(solution: Solution, first_draw: int = 0) -> dict[str, Columns]:
+def to_groups(solution: Solution, first_draw: int = 0) -> Block:
     """Sort the scenarios into groups. `draw` numbers them as they came."""
     assert solution.scenarios is not None
     groups = {}

@@ -3,37 +3,36 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import h5py
-import numpy as np
-
-from opfnet.errors import InputError
-from opfnet.files import PathLike, atomic
+from opfnet.errors import InputError, require_choice, require_number
+from opfnet.files import PathLike
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.solution import Solution
-from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios, to_solution
-from opfnet.learn.stored import reading, require_format, stamp
+from opfnet.hdf5 import Hdf5Format, Writer
+from opfnet.learn.columns import GROUPS, Block, Columns, to_groups, to_scenarios, to_solution
+from opfnet.stored import flattened
 
-FORMAT_VERSION = 1
-KIND = "data set"
-CHUNK_BYTES = 1 << 18
+DATA_SET = Hdf5Format("data set", 2)
+SPLITS = ("train", "validation", "test", "all")
 
 
 class Dataset:
     """`len` counts the solved scenarios. Draws that were infeasible, or that failed, are kept apart from them."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().absolute()
-        with reading(self.path, KIND), h5py.File(self.path, "r", locking=False) as file:
-            require_format(self.path, file.attrs, KIND, FORMAT_VERSION)
+        self.path, self._is_temporary = Path(path).expanduser().absolute(), False
+        with DATA_SET.open(self.path) as file:
+            self._attributes = dict(file.attrs)
             self.case = Case.from_arrays(file.attrs["case"], {name: item[()] for name, item in file["case"].items()})
             self.recipe: dict[str, Any] = json.loads(file.attrs["recipe"])  #: how the scenarios were made
             self.counts = {group: len(file[group]["draw"]) for group in GROUPS}
@@ -46,19 +45,31 @@ class Dataset:
         return cls.temporary(solution.case, recipe or {}, [to_groups(solution)])
 
     @classmethod
-    def temporary(cls, case: Case, recipe: dict[str, Any], blocks: Iterable[dict[str, Columns]]) -> Dataset:
+    def temporary(cls, case: Case, recipe: dict[str, Any], blocks: Iterable[Block]) -> Dataset:
         """A data set in a file that lasts as long as the object does."""
-        folder = tempfile.TemporaryDirectory(prefix="opfnet-")
-        try:
-            path = Path(folder.name) / "data.h5"
+        with _temporary_file() as path:
             write_blocks(path, case, recipe, blocks)
             data = cls(path)
-        except BaseException:
-            folder.cleanup()
-            raise
         data.case = case
-        weakref.finalize(data, folder.cleanup)
+        data._own(path)
         return data
+
+    def _own(self, path: Path) -> None:
+        self.path, self._is_temporary = path, True
+        weakref.finalize(self, _remove, path.parent, os.getpid())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A temporary file goes along, as the copy may outlive this object and its process."""
+        state = {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
+        return state | {"content": self.path.read_bytes() if self._is_temporary else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        content = state.pop("content")
+        vars(self).update(state)
+        if content is not None:
+            with _temporary_file() as path:
+                path.write_bytes(content)
+            self._own(path)
 
     def __len__(self) -> int:
         return self.counts["solved"]
@@ -89,7 +100,10 @@ class Dataset:
 
     def read(self, group: str = "solved", rows: slice = slice(None), names: Collection[str] | None = None) -> Columns:
         """Columns of the group "solved", "infeasible" or "failed", by name."""
-        with reading(self.path, KIND), h5py.File(self.path, "r", locking=False) as file:
+        count = self.counts[group := require_choice("group", group, GROUPS)]
+        with DATA_SET.open(self.path) as file:
+            if dict(file.attrs) != self._attributes or len(file[group]["draw"]) != count:
+                raise InputError(f"{self.path} has been replaced since it was opened: load it again")
             return {name: item[rows] for name, item in file[group].items() if names is None or name in names}
 
     def in_parts(self, size: int) -> Iterator[Columns]:
@@ -98,16 +112,17 @@ class Dataset:
             yield self.read(rows=slice(first, first + size))
 
     def save(self, path: PathLike) -> Path:
-        with atomic(path) as scratch:
+        with DATA_SET.writing(path) as scratch:
             shutil.copyfile(self.path, scratch)
         return Path(path)
 
-    def to_pglearn(self, folder: PathLike) -> Path:
-        """Write PGLearn's layout into a new folder."""
-        from opfnet.io.pglearn import write_pglearn
+    def to_pglearn(self, folder: PathLike, *, test: float = 0.2) -> Path:
+        """Write PGLearn's layout into a new folder. The last share `test` of the solved scenarios is the test split."""
+        from opfnet.io.pglearn_writer import write_pglearn
 
+        test = require_number("test (a fraction)", test, 0, 0.5)
         draws = {group: self.read(group, names=["draw"])["draw"] for group in GROUPS}
-        return write_pglearn(self.solution, self.infeasible, draws["solved"], draws["infeasible"], folder)
+        return write_pglearn(self.solution, self.infeasible, draws, test, self.recipe, folder)
 
     def _repr_html_(self) -> str:
         from opfnet.report.displays import of_dataset
@@ -118,48 +133,63 @@ class Dataset:
         return f"<Dataset of {self.case.name}: {len(self):,} solved of {self.drawn:,} drawn>"
 
 
-def write_blocks(path: Path, case: Case, recipe: dict[str, Any], blocks: Iterable[dict[str, Columns]]) -> None:
+@contextmanager
+def _temporary_file() -> Iterator[Path]:
+    """Yield a path in a new folder, which stays unless the block fails."""
+    folder = None
+    try:
+        folder = tempfile.mkdtemp(prefix="opfnet-")
+        yield Path(folder) / "data.h5"
+        folder = None
+    except OSError as error:
+        raise InputError(
+            f"cannot write a temporary data set in {tempfile.tempdir}: {error.strerror or error}. "
+            "Free some space, or set TMPDIR"
+        ) from error
+    finally:
+        if folder is not None:
+            shutil.rmtree(folder)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child has the object too
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_blocks(path: Path, case: Case, recipe: dict[str, Any], blocks: Iterable[Block]) -> None:
     """Write a data set from blocks of rows by group, holding one block at a time."""
-    with h5py.File(path, "w", locking=False, rdcc_nbytes=2 * CHUNK_BYTES) as file:
-        file.attrs.update(stamp(KIND, FORMAT_VERSION) | {"case": case.name, "recipe": json.dumps(recipe)})
-        for name, values in case.to_arrays().items():
-            file.create_dataset(f"case/{name}", data=values, fletcher32=bool(values.size))
-        columns: dict[str, h5py.Dataset] = {}
+    with Writer(path, DATA_SET.stamp | {"case": case.name, "recipe": json.dumps(recipe)}) as file:
+        file.put(flattened({"case": case.to_arrays()}))
         for block in blocks:
-            for group, part in block.items():
-                for name, values in part.items():
-                    key = f"{group}/{name}"
-                    if key not in columns:
-                        columns[key] = _empty_column(file, key, values)
-                    if len(values):
-                        size = len(columns[key])
-                        columns[key].resize(size + len(values), axis=0)
-                        columns[key][size:] = values
+            file.append(flattened(block))
 
 
-def _empty_column(file: h5py.File, key: str, like: np.ndarray) -> h5py.Dataset:
-    row = tuple(max(width, 1) for width in like.shape[1:])
-    rows = int(np.clip(CHUNK_BYTES // (like.itemsize * np.prod(row)), 1, 256))
-    shape = (0, *like.shape[1:])
-    return file.create_dataset(key, shape, like.dtype, maxshape=(None, *row), chunks=(rows, *row), fletcher32=True)
+def load_dataset(path: PathLike, *, split: str | None = None) -> Dataset:
+    """Open an opfnet data set, a PGLearn folder, or an OPFData file or folder.
 
-
-def load_dataset(path: PathLike) -> Dataset:
-    """Open an opfnet data set, a PGLearn folder, or an OPFData file or folder."""
-    path = Path(path).expanduser()
+    split: "train", "validation", "test" or "all". By default a folder gives "train", and a file what it holds.
+    """
+    path, split = Path(path).expanduser(), None if split is None else require_choice("split", split, SPLITS)
     if not path.is_dir() and path.suffix.lower() != ".json":
-        return Dataset(path)
+        data = Dataset(path)
+        if split not in (None, "all", own := data.recipe.get("split", "train")):
+            raise InputError(f"{path}: expected the split {split!r}, but the file holds {own!r}")
+        return data
     from opfnet.io import opfdata, pglearn
 
-    is_pglearn = pglearn.is_data_set(path)
-    parts = pglearn.read_solutions(path) if is_pglearn else opfdata.read_solutions(path)
-    first = next(parts)
+    source, module = ("PGLearn", pglearn) if pglearn.is_data_set(path) else ("OPFData", opfdata)
+    found = module.splits(path)
+    split = split or ("train" if path.is_dir() else next(iter(found)))
+    if split not in (*found, "all"):
+        raise InputError(f"{path}: expected the split {split!r}, got only {', '.join(found)}; choose one with split=")
 
-    def blocks() -> Iterator[dict[str, Columns]]:
-        drawn = len(first)
-        yield to_groups(first)
-        for part in parts:
+    def blocks(part: Solution | None, later: Iterator[Solution]) -> Iterator[Block]:
+        drawn = 0
+        while part is not None:
             yield to_groups(part, drawn)
-            drawn += len(part)
+            drawn, part = drawn + len(part), next(later, None)
 
-    return Dataset.temporary(first.case, {"source": "PGLearn" if is_pglearn else "OPFData"}, blocks())
+    with closing(module.read_solutions(path, found, list(found) if split == "all" else [split])) as parts:
+        if (first := next(parts, None)) is None:
+            raise InputError(f"{path}: expected samples in the split {split!r}, got none")
+        return Dataset.temporary(first.case, {"source": source, "split": split}, blocks(first, parts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -9,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.grid.answers import Point
+from opfnet.grid.answers import Point, point_widths
 from opfnet.grid.batch import Batch
+from opfnet.grid.network import Network
 from opfnet.grid.tables import Array
 
 FAR = 1e4  #: p.u.; stands in for an infinite limit
 MARGIN = 0.25  #: of the range in the training data; a scenario further outside it is an extrapolation
+#: The fields of a Point in the order of a model's outputs, which its file fixes.
+VOLTAGES = ("va", "vm")
+DUALS = ("price", "vm_dual", "rating_dual", "angle_dual", "capability_dual")
+OUTPUTS = (*VOLTAGES, "injection", *DUALS)
 
 
 def describe(batch: Batch) -> list[Array]:
@@ -65,18 +71,18 @@ class Outputs:
     learned: Array  #: positions
     dual_unit: Array  #: (1,) $/h for each p.u.
 
-    def decode(self, outputs: Any, widths: tuple[int, ...], xp: ModuleType = np) -> Point:
+    def decode(self, outputs: Any, network: Network, xp: ModuleType = np) -> Point:
         """`xp` is numpy for an array, and torch for a tensor, whose Point stays on its device."""
         put = partial(xp.asarray, device=outputs.device)
-        fields, first = [], 0
-        for k, width in enumerate(widths):
+        fields, first = {}, 0
+        for name, width in output_widths(network).items():
             columns = slice(first, first := first + width)
             ours = slice(*np.searchsorted(self.learned, [columns.start, columns.stop]))
             learned = self.learned[ours]
             constant = self.mean[columns].copy()
             spread, mean = (put(moment[learned].astype(np.float32)) for moment in (self.spread, self.mean))
             values = outputs[:, ours] * spread + mean
-            if k >= FIRST_DUAL:
+            if name in DUALS:
                 constant = np.sinh(constant) * self.dual_unit
                 values = xp.sinh(values.clip(-30, 30)) * put(self.dual_unit.copy())
             field = xp.empty((len(outputs), width), dtype=xp.float64, device=outputs.device)
@@ -84,13 +90,23 @@ class Outputs:
                 field[:] = values
             else:
                 field[:], field[:, put(learned - columns.start)] = put(constant), put(values, dtype=xp.float64)
-            fields.append(field)
-        return Point(*fields)
+            fields[name] = field
+        return Point(**fields)
 
 
-FIRST_DUAL = Point._fields.index("price")
+def output_widths(network: Network) -> dict[str, int]:
+    """The number of columns of each field in `Outputs`, in their order."""
+    widths = dict(zip(Point._fields, point_widths(network), strict=True))
+    return {name: widths[name] for name in OUTPUTS}
 
 
 def flatten(point: Point, dual_unit: float) -> Array:
     """The columns of `Outputs`, before they are standardised."""
-    return np.hstack([*point[:FIRST_DUAL], *(np.arcsinh(duals / dual_unit) for duals in point[FIRST_DUAL:])])
+    fields = {name: getattr(point, name) for name in OUTPUTS}
+    return np.hstack([np.arcsinh(values / dual_unit) if name in DUALS else values for name, values in fields.items()])
+
+
+def fingerprint(features: Array) -> Array:
+    """(n,) a number for each row of features, by which a model knows its training scenarios again."""
+    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in features)
+    return np.frombuffer(b"".join(digests), "<i8")

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.grid.answers import point_widths
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.learn.columns import to_point, to_scenarios
 from opfnet.learn.dataset import Dataset
-from opfnet.learn.encoding import FIRST_DUAL, Inputs, Outputs, describe, flatten
+from opfnet.learn.encoding import DUALS, VOLTAGES, Inputs, Outputs, describe, flatten, output_widths
 from opfnet.learn.projection import Projection, injecting
 
 VALUES_IN_A_PART = 500_000
@@ -96,11 +95,12 @@ def _side_by_side(batch: Batch) -> Array:
 
 def _outputs(case: Case, mean: Array, deviation: Array, dual_unit: float) -> Outputs:
     """Each column is scaled by its own deviation, but by no less than is typical of its field: noise stays small."""
-    n_bus, widths = case.n_bus, point_widths(network_of(case))
+    n_bus, widths = case.n_bus, output_widths(network_of(case))
     mean[: 2 * n_bus] = np.where(np.isnan(mean[: 2 * n_bus]), np.repeat([0.0, 1.0], n_bus), mean[: 2 * n_bus])
     deviation = np.nan_to_num(deviation)
-    field = np.repeat(np.arange(len(widths)), widths)
-    learned = (field < 2) | (deviation > np.where(field < FIRST_DUAL, 1e-5, 2e-3))
+    field = np.repeat(np.arange(len(widths)), list(widths.values()))
+    is_voltage, is_dual = (np.isin(list(widths), names)[field] for names in (VOLTAGES, DUALS))
+    learned = is_voltage | (deviation > np.where(is_dual, 2e-3, 1e-5))
     typical = np.sqrt(np.bincount(field, deviation**2 * learned) / np.maximum(np.bincount(field, learned), 1))
     spread = np.maximum(np.maximum(deviation, 0.5 * typical[field]), 1e-6)
     return Outputs(mean, spread, np.flatnonzero(learned), np.array([dual_unit]))

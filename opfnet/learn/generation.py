@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
-import shutil
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
 from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.exact.gpu import card_for
 from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
-from opfnet.files import PathLike, atomic
+from opfnet.files import PathLike
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
@@ -28,15 +21,17 @@ from opfnet.grid.network import network_of
 from opfnet.grid.sampling import Sampler, require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
-from opfnet.learn.columns import GROUPS, Columns, to_groups, to_scenarios
-from opfnet.learn.dataset import Dataset, write_blocks
-from opfnet.parallel import Spread, count_workers, progress_bar, spreading, uninterrupted
+from opfnet.learn.columns import Block, to_groups, to_scenarios
+from opfnet.learn.dataset import DATA_SET, Dataset
+from opfnet.learn.draws import Draws
+from opfnet.learn.journal import Journal
+from opfnet.parallel import count_workers, progress_bar, spreading
+from opfnet.stored import is_filled
 
 if TYPE_CHECKING:
     from opfnet.exact.gpu.card import Card
 
 MAX_SCENARIOS = 100_000_000
-Block = dict[str, Columns]
 Blocks = Generator[Block, None, None]
 
 
@@ -71,20 +66,22 @@ def generate(
     least_feasible = require_number("least_feasible", least_feasible, 1e-6, 1)
     workers = None if workers is None else count_workers(workers)
     size = chunk_size(case)
-    split = require_choice("split", split, ("train", "test"))
-    recipe = {"n": n, "seed": seed, "split": split, "block": size, **asdict(sampler)}
+    draws = Draws(seed, require_choice("split", split, ("train", "test")), size, sampler)
+    recipe = {"n": n, **draws.recipe}
 
     card = card_for(device, case, n, workers, scheduler)
     workers, together = (workers, 1) if card is None else (card.plan.streams, -(-card.plan.chunk // size))
 
     def solve_blocks(first: int) -> list[Block]:
-        draws = [sampler.draw(case, size, _stream(split, seed, first + k)) for k in range(together)]
-        solution = _solve(case, _joined(draws), card)
+        solution = _solve(case, _joined([draws.block(case, first + k) for k in range(together)]), card)
         parts = [solution[k * size : (k + 1) * size] for k in range(together)] if together > 1 else [solution]
         return [to_groups(part, (first + k) * size) for k, part in enumerate(parts)]
 
-    def solve_from(spread: Spread, first: int) -> Blocks:
-        with closing(spread(solve_blocks, itertools.count(first, together))) as solved:
+    def solve_from(first: int) -> Blocks:
+        with (
+            spreading(workers, scheduler) as spread,
+            closing(spread(solve_blocks, itertools.count(first, together))) as solved,
+        ):
             for blocks in solved:
                 yield from blocks
 
@@ -92,27 +89,20 @@ def generate(
         return closing(_until_enough(case, blocks, n, least_feasible, progress))
 
     if path is None:
-        with spreading(workers, scheduler) as spread, enough(solve_from(spread, 0)) as blocks:
+        with enough(solve_from(0)) as blocks:
             return Dataset.temporary(case, recipe, blocks)
     path = Path(path).expanduser()
-    if overwrite or not path.exists():
-        with spreading(workers, scheduler) as spread:
-            journal = _Journal(path, case, recipe, overwrite)
-            with enough(journal.blocks(partial(solve_from, spread))) as blocks:
-                write_blocks(journal.folder / "data.h5", case, recipe, blocks)
-        journal.finish()
+    # A data set may be too damaged to tell what it is, so overwrite takes the name's word for it.
+    if not (overwrite and path.is_file() and path.suffix.lower() in (".h5", ".hdf5")):
+        DATA_SET.require_replaceable(path)
+    if overwrite or not is_filled(path):
+        with Journal(path, case, recipe, overwrite) as journal, enough(journal.blocks(solve_from)) as blocks:
+            journal.write(blocks)
     data = Dataset(path)
     if {"split": "train"} | data.recipe != recipe or data.case.difference(case):
         raise InputError(f"{path} holds other data ({data!r}): choose another path, or overwrite it")
     data.case = case
     return data
-
-
-def _stream(split: str, seed: int, block: int) -> np.random.Generator:
-    if split == "train":
-        return np.random.default_rng([seed, block, 1])
-    # numpy seeds from a list of 32-bit words. This one is longer than four and ends in 0, as no other's does.
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(block, 0)))
 
 
 def _joined(parts: list[Scenarios]) -> Scenarios:
@@ -142,8 +132,7 @@ def _until_enough(case: Case, blocks: Blocks, n: int, least_feasible: float, pro
                 raise InputError(
                     f"only {solved} of {drawn:,} draws of {case.name} are feasible. {_reason(case, block)}"
                 )
-            with uninterrupted():  # h5py runs a finaliser after each write
-                yield block
+            yield block
 
 
 def _reason(case: Case, block: Block) -> str:
@@ -158,52 +147,3 @@ def _reason(case: Case, block: Block) -> str:
         f"A typical one leaves {unserved:.4g} MW unserved and {surplus:.4g} MW in surplus"
         f"{limits and '; the limits that bind most often are '}{limits}. {advice}"
     )
-
-
-class _Journal:
-    """A folder beside the data set with a whole file for each finished block, as HDF5 does not survive a kill."""
-
-    def __init__(self, path: Path, case: Case, recipe: dict[str, Any], overwrite: bool) -> None:
-        self.path, self.folder = path, path.with_name(f"{path.name}.unfinished")
-        arrays = b"".join(values.tobytes() for values in case.to_arrays().values())
-        # Blocks do not depend on n, so an interrupted run may be taken up with another.
-        identity = json.dumps(recipe | {"n": None, "case": hashlib.sha256(arrays).hexdigest()})
-        note = self.folder / "recipe.json"
-        if path.is_dir():
-            raise InputError(f"{path}: expected the name of a file, got a folder")
-        if note.exists() and note.read_text() != identity:
-            if not overwrite:
-                raise InputError(f"{self.folder} holds an unfinished run of other data: finish it, or overwrite it")
-            shutil.rmtree(self.folder)
-        with atomic(note) as scratch:
-            scratch.write_text(identity)
-
-    def blocks(self, solve_from: Callable[[int], Blocks]) -> Blocks:
-        """The blocks that an earlier run has left, and then new ones."""
-        first = 0
-        while block := self._load(first):
-            yield block
-            first += 1
-        with closing(solve_from(first)) as solved:
-            for index, block in enumerate(solved, first):
-                self._save(index, block)
-                yield block
-
-    def _load(self, index: int) -> Block | None:
-        try:
-            flat = load_file(self.folder / f"{index}.safetensors")
-        except (FileNotFoundError, SafetensorError):
-            return None
-        return {
-            group: {key.partition("/")[2]: values for key, values in flat.items() if key.startswith(f"{group}/")}
-            for group in GROUPS
-        }
-
-    def _save(self, index: int, block: Block) -> None:
-        flat = {f"{group}/{name}": np.ascontiguousarray(block[group][name]) for group in block for name in block[group]}
-        with atomic(self.folder / f"{index}.safetensors") as scratch:
-            save_file(flat, scratch)
-
-    def finish(self) -> None:
-        (self.folder / "data.h5").replace(self.path)
-        shutil.rmtree(self.folder)

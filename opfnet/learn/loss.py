@@ -68,7 +68,8 @@ class Loss(nn.Module):
 
     def forward(self, network: Surrogate, rows: Rows) -> Tensor:
         inputs, targets, load, branch_on = (
-            torch.from_numpy(values).to(network.head.bias.device) for values in rows[:4]
+            torch.from_numpy(values).to(network.head.bias.device)
+            for values in (rows.features, rows.targets, rows.load, rows.branch_on)
         )
         features = network.features(inputs)
         outputs = network.head(features)

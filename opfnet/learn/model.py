@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from opfnet.errors import InputError
-from opfnet.files import PathLike, atomic
-from opfnet.grid.answers import Point, point_widths
+from opfnet.files import PathLike
+from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
-from opfnet.learn.encoding import Inputs, Outputs
+from opfnet.learn.draws import first_draws
+from opfnet.learn.encoding import Inputs, Outputs, fingerprint
 from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection
-from opfnet.learn.stored import reading, require_format, stamp
+from opfnet.stored import ArrayFormat, flattened, grouped
 
-FORMAT_VERSION = 1
-KIND = "model"
+MODEL = ArrayFormat("model", 2)
 SHIPPED = Path(__file__).parent / "shipped"
 
 
@@ -44,6 +41,7 @@ class Model:
     history: dict[str, list[float]] = field(default_factory=dict)  #: "training" and "validation" loss by epoch
     recipe: dict[str, Any] = field(default_factory=dict)  #: how it was trained, and on what
     rivals: dict[str, Model] = field(default_factory=dict)  #: simpler models of the same data, for reports
+    fingerprints: Array | None = None  #: of the training scenarios; a file of version 1 has none
 
     @property
     def projection(self) -> Projection:
@@ -55,6 +53,26 @@ class Model:
             raise InputError(
                 f"the model was trained on {self.case.name}, but {case.name} is another case: they differ in {column}. "
                 "Train a model for it, or give changed loads, limits, costs and outages as Scenarios"
+            )
+
+    def trained_on(self, scenarios: Scenarios) -> Array:
+        """(n,) which scenarios were among the training data, so that a score on them would flatter the model."""
+
+        def encoded(some: Scenarios) -> tuple[Array, Array]:
+            features, extrapolating = self.inputs.encode(make_batch(self.case, some))
+            return fingerprint(features), extrapolating
+
+        given, extrapolating = encoded(check_scenarios(self.case, scenarios))
+        known = self.fingerprints
+        if known is None:
+            known = np.hstack([given[:0], *(encoded(some)[0] for some in first_draws(self.case, self.recipe["data"]))])
+        return np.isin(given, known) & ~extrapolating
+
+    def require_unseen(self, scenarios: Scenarios) -> None:
+        if count := int(self.trained_on(scenarios).sum()):
+            raise InputError(
+                f"the model was trained on {count:,} of the {len(scenarios):,} scenarios, so they cannot score it: "
+                'draw others with opfnet.generate(..., split="test"), or keep scenarios[~model.trained_on(scenarios)]'
             )
 
     def predict(self, scenarios: Scenarios | None = None) -> Point:
@@ -82,23 +100,18 @@ class Model:
         """What the network returns as a Point of arrays or, with torch for `xp`, of tensors."""
         vm = (projected.real**2 + projected.imag**2).sqrt()
         angle, vm, outputs = (xp.asarray(values) for values in (projected.angle(), vm, outputs))
-        point = self.outputs.decode(outputs, point_widths(network_of(self.case)), xp)
+        point = self.outputs.decode(outputs, network_of(self.case), xp)
         return point._replace(va=angle + 2 * np.pi * ((point.va - angle) / (2 * np.pi)).round(), vm=vm)
 
     def save(self, path: PathLike) -> Path:
-        arrays = {f"case/{name}": values for name, values in self.case.to_arrays().items()}
-        for name in ("inputs", "outputs"):
-            arrays |= {f"{name}/{key}": values for key, values in vars(getattr(self, name)).items()}
-        networks = []
+        groups = {"case": self.case.to_arrays(), "inputs": vars(self.inputs), "outputs": vars(self.outputs)}
+        arrays, networks = {} if self.fingerprints is None else {"fingerprints": self.fingerprints}, []
         for k, (name, model) in enumerate({"": self, **self.rivals}.items()):
             networks.append({"name": name, "hidden": model.network.hidden, "history": model.history})
             arrays[f"projection{k}"] = model.projection.buses
-            arrays |= {f"network{k}/{key}": _compact(w) for key, w in model.network.state_dict().items()}
-        arrays = {key: np.ascontiguousarray(values) for key, values in arrays.items()}
+            groups[f"network{k}"] = {key: _compact(w) for key, w in model.network.state_dict().items()}
         metadata = {"case": self.case.name, "recipe": json.dumps(self.recipe), "networks": json.dumps(networks)}
-        with atomic(path) as scratch:
-            scratch.write_bytes(save(arrays, stamp(KIND, FORMAT_VERSION) | metadata | {"sha256": _digest(arrays)}))
-        return Path(path)
+        return MODEL.save(path, arrays | flattened(groups), **metadata)
 
     def _repr_html_(self) -> str:
         from opfnet.report.displays import of_model
@@ -115,10 +128,6 @@ def _compact(weights: torch.Tensor) -> Array:
     return (weights.half() if weights.half().float().equal(weights) else weights).numpy(force=True)
 
 
-def _digest(arrays: Mapping[str, Array]) -> str:
-    return hashlib.sha256(b"".join(arrays[key].tobytes() for key in sorted(arrays))).hexdigest()
-
-
 def shipped_models() -> list[str]:
     """The names that `load_model` knows."""
     return sorted(path.stem for path in SHIPPED.glob("*.safetensors"))
@@ -132,29 +141,20 @@ def load_model(source: PathLike) -> Model:
         if name not in shipped_models():
             raise InputError(f"model: expected a file or one of {', '.join(shipped_models())}, got {str(source)!r}")
         path = SHIPPED / f"{name}.safetensors"
-    with reading(path, KIND, SafetensorError), safe_open(path, "numpy") as file:
-        metadata = file.metadata() or {}
-        require_format(path, metadata, KIND, FORMAT_VERSION)
-        arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        if _digest(arrays) != metadata["sha256"]:
-            raise ValueError("its checksum does not match")
+    with MODEL.open(path) as (arrays, metadata):
         return _from_arrays(metadata, arrays)
 
 
 def _from_arrays(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> Model:
-    def under(prefix: str) -> dict[str, Array]:
-        return {key.partition("/")[2]: values for key, values in arrays.items() if key.startswith(f"{prefix}/")}
-
-    case = Case.from_arrays(metadata["case"], under("case"))
-    inputs, outputs = Inputs(**under("inputs")), Outputs(**under("outputs"))
+    groups, recipe = grouped(arrays), json.loads(metadata["recipe"])
+    case = Case.from_arrays(metadata["case"], groups["case"])
+    inputs, outputs = Inputs(**groups["inputs"]), Outputs(**groups["outputs"])
     models = {}
     for k, entry in enumerate(json.loads(metadata["networks"])):
         projection = Projection(case, arrays[f"projection{k}"])
         with torch.device("meta"):  # nothing is drawn from the user's random numbers
             network = Surrogate(int(inputs.varied.sum()), entry["hidden"], outputs, projection)
-        weights = {key: torch.tensor(values, dtype=torch.float32) for key, values in under(f"network{k}").items()}
+        weights = {key: torch.tensor(values, dtype=torch.float32) for key, values in groups[f"network{k}"].items()}
         network.load_state_dict(weights, assign=True)
-        models[entry["name"]] = Model(case, inputs, outputs, network, entry["history"], json.loads(metadata["recipe"]))
-    model = models.pop("")
-    model.rivals.update(models)
-    return model
+        models[entry["name"]] = Model(case, inputs, outputs, network, entry["history"], recipe)
+    return replace(models.pop(""), rivals=models, fingerprints=arrays.get("fingerprints"))

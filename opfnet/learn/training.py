@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 from opfnet.learn.checkpoint import Progress
 from opfnet.learn.dataset import Dataset, load_dataset
+from opfnet.learn.encoding import fingerprint
 from opfnet.learn.examples import Examples, Rows, prepare
 from opfnet.learn.loss import Loss
 from opfnet.learn.model import Model
@@ -92,7 +93,7 @@ def train(
         history = trainer.run(label, file, progress)
         return Model(data.case, examples.inputs, examples.outputs, trainer.network.cpu(), history, recipe)
 
-    model = fit("train")
+    model = replace(fit("train"), fingerprints=np.unique(fingerprint(examples.rows.features)))
     if rivals:
         model.rivals["linear"] = fit("linear", hidden=(), projection=False)
         model.rivals["no projection"] = fit("train without projection", ".rival", projection=False)
@@ -133,10 +134,10 @@ class _Trainer:
         optimiser = torch.optim.AdamW(
             self.both.parameters(), betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
         )
-        digest = hashlib.sha256(self.examples.rows.features.data).hexdigest()
-        state = Progress(
-            self.both, optimiser, checkpoint if self.epochs else None, json.dumps([asdict(settings), digest])
-        )
+        rows = self.examples.rows
+        features, targets = (hashlib.sha256(values.data).hexdigest() for values in (rows.features, rows.targets))
+        identity = {"identity": json.dumps([asdict(settings), features]), "targets": targets}
+        state = Progress(self.both, optimiser, checkpoint if self.epochs else None, identity)
         with progress_bar(label, self.epochs, progress if self.epochs else False, " epochs") as advance:
             advance(state.epoch)
             while state.epoch < self.epochs and state.epochs_since_best < settings.patience:

@@ -1,5 +1,6 @@
 """A graph network that predicts strong branching's gains. One forward pass serves numpy, to solve, and torch."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,6 @@ from opfnet.discrete.branching.graph import CANDIDATE_FEATURES, CONSTRAINT_FEATU
 from opfnet.errors import InputError
 from opfnet.files import PathLike
 
-KIND = "branching policy"
 SHIPPED = Path(__file__).with_name("policy.safetensors")
 
 
@@ -68,7 +68,7 @@ class Policy:
         return np.where(graph.candidate_features[:, -1] > 0, scores, -np.inf)
 
     def save(self, path: PathLike) -> Path:
-        return stored.write(path, KIND, self.weights, self.recipe)
+        return stored.POLICY.save(path, self.weights, recipe=json.dumps(self.recipe))
 
 
 def load_policy(source: Policy | PathLike | None = None) -> Policy:
@@ -77,7 +77,7 @@ def load_policy(source: Policy | PathLike | None = None) -> Policy:
         return source
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"policy: expected a Policy or a path, got {type(source).__name__}")
-    with stored.opened(SHIPPED if source is None else source, KIND) as (weights, recipe):
+    with stored.opened(stored.POLICY, SHIPPED if source is None else source) as (weights, recipe):
         expected = layer_shapes(weights["variables"].shape[1], _rounds(weights))
         if {name: (len(matrix) - 1, *matrix.shape[1:]) for name, matrix in weights.items()} != expected:
             raise ValueError("its layers do not fit together")

@@ -1,5 +1,6 @@
 """Nodes at which strong branching has been asked, to learn from."""
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -17,7 +18,6 @@ from opfnet.errors import InputError, require_count
 from opfnet.files import PathLike
 from opfnet.parallel import progress_bar, uninterrupted
 
-KIND = "file of branching samples"
 MAX_SAMPLES = 100_000
 #: Strong branching on this many candidates of many nodes teaches more than on all candidates of a few.
 LABELS = 24
@@ -102,11 +102,11 @@ def save_samples(samples: Iterable[Sample], path: PathLike) -> Path:
         edges = {"edges": seen.edges.data, "indices": seen.edges.indices, "indptr": seen.edges.indptr}
         parts = seen._asdict() | edges | {"labelled": labelled, "gains": gains}
         arrays |= {f"{k}/{name}": values for name, values in parts.items()}
-    return stored.write(path, KIND, arrays, {"count": len(listed)})
+    return stored.SAMPLES.save(path, arrays, recipe=json.dumps({"count": len(listed)}))
 
 
 def load_samples(path: PathLike) -> list[Sample]:
-    with stored.opened(path, KIND) as (arrays, recipe):
+    with stored.opened(stored.SAMPLES, path) as (arrays, recipe):
         names = (*Graph._fields, "indices", "indptr", "labelled", "gains")
         return [_sample(**{name: arrays[f"{k}/{name}"] for name in names}) for k in range(recipe["count"])]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -24,13 +23,13 @@ from opfnet.discrete.commitment.reading import as_pglib, json_file, library_name
 from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike, note_input, written
+from opfnet.files import PathLike
 from opfnet.grid.tables import Array
 from opfnet.io.sources import damaged
-from opfnet.learn.stored import require_format, stamp
 from opfnet.parallel import count_workers, in_order, progress_bar
+from opfnet.stored import JsonFormat
 
-KIND, VERSION = "file of replanning labels", 1
+LABELS = JsonFormat("file of replanning labels", 1)
 LABEL_SECONDS = 3.0
 SHIPPED = {"rts_gmlc/2020-07-06": Path(__file__).with_name("rts_gmlc_2020-07-06.json")}
 
@@ -68,8 +67,7 @@ class Labels:
         return pd.DataFrame(rows, columns=["start", "units", "cost", "gap_percent", "seconds"]).rename_axis("variation")
 
     def save(self, path: PathLike) -> None:
-        text = json.dumps(stamp(KIND, VERSION) | self.content(), separators=(",", ":"), allow_nan=False)
-        written(text + "\n", _json_name(path), KIND)
+        LABELS.save(_json_name(path), self.content())
 
     def content(self) -> dict[str, Any]:
         plan = self.reference
@@ -153,11 +151,9 @@ def load_labels(source: PathLike) -> Labels:
     path = shipped_labels(source) or source
     if not isinstance(path, str | os.PathLike) or not Path(path).suffix:
         raise InputError(f"labels: expected a .json file or one of {', '.join(SHIPPED)}, got {source!r:.80}")
-    with json_file(path) as content, damaged(f"an undamaged {KIND}"):
-        require_format(Path("format"), content, KIND, VERSION)
-        labels = Labels.from_content(content)
-    note_input(path, KIND)
-    return labels
+    with json_file(path) as content, damaged(f"an undamaged {LABELS.kind}"):
+        LABELS.require_stamp(Path("format"), content)
+        return Labels.from_content(content)
 
 
 def _json_name(path: PathLike) -> Path:

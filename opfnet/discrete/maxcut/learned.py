@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -10,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opfnet.discrete.maxcut.gates import LEAST_ROUNDS, MOST_APPROXIMATIONS, Features, Progress
-from opfnet.files import PathLike, written
-from opfnet.learn.stored import reading, require_format, stamp
+from opfnet.files import PathLike
+from opfnet.stored import JsonFormat
 
-KIND, VERSION = "max-cut gate", 1
+GATE = JsonFormat("max-cut gate", 1)
 MOST_ROUNDS = 8
 SHIPPED = Path(__file__).with_name("gate.json")
 
@@ -52,16 +51,12 @@ class LearnedGate:
 
     def save(self, path: PathLike) -> None:
         """Write the gate as JSON."""
-        parts = {name: vars(classifier) for name, classifier in vars(self).items()}
-        written(json.dumps(stamp(KIND, VERSION) | parts, default=np.ndarray.tolist) + "\n", path, KIND)
+        GATE.save(path, {name: vars(classifier) for name, classifier in vars(self).items()})
 
 
 def load_gate(source: PathLike = SHIPPED) -> LearnedGate:
     """Read a saved gate, by default the shipped one."""
-    path = Path(source).expanduser()
-    with reading(path, KIND, AttributeError):
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-        require_format(path, content, KIND, VERSION)
+    with GATE.open(source) as content:
         return LearnedGate(
             _classifier(content["before"], Features._fields), _classifier(content["during"], Progress._fields)
         )
