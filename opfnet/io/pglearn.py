@@ -20,6 +20,7 @@ import numpy as np
 from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.case import Case
+from opfnet.grid.checker import check
 from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
@@ -31,6 +32,7 @@ FILES = ("input", "ACOPF/primal", "ACOPF/dual", "ACOPF/meta")
 SOLVED = ("LOCALLY_SOLVED", "OPTIMAL", "ALMOST_LOCALLY_SOLVED")
 VALUES_IN_A_PART = 500_000
 COST_TOLERANCE = 1e-3  #: of a sample's cost; single precision leaves far less
+POWER_TOLERANCE = 0.05  #: p.u.; Ipopt calls a point almost solved up to 0.01
 MAX_UNZIPPED = 16 << 30  #: bytes of one gzipped file, which is read into memory
 
 
@@ -57,8 +59,7 @@ def read_solutions(folder: Path, found: Mapping[str, list[Path]], chosen: list[s
         for split in (split for name in chosen for split in found[name]):
             with closing(_read_split(case, data, split)) as parts:
                 for part in parts:
-                    if (error := _cost_errors(case, part).max(initial=0)) > COST_TOLERANCE:
-                        raise ValueError(f"a cost in {split.name} is {error:.1%} off its dispatch's under case.json")
+                    _require_agreement(case, part, split.name)
                     yield part
     except InputError:
         raise
@@ -77,6 +78,17 @@ def _with_costs_of_labels(case: Case, data: dict[str, Any], folders: list[Path])
                 if len(_cost_errors(case, part)):
                     return min(case, linear, key=lambda each: float(np.median(_cost_errors(each, part))))
     return linear
+
+
+def _require_agreement(case: Case, part: Solution, split: str) -> None:
+    """PGLearn's files have no checksums, so damage shows only in solutions that do not fit the case."""
+    network, solved = network_of(case), part.answers.status == Status.APPROXIMATE
+    rounding = 1e-6 * np.abs(network.mutual).max(initial=0)  # short branches magnify that of single precision
+    violation = check(network, part.batch, part.answers.point).violation[solved].max(initial=0)
+    if not violation <= POWER_TOLERANCE + rounding:
+        raise ValueError(f"a solution in {split} breaks the equations or limits of case.json by {violation:.3g} p.u.")
+    if not (error := _cost_errors(case, part).max(initial=0)) <= COST_TOLERANCE:
+        raise ValueError(f"a cost in {split} is {error:.1%} off that of its dispatch under case.json")
 
 
 def _cost_errors(case: Case, part: Solution) -> Array:
@@ -171,8 +183,8 @@ def _read_parts(
         answers.point.put(slice(None), point)
         answers.flow[:], answers.cost[:] = joined(primal, "pf", "pt", "qf", "qt"), meta["primal_objective_value"][rows]
         ended = meta["termination_status"].asstr()[rows].astype(str)
-        if (ended == "").any() or not point.vm[np.isin(ended, SOLVED)].any(axis=1).all():
-            raise ValueError("a sample has no status or no voltages")
+        if (ended == "").any():
+            raise ValueError("a sample has no status")
         answers.status[:] = np.select(
             [np.isin(ended, SOLVED), np.char.endswith(ended, "INFEASIBLE")], [Status.APPROXIMATE, Status.INFEASIBLE]
         )

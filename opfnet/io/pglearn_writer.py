@@ -130,8 +130,7 @@ def _write_split(split: Path, solution: Solution, loads: Array, seeds: Array) ->
     assert solution.scenarios is not None
     case, point, given = solution.case, solution.answers.point, solution.scenarios.given()
     network, n, n_bus, base = network_of(case), len(solution), case.n_bus, case.base_mva
-    load, zeros = solution.batch.load + 0.0, np.zeros((n, case.n_gen))
-    load[:, :n_bus] += solution.batch.stranded
+    load, zeros = solution.batch.load + solution.batch.stranded, np.zeros((n, case.n_gen))
 
     def status(name: str) -> Array:
         return np.broadcast_to(given.get(name, nominal(case, name)), (n, len(nominal(case, name)))).astype(np.uint8)

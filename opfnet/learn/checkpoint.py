@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from opfnet.errors import InputError
-from opfnet.stored import ArrayFormat, flattened, grouped
+from opfnet.stored import ArrayFormat, flattened, grouped, is_filled
 
 CHECKPOINT = ArrayFormat("checkpoint", 1)
 
@@ -23,7 +23,7 @@ class Progress:
         self.module, self.optimiser, self.path, self.identity = module, optimiser, path, identity
         self.history: dict[str, list[float]] = {"training": [], "validation": []}
         self.best = self._weights()
-        if path is not None and path.exists():
+        if path is not None and is_filled(path):
             self._load(path)
 
     @property

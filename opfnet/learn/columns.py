@@ -20,6 +20,7 @@ Columns = dict[str, Array]
 Block = dict[str, Columns]  #: some rows of each group
 
 DISPATCH = ("pg", "qg", "dc_line_p", "dc_line_q_from", "dc_line_q_to")
+INPUTS = (*QUANTITIES, "repriced")  #: the columns that `to_scenarios` reads
 #: The groups of a data set, and the statuses of the scenarios in each.
 GROUPS = {
     "solved": (Status.OPTIMAL, Status.APPROXIMATE),
@@ -31,10 +32,13 @@ GROUPS = {
 def to_groups(solution: Solution, first_draw: int = 0) -> Block:
     """Sort the scenarios into groups. `draw` numbers them as they came."""
     assert solution.scenarios is not None
-    groups = {}
+    units, groups = solution.case.generators, {}
+    repriced = solution.scenarios.marks("cost_linear", units) & units.is_piecewise
     for group, statuses in GROUPS.items():
         rows = np.flatnonzero(np.isin(solution.answers.status, statuses))
         columns = {name: values[rows] for name, values in solution.scenarios.given().items()}
+        if repriced.any():
+            columns["repriced"] = np.tile(repriced, (len(rows), 1))
         if len(rows) and group != "failed":
             part = solution if len(rows) == len(solution) else solution[rows]
             columns |= _solved(part) if group == "solved" else _infeasible(part)
@@ -57,9 +61,20 @@ def _infeasible(solution: Solution) -> Columns:
     return {"unserved": solution.unserved.astype(np.float32), "served_cost": solution.served_cost}
 
 
-def to_scenarios(columns: Mapping[str, Array]) -> Scenarios:
+def to_scenarios(case: Case, columns: Mapping[str, Array]) -> Scenarios:
+    """Stored switches say what was solved, so True holds also for an element that the case has out of service."""
     given: dict[str, Any] = {name: columns[name] for name in QUANTITIES if name in columns}
-    return Scenarios(**given)
+    switched = {name: getattr(case, QUANTITIES[name]) for name in given if name.endswith("_on")}
+    named = {name: table.id[~table.in_service] for name, table in switched.items() if not table.in_service.all()}
+    if "repriced" in columns:
+        named["cost_linear"] = case.generators.id[columns["repriced"].any(axis=0)]
+    return Scenarios(**given, named=named)
+
+
+def with_demand_of_version_1(case: Case, columns: Columns) -> Columns:
+    """Version 1 was solved with MVAr that change their sign with the MW. Where that matters, they are spelled out."""
+    factor = np.divide(columns["pd"], case.pd, out=np.ones(columns["pd"].shape), where=case.pd != 0)
+    return columns | {"qd": case.qd * factor} if (factor < 0).any() else columns
 
 
 def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
@@ -84,7 +99,7 @@ def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
 
 def to_solution(case: Case, columns: Mapping[str, Array]) -> Solution:
     """The solved group as a Solution. It is checked anew, and is optimal only where the checker agrees."""
-    scenarios, network = to_scenarios(columns), network_of(case)
+    scenarios, network = to_scenarios(case, columns), network_of(case)
     answers = Answers.blank(network, len(scenarios))
     answers.point.put(slice(None), to_point(case, columns))
     point = answers.point._replace(price=np.nan_to_num(answers.point.price))  # a dead bus has none

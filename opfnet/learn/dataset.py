@@ -16,10 +16,19 @@ from typing import Any
 from opfnet.errors import InputError, require_choice, require_number
 from opfnet.files import PathLike
 from opfnet.grid.case import Case
-from opfnet.grid.scenarios import QUANTITIES, Scenarios
+from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.hdf5 import Hdf5Format, Writer
-from opfnet.learn.columns import GROUPS, Block, Columns, to_groups, to_scenarios, to_solution
+from opfnet.learn.columns import (
+    GROUPS,
+    INPUTS,
+    Block,
+    Columns,
+    to_groups,
+    to_scenarios,
+    to_solution,
+    with_demand_of_version_1,
+)
 from opfnet.stored import flattened
 
 DATA_SET = Hdf5Format("data set", 2)
@@ -86,7 +95,7 @@ class Dataset:
     @cached_property
     def scenarios(self) -> Scenarios:
         """The solved scenarios."""
-        return to_scenarios(self.read(names=QUANTITIES))
+        return to_scenarios(self.case, self.read(names=INPUTS))
 
     @cached_property
     def solution(self) -> Solution:
@@ -96,7 +105,7 @@ class Dataset:
     @cached_property
     def infeasible(self) -> Scenarios | None:
         """The infeasible draws, if there are any. `read("infeasible")` also gives what they cannot serve."""
-        return to_scenarios(self.read("infeasible", names=QUANTITIES)) if self.counts["infeasible"] else None
+        return to_scenarios(self.case, self.read("infeasible", names=INPUTS)) if self.counts["infeasible"] else None
 
     def read(self, group: str = "solved", rows: slice = slice(None), names: Collection[str] | None = None) -> Columns:
         """Columns of the group "solved", "infeasible" or "failed", by name."""
@@ -104,7 +113,10 @@ class Dataset:
         with DATA_SET.open(self.path) as file:
             if dict(file.attrs) != self._attributes or len(file[group]["draw"]) != count:
                 raise InputError(f"{self.path} has been replaced since it was opened: load it again")
-            return {name: item[rows] for name, item in file[group].items() if names is None or name in names}
+            columns = {name: item[rows] for name, item in file[group].items() if names is None or name in names}
+            lacks_qd = "pd" in columns and "qd" not in file[group] and (names is None or "qd" in names)
+            is_first = file.attrs["format_version"] == "1"
+            return with_demand_of_version_1(self.case, columns) if lacks_qd and is_first else columns
 
     def in_parts(self, size: int) -> Iterator[Columns]:
         """The solved group, `size` rows at a time."""

@@ -66,7 +66,7 @@ def prepare(data: Dataset) -> Examples:
     dual_unit = max(float(np.median(prices[prices > 0])), 1e-6) if (prices > 0).any() else 1.0
     of_inputs, of_outputs, injected = _Moments(), _Moments(), injecting(case, make_batch(case))[0]
     for columns in data.in_parts(size):
-        batch = make_batch(case, to_scenarios(columns))
+        batch = make_batch(case, to_scenarios(case, columns))
         of_inputs.add(_side_by_side(batch))
         of_outputs.add(flatten(to_point(case, columns), dual_unit))
         injected = injected | (injecting(case, batch) & (batch.reference >= 0)).any(axis=0)
@@ -80,7 +80,7 @@ def prepare(data: Dataset) -> Examples:
     kinds = (np.float32, np.float32, np.float32, bool, bool)
     rows = Rows(*(np.empty((len(data), width), kind) for width, kind in zip(widths, kinds, strict=True)))
     for k, columns in enumerate(data.in_parts(size)):
-        batch = make_batch(case, to_scenarios(columns))
+        batch = make_batch(case, to_scenarios(case, columns))
         targets = (flatten(to_point(case, columns), dual_unit) - outputs.mean) / outputs.spread
         targets = np.nan_to_num(targets[:, outputs.learned])
         part = Rows(inputs.encode(batch)[0], targets, batch.load, batch.branch_on, projection.void_rows(batch))

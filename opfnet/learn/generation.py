@@ -139,7 +139,7 @@ def _reason(case: Case, block: Block) -> str:
     advice = "Draw with a smaller p and q, or lower least_feasible."
     if not len(block["infeasible"]["draw"]):
         return f"The others failed to solve. {advice}"
-    solution = _solve(case, to_scenarios(block["infeasible"])[:32])
+    solution = _solve(case, to_scenarios(case, block["infeasible"])[:32])
     unserved, surplus = solution.summary[["unserved", "surplus"]].median()
     relief = solution.binding.groupby(["element", "id", "limit"], sort=False)["relief"].count().nlargest(3)
     limits = ", ".join(f"{limit} of {element} {id_}" for element, id_, limit in relief.index)

@@ -49,6 +49,8 @@ class Loss(nn.Module):
         self._keep("mean_supply", supply @ outputs.mean[2 * n_bus : 2 * n_bus + len(grid.injections), None])
         for name in ("flow", "incidence", "shunt", "pair_from", "pair_to"):
             self._keep(name, getattr(equations, name))
+        self.draws_current = bool(grid.current.any())
+        self._keep("current", np.r_[grid.current.real, grid.current.imag][:, None])
         # A bus between short branches turns the least error of a voltage into a large imbalance.
         stiffness = np.tile(np.bincount(grid.ends.ravel(), np.abs(grid.mutual).ravel(), n_bus), 2) + 1e-9
         self._keep("per_imbalance", 1 / (np.median(deviation) * np.maximum(stiffness, np.median(stiffness)))[:, None])
@@ -95,6 +97,8 @@ class Loss(nn.Module):
         flow = self._times("flow", lifted)
         flow = flow if branch_on.all() else flow * branch_on.T.repeat(4, 1)
         drawn = self._times("incidence", flow) + self._times("shunt", lifted) + load.T
+        if self.draws_current:
+            drawn = drawn + self.get_buffer("current") * lifted[: self.n_bus].sqrt().repeat(2, 1)
         return drawn - self._times("supply", injections.T) - self.get_buffer("mean_supply")
 
 

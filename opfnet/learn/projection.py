@@ -21,9 +21,9 @@ MOST_DENSE = 30_000_000  #: entries of a basis on a GPU; a larger projection is 
 
 def injecting(case: Case, batch: Batch) -> Array:
     """(n, n_bus) whether a bus has demand or a running unit, or is dead and so has no equation."""
-    running = (batch.lower != 0) | (batch.upper != 0)
-    fed = (batch.load != 0) | (running @ abs(network_of(case).injections.supply.T) != 0)
-    return fed[:, : case.n_bus] | fed[:, case.n_bus :] | (batch.reference < 0)
+    network, running = network_of(case), (batch.lower != 0) | (batch.upper != 0)
+    fed = (batch.load != 0) | (running @ abs(network.injections.supply.T) != 0)
+    return fed[:, : case.n_bus] | fed[:, case.n_bus :] | (network.current != 0) | (batch.reference < 0)
 
 
 def zero_injection_buses(case: Case) -> Array:

@@ -1,11 +1,10 @@
-import gzip
-import json
 import subprocess
 import sys
 import time
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import opfnet
@@ -92,58 +91,35 @@ def test_damage_and_later_versions_are_refused(data14, tmp_path):
         opfnet.load_dataset(path)
 
 
-def test_pglearn_is_written_and_read(tmp_path):
-    case = opfnet.load_case("case89_pegase")  # it has taps, phase shifters and negative loads
-    data = opfnet.generate(case, 15, p=0.3, branch_outages=0.5)
-    folder = data.to_pglearn(tmp_path / "set")
-    for file in [folder / "case.json", folder / "train/input.h5"]:
-        file.with_name(f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes()))
-        file.unlink()
-    again = opfnet.load_dataset(folder)
-    assert again.counts == data.counts and data.counts["infeasible"]
-    np.testing.assert_allclose(opfnet.solve(again.case, again.scenarios).cost, data.solution.cost, rtol=1e-5)
-    np.testing.assert_allclose(again.solution.rating_price, data.solution.rating_price, rtol=1e-5, atol=1e-6)
-    with pytest.raises(opfnet.InputError, match="new or empty"):
-        data.to_pglearn(folder)
-    (folder / "train/ACOPF/dual.h5").write_text("")
-    with pytest.raises(opfnet.InputError, match="damaged"):
-        opfnet.load_dataset(folder)
+def test_stored_scenarios_keep_their_meaning(root, tmp_path):
+    case = opfnet.load_case(root / "cases/oddities/piecewise_cost.m")
+    case = case.add(
+        "branches", [98, 99], bus_from=case.buses.id[0], bus_to=case.buses.id[1], r=0.01, x=0.1, in_service=False
+    )
+    free = case.generators.id[case.generators.is_piecewise][0]
+    draws = opfnet.Scenarios(
+        branch_on=pd.DataFrame({99: [True, False, True]}), cost_linear=pd.DataFrame({free: [0.0, 0.0, 0.0]})
+    )
+    solution = opfnet.solve(case, draws)
+    data = opfnet.load_dataset(opfnet.Dataset.from_solution(solution).save(tmp_path / "data.h5"))
+    assert data.solution.status.tolist() == ["optimal"] * 3 and solution.cost[0] != solution.cost[1]
+    np.testing.assert_allclose(opfnet.solve(case, data.scenarios).cost, solution.cost, rtol=1e-9)
 
 
-def opfdata_sample(load, with_line):
-    """Two buses, joined by a lossless transformer and perhaps a lossless line. Power costs 1,000 $/h a p.u."""
-
-    def edge(senders, receivers, features=()):
-        return {"senders": senders, "receivers": receivers, "features": features}
-
-    nodes = {
-        "bus": [[1, 3, 1, 1], [1, 1, 0.9, 1.1]],
-        "generator": [[100, 0, 0, 3, 0, -2, 2, 1, 0, 1000, 5]],
-        "load": [[load, 0.1]],
-        "shunt": [[0.2, 0.0]],
-    }
-    edges = {
-        "ac_line": edge([0], [1], [[-0.5, 0.5, 0.01, 0.01, 0, 0.1, 2, 2, 2]]) if with_line else edge([], []),
-        "transformer": edge([0], [1], [[-0.5, 0.5, 0, 0.2, 1.5, 1, 1, 0.98, 0.01, 0, 0]]),
-        "generator_link": edge([0], [0]),
-        "load_link": edge([0], [1]),
-        "shunt_link": edge([0], [1]),
-    }
-    return {
-        "grid": {"nodes": nodes, "edges": edges, "context": [[[100.0]]]},
-        "solution": {"nodes": {"bus": [[0, 1], [-0.1, 1.01]], "generator": [[load, 0]]}},
-        "metadata": {"objective": 1000 * load + 5},
-    }
+def test_stored_outages_do_not_close_a_branch_that_was_opened_later():
+    draws = opfnet.generate(CASE, 5, p=0.05, branch_outages=0.01).scenarios
+    assert not opfnet.solve(CASE.edit("branches", 20, in_service=False), draws).p_from[:, 19].any()
 
 
-def test_opfdata_is_read_with_missing_branches_as_outages(tmp_path):
-    for k, load in enumerate([0.5, 0.7, 0.9]):
-        (tmp_path / f"example_{k}.json").write_text(json.dumps(opfdata_sample(load, with_line=k > 0)))
-    data = opfnet.load_dataset(tmp_path)
-    assert data.scenarios.branch_on.tolist() == [[False, True], [True, True], [True, True]]
-    assert data.case.buses.bs.tolist() == [0, 20] and data.case.branches.tap.tolist() == [1, 0.98]
-    assert data.case.branches.rating_from.tolist() == [200, 150] and data.solution.vm[0, 1] == 1.01
-    np.testing.assert_allclose(opfnet.solve(data.case, data.scenarios).cost, data.solution.cost, rtol=1e-5)
-    (tmp_path / "example_1.json").write_text("{}")
-    with pytest.raises(opfnet.InputError, match=r"example_1\.json"):
-        opfnet.load_dataset(tmp_path)
+def test_version_1_scenarios_close_branches_and_turn_the_mvar_as_they_were_solved(root):
+    """The file never changes. Its scenarios close an open branch, and give a load negative MW and no MVAr."""
+    data = opfnet.load_dataset(root / "tests/learn/stored/v1_own_scenarios.h5")
+    assert len(data) == 4 and (data.solution.status == "optimal").all()
+    np.testing.assert_allclose(opfnet.solve(data.case, data.scenarios).cost, data.solution.cost, rtol=1e-6)
+
+
+def test_the_call_that_made_a_file_of_version_1_opens_it_and_draws_the_same(root):
+    old = opfnet.load_dataset(root / "tests/learn/stored/v1.h5")
+    options = {name: value for name, value in old.recipe.items() if name != "block"}
+    assert opfnet.generate(old.case, path=old.path, **options).recipe == old.recipe
+    np.testing.assert_equal(opfnet.generate(old.case, **options).scenarios.given(), old.scenarios.given())

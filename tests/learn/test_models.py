@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,10 @@ import torch
 import opfnet
 from opfnet.grid.batch import make_batch
 from opfnet.learn.checkpoint import Progress
+from opfnet.learn.examples import prepare
+from opfnet.learn.loss import Loss
 from opfnet.learn.model import SHIPPED, shipped_models
+from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection
 
 CASE = opfnet.load_case("case14_ieee")
@@ -138,3 +142,48 @@ def test_files_of_format_version_1_open_whole():
     np.testing.assert_allclose(opfnet.solve(data.case, data.scenarios).cost, data.solution.cost, rtol=1e-5)
     predicted = np.hstack(model.predict(data.scenarios[:3]))
     np.testing.assert_allclose(predicted, np.loadtxt(STORED / "v1_predictions.txt"), rtol=1e-3, atol=1e-2)
+
+
+def test_a_file_of_version_1_accepts_its_case_with_other_names_and_coordinates():
+    case = CASE.edit("buses", name=[f"Bus {k}" for k in range(14)], x=np.arange(14), y=1.0).edit("generators", ramp=5)
+    assert opfnet.solve(case, model=opfnet.load_model("case14_ieee")).status == "optimal"
+
+
+def test_a_model_keeps_its_names_and_its_predictions_from_version_1_to_2(tmp_path):
+    old = opfnet.load_model(STORED / "v1.safetensors")
+    named = replace(old, case=old.case.edit("buses", old.case.buses.id[0], name="Zürich Süd", area="CH"))
+    again = opfnet.load_model(named.save(tmp_path / "m"))
+    assert (again.case.buses.name[0], again.case.buses.area[0]) == ("Zürich Süd", "CH")
+    np.testing.assert_equal(again.predict(), old.predict())
+
+
+def test_a_model_knows_its_training_scenarios(data14, model14, tmp_path):
+    unseen = opfnet.generate(CASE, 50, seed=3, split="test").scenarios
+    on = np.tile(np.arange(20) != 5, (600, 1))
+    for model in (model14, opfnet.load_model(model14.save(tmp_path / "m"))):
+        assert model.trained_on(data14.scenarios).all() and not model.trained_on(unseen).any()
+        assert not model.trained_on(replace(data14.scenarios, branch_on=on)).any()
+    shipped = opfnet.load_model("case14_ieee")
+    shipped.require_unseen(opfnet.generate(CASE, 50, split="test").scenarios)
+    with pytest.raises(opfnet.InputError, match="trained on 50 of the 50 scenarios"):
+        shipped.require_unseen(opfnet.generate(CASE, 50).scenarios)
+
+
+def test_a_constant_current_load_is_an_injection_and_part_of_the_physics():
+    data = opfnet.generate(CASE.edit("buses", 7, pd_current=12, qd_current=5), 20)
+    examples = prepare(data)
+    assert not len(examples.projection.buses)
+    loss = Loss(examples, Surrogate(examples.rows.features.shape[1], (), examples.outputs, examples.projection), 1)
+    voltage, rows = torch.view_as_real(torch.from_numpy(data.solution.voltage)).float(), examples.rows
+    imbalance = loss.imbalance(
+        voltage, *map(torch.from_numpy, (rows.targets[:, loss.injections], rows.load, rows.branch_on))
+    )
+    assert imbalance.abs().max() < 1e-4
+
+
+def test_a_checkpoint_of_the_same_draws_with_other_labels_is_refused(tmp_path):
+    dearer = CASE.replace(generators=CASE.generators.replace(cost=CASE.generators.cost * 2))
+    options = {"hidden": (4,), "epochs": 1, "checkpoint": tmp_path / "state"}
+    opfnet.train(opfnet.generate(CASE, 20, p=0.05), **options)
+    with pytest.raises(opfnet.InputError, match="checkpoint of other"):
+        opfnet.train(opfnet.generate(dearer, 20, p=0.05), **options)
