@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from opfnet.errors import InputError
-from opfnet.files import PathLike, atomic
+from opfnet.files import PathLike, atomic, note_input, require_replaceable
 
 Arrays = dict[str, np.ndarray]
 
@@ -50,7 +50,7 @@ class Format(ABC):
 
     def require_replaceable(self, target: PathLike) -> None:
         """Refuse a path at which there is something else than a file of this kind or an empty one."""
-        path = Path(target).expanduser()
+        require_replaceable(path := Path(target).expanduser(), self.kind)
         try:
             if not is_filled(path) or (path.is_file() and self.metadata(path)["format"] == self.stamp["format"]):
                 return
@@ -62,7 +62,7 @@ class Format(ABC):
     def writing(self, path: PathLike) -> Iterator[Path]:
         """Yield a scratch path that takes the place of `path` if the block succeeds."""
         self.require_replaceable(path)
-        with atomic(path) as scratch:
+        with atomic(path, self.kind) as scratch:
             yield scratch
 
     @contextmanager
@@ -73,6 +73,7 @@ class Format(ABC):
             raise InputError(f"{path}: expected an opfnet {self.kind}, but there is no such file")
         try:
             yield path
+            note_input(path, self.kind)
         except InputError:
             raise
         except FAULTS as error:

@@ -12,6 +12,8 @@ from opfnet.grid.case import Case
 from opfnet.grid.sampling import Sampler
 from opfnet.grid.scenarios import Scenarios
 
+SAMPLING = tuple(each.name for each in fields(Sampler))  #: the options that say how to draw
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -35,9 +37,8 @@ class Draws:
 
 def first_draws(case: Case, recipe: Mapping[str, Any]) -> Iterator[Scenarios]:
     """The first n draws of a data set of n solved scenarios, if `generate` made it."""
-    options = [each.name for each in fields(Sampler)]
-    if recipe.keys() >= {"n", "seed", "block", *options}:
-        sampler = Sampler(**{name: recipe[name] for name in options})
+    if recipe.keys() >= {"n", "seed", "block", *SAMPLING}:
+        sampler = Sampler(**{name: recipe[name] for name in SAMPLING})
         draws = Draws(recipe["seed"], recipe.get("split", "train"), recipe["block"], sampler)
         for number, first in enumerate(range(0, recipe["n"], draws.size)):
             yield draws.block(case, number)[: recipe["n"] - first]

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice, require_count, require_number
+from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
 from opfnet.exact.gpu import card_for
-from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
-from opfnet.files import PathLike
+from opfnet.files import PathLike, require_replaceable
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
@@ -23,16 +22,15 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.learn.columns import Block, to_groups, to_scenarios
 from opfnet.learn.dataset import DATA_SET, Dataset
-from opfnet.learn.draws import Draws
-from opfnet.learn.journal import Journal
-from opfnet.parallel import count_workers, progress_bar, spreading
+from opfnet.learn.draws import SAMPLING, Draws
+from opfnet.learn.unfinished import Blocks, Unfinished
+from opfnet.parallel import count_workers, progress_bar
+from opfnet.pipeline import Workers
+from opfnet.registry import require_method
+from opfnet.solving import solve
 from opfnet.stored import is_filled
 
-if TYPE_CHECKING:
-    from opfnet.exact.gpu.card import Card
-
 MAX_SCENARIOS = 100_000_000
-Blocks = Generator[Block, None, None]
 
 
 def generate(
@@ -61,29 +59,33 @@ def generate(
     device: "cuda" solves the same draws on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then draw and solve.
     """
+    require_options("generate", sampling, SAMPLING, inspect.signature(generate).parameters)
     case, sampler = require_case(case), Sampler(**sampling)
     n, seed = require_count("n", n, 1, MAX_SCENARIOS), require_count("seed", seed, 0)
     least_feasible = require_number("least_feasible", least_feasible, 1e-6, 1)
     workers = None if workers is None else count_workers(workers)
-    size = chunk_size(case)
+    method = require_method("ac")
+    size = method.chunk_size(case)
     draws = Draws(seed, require_choice("split", split, ("train", "test")), size, sampler)
     recipe = {"n": n, **draws.recipe}
 
     card = card_for(device, case, n, workers, scheduler)
     workers, together = (workers, 1) if card is None else (card.plan.streams, -(-card.plan.chunk // size))
+    engine = method.engine(method.name, case, size, card=card)
 
-    def solve_blocks(first: int) -> list[Block]:
-        solution = _solve(case, _joined([draws.block(case, first + k) for k in range(together)]), card)
+    def solve_blocks(first: int) -> tuple[int, list[Block]]:
+        """Workers draw for themselves, so only a block's number travels to them."""
+        scenarios = _joined([draws.block(case, first + k) for k in range(together)])
+        answers = Answers.blank(network_of(case), len(scenarios))
+        engine(make_batch(case, scenarios), answers, None)
+        solution = Solution(case, scenarios, method.name, answers)
         parts = [solution[k * size : (k + 1) * size] for k in range(together)] if together > 1 else [solution]
-        return [to_groups(part, (first + k) * size) for k, part in enumerate(parts)]
+        return len(solution), [to_groups(part, (first + k) * size) for k, part in enumerate(parts)]
 
     def solve_from(first: int) -> Blocks:
-        with (
-            spreading(workers, scheduler) as spread,
-            closing(spread(solve_blocks, itertools.count(first, together))) as solved,
-        ):
-            for blocks in solved:
-                yield from blocks
+        pool = Workers(workers, scheduler, progress=False)  # the bar counts solved scenarios, of earlier runs too
+        with closing(pool.map(solve_blocks, itertools.count(first, together), "generate", None)) as solved:
+            yield from itertools.chain.from_iterable(solved)
 
     def enough(blocks: Blocks) -> closing[Blocks]:
         return closing(_until_enough(case, blocks, n, least_feasible, progress))
@@ -93,11 +95,13 @@ def generate(
             return Dataset.temporary(case, recipe, blocks)
     path = Path(path).expanduser()
     # A data set may be too damaged to tell what it is, so overwrite takes the name's word for it.
-    if not (overwrite and path.is_file() and path.suffix.lower() in (".h5", ".hdf5")):
+    if overwrite and path.is_file() and path.suffix.lower() in (".h5", ".hdf5"):
+        require_replaceable(path, DATA_SET.kind)
+    elif overwrite or not path.is_file():
         DATA_SET.require_replaceable(path)
     if overwrite or not is_filled(path):
-        with Journal(path, case, recipe, overwrite) as journal, enough(journal.blocks(solve_from)) as blocks:
-            journal.write(blocks)
+        with Unfinished(path, case, recipe, overwrite) as run, enough(run.blocks(solve_from)) as blocks:
+            run.write(blocks)
     data = Dataset(path)
     if {"split": "train"} | data.recipe != recipe or data.case.difference(case):
         raise InputError(f"{path} holds other data ({data!r}): choose another path, or overwrite it")
@@ -108,12 +112,6 @@ def generate(
 def _joined(parts: list[Scenarios]) -> Scenarios:
     given: dict[str, Any] = {name: np.vstack([getattr(part, name) for part in parts]) for name in parts[0].given()}
     return Scenarios(**given)
-
-
-def _solve(case: Case, scenarios: Scenarios, card: Card | None = None) -> Solution:
-    answers = Answers.blank(network_of(case), len(scenarios))
-    solve_exactly(case, make_batch(case, scenarios), answers, None, lanes_for(len(scenarios)), card)
-    return Solution(case, scenarios, "ac", answers)
 
 
 def _until_enough(case: Case, blocks: Blocks, n: int, least_feasible: float, progress: bool | None) -> Blocks:
@@ -139,7 +137,7 @@ def _reason(case: Case, block: Block) -> str:
     advice = "Draw with a smaller p and q, or lower least_feasible."
     if not len(block["infeasible"]["draw"]):
         return f"The others failed to solve. {advice}"
-    solution = _solve(case, to_scenarios(case, block["infeasible"])[:32])
+    solution = solve(case, to_scenarios(case, block["infeasible"])[:32], progress=False)
     unserved, surplus = solution.summary[["unserved", "surplus"]].median()
     relief = solution.binding.groupby(["element", "id", "limit"], sort=False)["relief"].count().nlargest(3)
     limits = ", ".join(f"{limit} of {element} {id_}" for element, id_, limit in relief.index)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from opfnet.errors import InputError, require_count, require_number
+from opfnet.errors import InputError, require_count, require_number, require_options
 from opfnet.files import PathLike
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
@@ -77,6 +78,7 @@ def train(
     checkpoint: a file that is written after each epoch. The same call takes up an interrupted run from it.
     device: "cpu" or "cuda"; by default a GPU if there is one. The model that is returned is on the CPU.
     """
+    require_options("train", options, [each.name for each in fields(Training)], inspect.signature(train).parameters)
     settings, where = Training(**options), _device(device)
     if isinstance(data, Solution):
         data = Dataset.from_solution(data)

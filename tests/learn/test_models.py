@@ -118,6 +118,13 @@ def test_bad_options_are_refused(data14, options):
         opfnet.train(data14, **options)
 
 
+def test_an_unknown_option_is_refused_with_the_known_ones(data14):
+    with pytest.raises(opfnet.InputError, match=r"train takes seed, hidden, .* got epoch=1; did you mean epochs"):
+        opfnet.train(data14, epoch=1)
+    with pytest.raises(opfnet.InputError, match=r"generate takes p, q, .* did you mean workers"):
+        opfnet.generate(CASE, 5, worker=1)
+
+
 def test_shipped_models_follow_their_recipes_and_save_iterations(root):
     recipes = tomllib.loads((root / "training/recipes.toml").read_text())
     assert shipped_models() == sorted(recipes)

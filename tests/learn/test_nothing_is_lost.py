@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.learn.journal import Journal
+from opfnet.learn.unfinished import Unfinished
 
 CASE = opfnet.load_case("case14_ieee")
 STORED = Path(__file__).parent / "stored"
@@ -41,7 +41,7 @@ def test_no_file_of_another_kind_is_replaced(data14, model14, tmp_path):
     for own, write in writers:
         for kind in files.keys() - {own}:
             before = files[kind].read_bytes()
-            with pytest.raises(opfnet.InputError, match="an opfnet"):
+            with pytest.raises(opfnet.InputError, match=r"an opfnet|was read as an input"):
                 write(files[kind])
             assert files[kind].read_bytes() == before
         write(files[own])
@@ -63,14 +63,14 @@ def test_a_data_set_does_not_read_what_has_replaced_its_file(tmp_path):
 
 
 def test_a_second_call_on_the_same_path_is_refused(tmp_path, monkeypatch):
-    path, begun, go_on, write = tmp_path / "data.h5", threading.Event(), threading.Event(), Journal.write
+    path, begun, go_on, write = tmp_path / "data.h5", threading.Event(), threading.Event(), Unfinished.write
 
     def waiting(self, blocks):
         begun.set()
         go_on.wait()
         write(self, blocks)
 
-    monkeypatch.setattr(Journal, "write", waiting)
+    monkeypatch.setattr(Unfinished, "write", waiting)
     program = """if True:
         import sys, opfnet
         try:

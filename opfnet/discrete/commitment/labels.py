@@ -23,7 +23,7 @@ from opfnet.discrete.commitment.reading import as_pglib, json_file, library_name
 from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
 from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike
+from opfnet.files import PathLike, note_input
 from opfnet.grid.tables import Array
 from opfnet.io.sources import damaged
 from opfnet.parallel import count_workers, in_order, progress_bar
@@ -153,7 +153,9 @@ def load_labels(source: PathLike) -> Labels:
         raise InputError(f"labels: expected a .json file or one of {', '.join(SHIPPED)}, got {source!r:.80}")
     with json_file(path) as content, damaged(f"an undamaged {LABELS.kind}"):
         LABELS.require_stamp(Path("format"), content)
-        return Labels.from_content(content)
+        labels = Labels.from_content(content)
+    note_input(path, LABELS.kind)
+    return labels
 
 
 def _json_name(path: PathLike) -> Path:

@@ -22,16 +22,17 @@ BLOCKS = "[0-9]*.safetensors"
 Blocks = Generator[Block, None, None]
 
 
-class Journal:
+class Unfinished:
     """In a `with` block it holds the path against other threads and processes. The system frees a killed one's lock."""
 
     def __init__(self, path: Path, case: Case, recipe: dict[str, Any], overwrite: bool) -> None:
-        self.path, self.folder = path, path.with_name(f"{path.name}.unfinished")
+        self.path = path.resolve() if path.is_symlink() else path
+        self.folder = self.path.with_name(f"{self.path.name}.unfinished")
         self.case, self.recipe, self.overwrite = case, recipe, overwrite
         self.lock = FileLock(self.folder / "lock", timeout=0)
         self.kept = 0  #: solved scenarios in the blocks that are known to be on disk
 
-    def __enter__(self) -> Journal:
+    def __enter__(self) -> Unfinished:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.lock.acquire()
