@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from opfnet.errors import InputError
-from opfnet.files import PathLike, atomic, note_input, require_replaceable
+from opfnet.files import PathLike, atomic, require_replaceable
 
 Arrays = dict[str, np.ndarray]
 
@@ -73,7 +73,6 @@ class Format(ABC):
             raise InputError(f"{path}: expected an opfnet {self.kind}, but there is no such file")
         try:
             yield path
-            note_input(path, self.kind)
         except InputError:
             raise
         except FAULTS as error:

@@ -189,8 +189,8 @@ def test_a_constant_current_load_is_an_injection_and_part_of_the_physics():
 
 
 def test_a_checkpoint_of_the_same_draws_with_other_labels_is_refused(tmp_path):
-    dearer = CASE.replace(generators=CASE.generators.replace(cost=CASE.generators.cost * 2))
+    tighter = CASE.edit("generators", 1, pg_max=260)
     options = {"hidden": (4,), "epochs": 1, "checkpoint": tmp_path / "state"}
     opfnet.train(opfnet.generate(CASE, 20, p=0.05), **options)
     with pytest.raises(opfnet.InputError, match="checkpoint of other"):
-        opfnet.train(opfnet.generate(dearer, 20, p=0.05), **options)
+        opfnet.train(opfnet.generate(tighter, 20, p=0.05), **options)

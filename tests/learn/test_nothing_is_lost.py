@@ -41,7 +41,7 @@ def test_no_file_of_another_kind_is_replaced(data14, model14, tmp_path):
     for own, write in writers:
         for kind in files.keys() - {own}:
             before = files[kind].read_bytes()
-            with pytest.raises(opfnet.InputError, match=r"an opfnet|was read as an input"):
+            with pytest.raises(opfnet.InputError, match="an opfnet"):
                 write(files[kind])
             assert files[kind].read_bytes() == before
         write(files[own])
