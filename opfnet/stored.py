@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from opfnet.errors import InputError
 from opfnet.files import PathLike, atomic, require_replaceable
@@ -92,7 +92,13 @@ class ArrayFormat(Format):
     def save(self, path: PathLike, arrays: Mapping[str, np.ndarray], **metadata: str) -> Path:
         packed = {name: np.asarray(values, order="C") for name, values in arrays.items()}
         with self.writing(path) as scratch:
-            scratch.write_bytes(save(packed, self.stamp | metadata | {"sha256": _digest(packed)}))
+            scratch.touch()
+            mode = scratch.stat().st_mode  # safetensors makes its files private
+            try:
+                save_file(packed, scratch, self.stamp | metadata | {"sha256": _digest(packed)})
+            except SafetensorError as error:
+                raise OSError(str(error).rpartition(": ")[2]) from error
+            scratch.chmod(mode)
         return Path(path)
 
     @contextmanager

@@ -50,6 +50,14 @@ def test_no_file_of_another_kind_is_replaced(data14, model14, tmp_path):
         assert (tmp_path / "reserved").stat().st_size
 
 
+def test_a_model_gets_the_usual_mode_or_that_of_the_file_it_replaces(model14, tmp_path):
+    (tmp_path / "usual").touch()
+    path = model14.save(tmp_path / "m")
+    assert path.stat().st_mode == (tmp_path / "usual").stat().st_mode
+    path.chmod(0o640)
+    assert model14.save(path).stat().st_mode & 0o777 == 0o640
+
+
 def test_a_damaged_data_set_can_be_overwritten(tmp_path):
     (path := tmp_path / "data.h5").write_bytes(bytes(5000))
     assert len(opfnet.generate(CASE, 5, path=path, overwrite=True)) == 5
@@ -99,6 +107,7 @@ def test_a_full_disk_ends_in_a_message_and_keeps_what_was_solved(tmp_path):
         for limit, write in [
             (1_500_000, lambda: opfnet.generate(case, 2500, path=sys.argv[1] + "/data.h5")),
             (1_500_000, lambda: opfnet.generate(case, 2500)),
+            (100_000, lambda: opfnet.generate(case, 2500, path=sys.argv[1] + "/not_a_block.h5")),
             (50_000, lambda: data.to_pglearn(sys.argv[1] + "/set")),
         ]:
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
@@ -107,7 +116,7 @@ def test_a_full_disk_ends_in_a_message_and_keeps_what_was_solved(tmp_path):
             except opfnet.InputError as error:
                 print(error)"""
     lines = run(program, tmp_path).splitlines()
-    assert len(lines) == 3 and all("cannot write" in line for line in lines) and "scenarios are kept" in lines[0]
+    assert len(lines) == 4 and all("cannot write" in line for line in lines) and "scenarios are kept" in lines[0]
     assert [path.name for path in tmp_path.iterdir()] == ["data.h5.unfinished"]
     (block := tmp_path / "data.h5.unfinished/1.safetensors").write_bytes(block.read_bytes()[:-4096] + bytes(4096))
     renamed = CASE.edit("buses", 1, name="North")
