@@ -44,13 +44,15 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
         grid = _Grid(net)
         branches = grid.branches()
         xward_buses = branches.bus_to[np.char.startswith(branches.id, "xward")]
+        generators = units.generators(net, xward_buses)
         case = Case(
             name=name or str(net.name or "net"),
             base_mva=float(net.sn_mva),
             buses=grid.buses(branches, xward_buses),
-            generators=units.generators(net, xward_buses),
+            generators=generators,
             branches=branches,
             dc_lines=units.dc_lines(net),
+            storage=units.storage(net, generators),
             has_costs=bool(len(net.poly_cost) or len(net.pwl_cost)),
         )
     lost = np.flatnonzero(
@@ -62,12 +64,6 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
         )
         warnings.warn(f"{message} and is left out, as in pandapower", stacklevel=2)
     return case
-
-
-def inner_buses(case: Case) -> Array:
-    """(n_bus,) the star points and open ends that a pandapower net gains after its own buses."""
-    alike = (case.buses.vm_min == _INNER_VOLTAGE[0]) & (case.buses.vm_max == _INNER_VOLTAGE[1]) & (case.pd == 0)
-    return np.logical_and.accumulate(alike[::-1])[::-1]
 
 
 def write_back(solution: Solution, net: Any) -> None:
@@ -185,6 +181,7 @@ class _Grid:
             base_kv=model[:, idx_bus.BASE_KV],
             in_service=in_service,
             fused_to=np.where(leads, -1, self.first[self.node]),
+            is_inner=np.arange(n) >= len(net.bus),
         )
 
     def _voltage_limits(self, xward_buses: Array, in_service: Array) -> tuple[Array, Array]:
@@ -215,20 +212,22 @@ class _Grid:
         ends = self.first[self.ends]
         base_kv = self.ppc["bus"][self.node[ends], BASE_KV]
         ids: list[str] = []
-        rating = np.empty(ends.shape)
+        nameplate, allowed = np.empty(ends.shape), np.empty(len(model))
         for kind in self.work._pd2ppc_lookups["branch"]:
             table = net.switch[self.work._impedance_bb_switches] if kind == "switch" else net[kind]
             for winding, columns in zip(_WINDINGS if kind == "trafo3w" else [""], _ENDS[kind], strict=True):
                 rows = slice(len(ids), len(ids) + len(table))
                 ids += [f"{kind} {index} {winding}".strip() for index in table.index]
+                allowed[rows] = 1 if kind == "impedance" else optional(table, "max_loading_percent", np.nan) / 100
                 for end, name in enumerate(columns):
-                    rating[end, rows] = _rating(table, kind, name, base_kv[end, rows])
+                    nameplate[end, rows] = _nameplate(table, kind, name, base_kv[end, rows])
                     if name:  # the user's own bus, unless an open switch has moved this end to an inner one
                         named = bus_rows(net, table, name)
                         ends[end, rows] = np.where(
                             self.node[named] == self.node[ends[end, rows]], named, ends[end, rows]
                         )
-        rating = np.where(np.isnan(rating) | (rating == 0), np.inf, rating)
+        nameplate[~(nameplate > 0) | np.isinf(nameplate)] = np.nan
+        rating = np.where(np.isnan(allowed * nameplate) | (allowed == 0), np.inf, allowed * nameplate)
         g, b = model[:, column.BR_G], model[:, column.BR_B]
         return Branches(
             id=np.array(ids, str),
@@ -244,6 +243,8 @@ class _Grid:
             shift=_wrapped(model[:, column.SHIFT]),
             rating_from=rating[0],
             rating_to=rating[1],
+            nameplate_from=nameplate[0],
+            nameplate_to=nameplate[1],
             limits_current=np.ones(len(ids), bool),
             in_service=model[:, column.BR_STATUS] > 0,
         )
@@ -254,14 +255,15 @@ def _wrapped(degrees: Array) -> Array:
     return degrees - 360 * np.round(degrees / 360)
 
 
-def _rating(table: pd.DataFrame, kind: str, bus_column: str, base_kv: Array) -> Any:
-    """MVA at 1 p.u. that bring one end of each branch to its `max_loading_percent`."""
+def _nameplate(table: pd.DataFrame, kind: str, bus_column: str, base_kv: Array) -> Any:
+    """MVA at 1 p.u. that bring one end of each branch to a loading of 100%."""
     if kind == "impedance":
         return table.sn_mva
-    if kind in ("xward", "switch") or not bus_column:
-        return np.inf
-    share = optional(table, "max_loading_percent", np.nan) / 100 * optional(table, "df", 1.0)
-    share = share * optional(table, "parallel", 1.0)
+    if kind == "xward" or not bus_column:
+        return np.nan
+    if kind == "switch":
+        return optional(table, "in_ka", np.nan) * base_kv * np.sqrt(3)
+    share = optional(table, "df", 1.0) * optional(table, "parallel", 1.0)
     if kind == "line":
         return share * table.max_i_ka * base_kv * np.sqrt(3)
     side = bus_column.removesuffix("_bus")

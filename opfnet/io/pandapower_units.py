@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError
-from opfnet.grid.tables import Array, DcLines, Generators
+from opfnet.grid.tables import Array, DcLines, Generators, Storage
 
 #: The tables that become generators, in this order, and the sign that turns their power into an injection.
 SIGNS = {"ext_grid": 1, "gen": 1, "sgen": 1, "load": -1, "storage": -1, "xward": 1}
@@ -93,6 +93,24 @@ def _units(net: Any, kind: str, xward_buses: Array) -> dict[str, Array]:
             limits = np.where(free, limits, 0 if kind == "xward" else optional(table, column, np.nan) * scaling)
         columns[f"{name}_min"], columns[f"{name}_max"] = sign * limits[::sign] + 0.0
     return columns
+
+
+def storage(net: Any, generators: Generators) -> Storage:
+    """In one period a battery is its row of `generators`, whose limits may differ for charge and discharge."""
+    table, row = net.storage, np.flatnonzero(np.char.startswith(generators.id, "storage "))
+    energy = optional(table, "max_e_mwh", np.nan)
+    return Storage(
+        id=generators.id[row],
+        bus=generators.bus[row],
+        power=np.maximum(-generators.pg_min[row], generators.pg_max[row]),
+        energy=energy,
+        energy_min=optional(table, "min_e_mwh", 0.0),
+        energy_start=energy * optional(table, "soc_percent", np.nan) / 100,
+        qg_min=generators.qg_min[row],
+        qg_max=generators.qg_max[row],
+        generator=row,
+        in_service=generators.in_service[row],
+    )
 
 
 def dc_lines(net: Any) -> DcLines:
