@@ -1,12 +1,16 @@
 import copy
-import json
-import sys
 
 import numpy as np
 import pandapower as pp
 import pandapower.networks as networks
-import pandas as pd
 import pytest
+from pandapower_nets import (
+    add_unit,
+    make_feeder,
+    power_flow_on_results,
+    solve_and_confirm,
+    with_costs_and_limits,
+)
 
 import opfnet
 
@@ -38,74 +42,6 @@ BUNDLED = {
     "mv_open_ring": networks.simple_mv_open_ring_net,
     "mv_oberrhein": lambda: networks.mv_oberrhein(scenario="generation"),
 }
-BRANCHES = ("line", "trafo", "trafo3w")
-
-
-def with_costs_and_limits(net):
-    """Give a power-flow net something to optimise, within limits that its own set points keep."""
-    if len(net.poly_cost):
-        return net
-    pp.runpp(net, numba=False)
-    net.bus["min_vm_pu"] = min(0.9, net.res_bus.vm_pu.min() - 0.01)
-    net.bus["max_vm_pu"] = max(1.08, net.res_bus.vm_pu.max() + 0.01)
-    for kind in BRANCHES:
-        net[kind]["max_loading_percent"] = np.maximum(100, net[f"res_{kind}"].loading_percent.fillna(0) + 1)
-    net.ext_grid[["min_p_mw", "min_q_mvar", "max_p_mw", "max_q_mvar"]] = -1e4, -1e4, 1e4, 1e4
-    for kind, price in (("gen", 30), ("sgen", 10)):
-        table = net[kind]
-        room = np.maximum(net[f"res_{kind}"].q_mvar.abs(), 0.3 * table.p_mw)
-        table["controllable"], table["min_p_mw"], table["max_p_mw"] = True, 0.0, 1.5 * table.p_mw
-        table["min_q_mvar"], table["max_q_mvar"] = -1.1 * room, 1.1 * room
-        for index in table.index:
-            pp.create_poly_cost(net, index, kind, price + index % 7, check=False)
-    for index in net.ext_grid.index:
-        pp.create_poly_cost(net, index, "ext_grid", 50)
-    return net
-
-
-def power_flow_on_results(net):
-    """pandapower's power flow, from its own start, with the dispatch in the net's result tables as set points."""
-    flow = copy.deepcopy(net)
-    for kind in ("sgen", "load", "storage"):
-        flow[kind]["p_mw"], flow[kind]["q_mvar"] = net[f"res_{kind}"].p_mw, net[f"res_{kind}"].q_mvar
-        flow[kind]["scaling"] = 1.0
-    flow.gen["p_mw"], flow.gen["scaling"] = net.res_gen.p_mw, 1.0
-    for kind in ("gen", "ext_grid"):
-        flow[kind]["vm_pu"] = net.res_bus.vm_pu[flow[kind].bus].to_numpy()
-    flow.ext_grid["va_degree"] = net.res_bus.va_degree[flow.ext_grid.bus].to_numpy()
-    flow.dcline["p_mw"] = np.where(net.dcline.p_mw < 0, -net.res_dcline.p_to_mw, net.res_dcline.p_from_mw)
-    flow.dcline["vm_from_pu"], flow.dcline["vm_to_pu"] = net.res_dcline.vm_from_pu, net.res_dcline.vm_to_pu
-    pp.runpp(flow, numba=False, tolerance_mva=1e-9, max_iteration=30)
-    return flow
-
-
-def solve_and_confirm(net):
-    solution = opfnet.solve(opfnet.load_case(net))
-    assert solution.status == "optimal"
-    opfnet.write_back(solution, net)
-    flow, n = power_flow_on_results(net), len(net.bus)
-    ours = solution.vm[:n] * np.exp(1j * np.radians(solution.va[:n]))
-    theirs = (flow.res_bus.vm_pu * np.exp(1j * np.radians(flow.res_bus.va_degree))).to_numpy()
-    print(f"voltages differ by {np.nanmax(np.abs(ours - theirs)):.1e}")
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6)
-
-    assert not (flow.res_bus.vm_pu > net.bus.max_vm_pu + 1e-6).any()
-    assert not (flow.res_bus.vm_pu < net.bus.min_vm_pu - 1e-6).any()
-    for kind in BRANCHES:
-        if len(net[kind]):
-            assert not (flow[f"res_{kind}"].loading_percent > net[kind].max_loading_percent + 1e-3).any()
-            np.testing.assert_allclose(net[f"res_{kind}"], flow[f"res_{kind}"], atol=2e-3)
-    for kind in ("ext_grid", "gen", "sgen"):
-        # A power flow shares the output of one bus between its units in its own way.
-        for column in ("p_mw", "q_mvar") if len(net[kind]) else ():
-            written = net[f"res_{kind}"][column][net[kind].in_service]
-            limits = net[kind].reindex(written.index, columns=[f"min_{column}", f"max_{column}"])
-            assert not (written > limits[f"max_{column}"] + 1e-4).any()
-            assert not (written < limits[f"min_{column}"] - 1e-4).any()
-    for kind in ("bus", "ward", "xward", "shunt", "impedance"):
-        expected = flow[f"res_{kind}"]
-        np.testing.assert_allclose(net[f"res_{kind}"][expected.columns], expected, atol=2e-3)
-    return solution
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -123,29 +59,9 @@ def test_power_flow_confirms_our_optimum_and_runopp_finds_none_cheaper(name):
         assert solution.cost <= reference.res_cost + 1e-4 * abs(reference.res_cost)
 
 
-@pytest.fixture(scope="module")
-def pristine_feeder():
-    net = pp.create_empty_network(sn_mva=10)
-    for index in (10, 4, 7):
-        pp.create_bus(net, 20, index=index, min_vm_pu=0.9, max_vm_pu=1.1)
-    pp.create_ext_grid(net, 10, vm_pu=1.05, va_degree=10, min_p_mw=-99, max_p_mw=99, min_q_mvar=-99, max_q_mvar=99)
-    for ends in ((10, 4), (4, 7)):
-        pp.create_line_from_parameters(net, *ends, 2, 0.1, 0.2, 200, 0.4, max_loading_percent=100)
-    pp.create_load(net, 7, 4, 1, scaling=0.5)
-    pp.create_poly_cost(net, 0, "ext_grid", 50)
-    return net
-
-
 @pytest.fixture
-def feeder(pristine_feeder):
-    return copy.deepcopy(pristine_feeder)
-
-
-def add_unit(net, create, bus, low, high, **more):
-    limits = {"min_p_mw": low, "max_p_mw": high, "min_q_mvar": 0, "max_q_mvar": 0}
-    if create is pp.create_storage:
-        more["max_e_mwh"] = 10
-    return create(net, bus, p_mw=1, controllable=True, **limits, **more)
+def feeder():
+    return make_feeder()
 
 
 def test_reading_leaves_the_net_alone_and_columns_follow_its_buses(feeder):
@@ -227,19 +143,15 @@ def test_dc_line(feeder, direction):
     np.testing.assert_allclose(feeder.res_dcline[flow.res_dcline.columns], flow.res_dcline, atol=1e-3)
 
 
-def test_a_section_without_a_slack_is_left_out_with_a_warning(feeder):
-    pp.create_load(feeder, 4, 1)
-    pp.create_switch(feeder, 7, 1, "l", closed=False)
-    with pytest.warns(UserWarning, match="2 MW of load, the first at bus 7"):
-        solution = solve_and_confirm(feeder)
-    assert np.isnan(solution.vm[2]) and len(solution.vm) == 4
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda net: pp.create_svc(net, 4, 1, -10, 1, 90), "svc 0: .*not supported"),
-        (lambda net: pp.create_load(net, 4, 1, const_z_p_percent=50), "load 1: voltage-dependent"),
+        (lambda net: add_unit(net, pp.create_load, 4, 0, 1, const_z_p_percent=50), "load 1: .*controllable"),
+        (lambda net: pp.create_load(net, 4, 1, const_z_q_percent=60, const_i_q_percent=60), "load 1: .*at most 100"),
+        (lambda net: pp.set_user_pf_options(net, tdpf=True), "user_pf_options tdpf"),
+        (lambda net: pp.set_user_pf_options(net, ac=False), "user_pf_options ac"),
+        (lambda net: pp.set_user_pf_options(net, trafo3w_losses="tertiary"), "trafo3w_losses: expected one of"),
         (lambda net: pp.create_load(net, 4, np.nan), "load 1: expected finite"),
         (lambda net: pp.create_impedance(net, 4, 7, 0.1, 0.1, 1, xtf_pu=0.2), "impedance 0: different r or x"),
         (lambda net: net.bus.drop(7, inplace=True), "expected a bus of the net"),
@@ -260,22 +172,3 @@ def test_results_go_only_to_the_net_that_was_solved(feeder):
     with pytest.raises(opfnet.InputError, match="generators differ"):
         opfnet.write_back(solution, feeder)
     assert feeder.res_bus.empty
-
-
-def test_a_json_file_gives_the_case_of_its_net(tmp_path):
-    net = with_costs_and_limits(networks.example_multivoltage())
-    pp.create_pwl_cost(net, 0, "sgen", [[-9, 0, -1], [0, 9, 1]], power_type="q", check=False)
-    pp.to_json(net, str(tmp_path / "net.json"))
-    assert opfnet.load_case(tmp_path / "net.json").difference(opfnet.load_case(net)) is None
-
-
-def test_a_json_file_imports_and_builds_nothing_that_it_names(feeder, tmp_path, monkeypatch):
-    (tmp_path / "planted.py").write_text("def hook(): pass")
-    monkeypatch.syspath_prepend(tmp_path)
-    planted = {"_module": "planted", "_class": "function", "_object": "hook"}
-    feeder.bus["name"] = pd.Series([planted] * 3, feeder.bus.index)
-    document = json.loads(pp.to_json(feeder))
-    document["_object"] |= {"extra": planted, "name": planted}
-    (tmp_path / "net.json").write_text(json.dumps(document))
-    assert opfnet.load_case(tmp_path / "net.json").n_bus == 3
-    assert "planted" not in sys.modules
