@@ -107,7 +107,7 @@ def _tap_ranges(model: PerUnitNet) -> dict[str, Array]:
         high += np.where(kept, moves.max(axis=0), 0)
         steps += kept * n_steps
     low, high, steps = np.where(steps > 0, [low, high, steps], np.nan)
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, (least, most), n in (
         ("tap", tap * np.exp([low[0], high[0]]), steps[0]),
         ("shift", wrapped(shift) + np.degrees([low[1], high[1]]), steps[1]),
