@@ -139,4 +139,6 @@ def _positions(net: Any, table: pd.DataFrame, changer: str) -> Array:
         least, most = known.reindex(optional(table, "id_characteristic_table", np.nan)).to_numpy().T
         limits = np.where(tabled, [np.fmax(limits[0], least), np.fmin(limits[1], most)], limits)
     present = optional(table, f"{changer}_pos", np.nan)
-    return np.where(np.isfinite(limits.sum(axis=0) + present), limits, present)
+    percent = (limits - optional(table, f"{changer}_neutral", 0.0)) * optional(table, f"{changer}_step_percent", 0.0)
+    is_real = np.isfinite(limits.sum(axis=0) + present) & (np.abs(percent) < 100).all(axis=0)  # and no placeholder
+    return np.where(is_real, limits, present)

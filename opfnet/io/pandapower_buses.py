@@ -40,7 +40,9 @@ def buses(model: PerUnitNet, branches: Branches, xward_buses: Array) -> tuple[Bu
     bus = np.concatenate([bus_rows(net, table) for table in slacks])
     angle = np.concatenate([optional(table, "va_degree", 0.0) for table in slacks])
     chosen = np.unique(island[bus], return_index=True)[1]
-    details["va"][bus[chosen]] = angle[chosen] if model.options.calculate_voltage_angles else 0
+    angle *= bool(model.options.calculate_voltage_angles)
+    details["va"][bus[: len(slacks[0])]] = angle[: len(slacks[0])]  # a power flow holds that of every ext_grid
+    details["va"][bus[chosen]] = angle[chosen]
     table = Buses(
         id=np.r_[net.bus.index, net.bus.index.max() + 1 + np.arange(n_inner)],
         pd=power.real,

@@ -30,7 +30,7 @@ def read_net(document: dict[str, Any]) -> Any:
     with damaged("a pandapower net"), warnings.catch_warnings(action="ignore"):
         stored = _unwrapped(document)
         net["format_version"] = str(stored["version"])
-        net.update({key: kind(_plain(stored[key])) for key, kind in _SETTINGS.items() if key in stored})
+        net.update({key: kind(_plain(stored[key])) for key, kind in _SETTINGS.items() if stored.get(key) is not None})
         tables = dict(_tables(stored))
         places, curves = _places(tables["bus"], tables.pop("bus_geodata", None)), tables.pop("characteristic", None)
         # The conversion of older files refuses a faulty place.

@@ -69,9 +69,10 @@ class PerUnitNet:
         self.runs = list(self._runs())
 
     def branch_with(self, column: str, positions: dict[str, Array]) -> Array:
-        """The branch matrix with other values in a column of some tables."""
+        """The branch matrix at other tap positions, for its ratios and shifts. A curve of vk may not reach so far."""
         before = {kind: self._work[kind] for kind in positions}
-        self._work.update({kind: before[kind].assign(**{column: values}) for kind, values in positions.items()})
+        for kind, values in positions.items():
+            self._work[kind] = before[kind].assign(**{column: values}, tap_dependent_impedance=False)
         branch = self._convert()[1]
         self._work.update(before)
         return branch

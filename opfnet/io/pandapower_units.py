@@ -75,7 +75,7 @@ def _units(net: Any, kind: str, xward_buses: Array) -> dict[str, Array]:
         "base_mva": optional(table, "sn_mva", np.nan),
         "participation": optional(table, "slack_weight", _SLACK_WEIGHTS.get(kind, 0.0)) * (kind in _SLACK_WEIGHTS),
         "technology": technology,
-        "fuel": text(table, "fuel") if "fuel" in table else np.array([_fuel(words) for words in technology], str),
+        "fuel": text(table, "fuel") if "fuel" in table else np.array([_fuel(kind, words) for words in technology], str),
     }
     for name, column, always_free, clipped in (
         ("pg", "p_mw", ("ext_grid",), options.enforce_p_lims and kind in ("gen", "sgen")),
@@ -91,8 +91,10 @@ def _units(net: Any, kind: str, xward_buses: Array) -> dict[str, Array]:
     return columns
 
 
-def _fuel(technology: str) -> str:
-    return next((_FUELS[word] for word in re.findall("[a-z]+", technology.lower()) if word in _FUELS), "")
+def _fuel(kind: str, technology: str) -> str:
+    """A battery of the type "PV_Storage" has none, and nor has a load."""
+    words = re.findall("[a-z]+", technology.lower()) if SIGNS[kind] > 0 else []
+    return next((_FUELS[word] for word in words if word in _FUELS), "")
 
 
 def storage(net: Any, generators: Generators) -> Storage:

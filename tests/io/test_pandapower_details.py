@@ -81,8 +81,9 @@ def test_nameplates_give_pandapowers_loading_where_there_is_no_limit(net):
         ),
         ({"tap_changer_type": None}, None, None),
         ({"tap_min": np.nan}, None, None),
+        ({"tap_min": -999, "tap_max": 999}, None, None),
         (
-            {"tap2_side": "lv", "tap2_changer_type": "Ideal", "tap2_step_degree": 1.0}
+            {"tap2_side": "lv", "tap2_changer_type": "Ideal", "tap2_step_degree": 1.0, "tap2_step_percent": np.nan}
             | {"tap2_pos": 1.0, "tap2_neutral": 0.0, "tap2_min": -2.0, "tap2_max": 5.0},
             (0.865, 1.135, 0.015),
             (145, 152, 1),
@@ -103,12 +104,14 @@ def test_banks_batteries_and_dc_set_points(net):
     pp.create_shunt(net, 4, 0.2)
     pp.create_shunt(net, 5, -0.5, vn_kv=25, step=2, max_step=4, name="Bank")
     pp.create_storage(net, 4, 0.5, 10, min_e_mwh=1, soc_percent=30, min_p_mw=-2, max_p_mw=1, controllable=True)
+    net.storage["type"], net.storage["efficiency_percent"] = "PV_Storage", 0.95
     pp.create_dcline(net, 2, 4, -3, 1, 0, 1.01, 1.02)
     case = opfnet.load_case(net)
     shunts, storage, lines = case.shunts, case.storage, case.dc_lines
     assert (shunts.name.tolist(), shunts.steps[0], shunts.position[0]) == (["Bank"], 4, 2)
     assert (shunts.mvar[0], case.buses.bs[5]) == pytest.approx((0.32, 0.64))
     assert (storage.power[0], storage.energy[0], storage.energy_min[0], storage.energy_start[0]) == (2, 10, 1, 3)
+    assert (storage.efficiency[0], case.generators.fuel[1]) == (0.95, "")
     assert case.generators.id[storage.generator].tolist() == ["storage 0"]
     assert (lines.bus_from[0], lines.p[0], lines.vm_from[0], lines.vm_to[0]) == (4, 3, 1.02, 1.01)
 

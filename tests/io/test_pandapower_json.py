@@ -77,6 +77,12 @@ def test_taps_and_banks_that_follow_a_table(tmp_path):
         opfnet.load_case(net)
 
 
+def test_places_in_the_table_of_older_files(tmp_path):
+    net = make_feeder()
+    net["bus_geodata"] = pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0], "coords": None}, [7, 10])
+    np.testing.assert_equal(through_json(net, tmp_path).buses.x, [2, np.nan, 1])
+
+
 def test_a_json_file_imports_and_builds_nothing_that_it_names(tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("def hook(): pass")
     monkeypatch.syspath_prepend(tmp_path)

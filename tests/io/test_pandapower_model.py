@@ -32,6 +32,7 @@ Q_LIMITS = {"min_q_from_mvar": -1, "max_q_from_mvar": 1, "min_q_to_mvar": -1, "m
         {"trafo3w_losses": "lv"},
         {"trafo_loading": "power"},
         {"voltage_depend_loads": False},
+        {"enforce_p_lims": True},
         {"enforce_q_lims": True},
     ],
     ids=str,
@@ -39,7 +40,7 @@ Q_LIMITS = {"min_q_from_mvar": -1, "max_q_from_mvar": 1, "min_q_to_mvar": -1, "m
 def test_each_option_changes_the_case_as_it_changes_runpp(option):
     net = make_station()
     net.load.loc[0, "const_z_p_percent"] = 50.0
-    pp.create_sgen(net, 4, 1, 2, min_q_mvar=-1, max_q_mvar=1)
+    pp.create_sgen(net, 4, 1, 2, max_p_mw=0.5, min_q_mvar=-1, max_q_mvar=1)
     plain = opfnet.load_case(net)
     pp.set_user_pf_options(net, **option)
     solution, flow = assert_like_runpp(net)
