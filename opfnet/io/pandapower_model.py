@@ -1,4 +1,4 @@
-"""pandapower's own per-unit model of a net, as for its power flow. Only this module uses pandapower's private names."""
+"""pandapower's own per-unit model of a net, as for its power flow. It has no public way to give all of it."""
 
 from __future__ import annotations
 

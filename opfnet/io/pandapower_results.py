@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 
 def result_tables(solution: Solution, model: PerUnitNet, own: Case) -> dict[str, pd.DataFrame]:
     """`own` is the case as the net gives it; the solution's may differ by edits and by its scenario."""
-    from pandapower import create_empty_network
-
     results = _Results(solution, model, own)
     results.add_branches()
     results.add_consumers()
@@ -32,12 +31,20 @@ def result_tables(solution: Solution, model: PerUnitNet, own: Case) -> dict[str,
     results.add_dc_lines()
     results.add_switches()
     results.add_buses()
-    empty, tables = create_empty_network(add_stdtypes=False), {}
+    tables = {}
     for kind, columns in results.columns.items():
-        names = list(empty[f"_empty_res_{kind}"].columns)
+        names = list(_empty_net()[f"_empty_res_{kind}"].columns)
         names += [name for name in ("lam_p", "lam_q", "r_ohm_per_km") if name in columns]
         tables[f"res_{kind}"] = pd.DataFrame(columns, index=model.net[kind].index).reindex(columns=names).astype(float)
     return tables
+
+
+@cache
+def _empty_net() -> Any:
+    """It knows the columns of each result table, and takes long to make."""
+    from pandapower import create_empty_network
+
+    return create_empty_network(add_stdtypes=False)
 
 
 class _Results:
