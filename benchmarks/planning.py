@@ -19,8 +19,17 @@ SHUNTS = [  # bus, MVAr of a step, steps
     ("case30_ieee__api", [(30, 4, 3), (14, 6, 3), (24, 8, 3), (4, 25, 3)]),
     ("case118_ieee__api", [(75, -60, 3), (13, 50, 3), (17, -80, 3), (82, 70, 3)]),
 ]
-FEEDERS = [("case533mt_hi", 0.1), ("case33bw", 0.5), ("case69", 0.3), ("case141", 0.3)]
-NETS = [("mv_oberrhein", 0.5), ("create_kerber_dorfnetz", 0.02)]
+#: MATPOWER's feeders, on which the defaults of hosting capacity were chosen, and their caps in MW
+TUNED = [("case533mt_hi", 0.1), ("case33bw", 0.5), ("case69", 0.3), ("case141", 0.3)]
+#: MATPOWER's and pandapower's that played no part in that. Without a cap, all caps add up to four times the load.
+UNTUNED = [
+    *((name, None) for name in ("case34sa", "case51ga", "case85", "case94pi", "case118zh", "case136ma")),
+    *((f"create_cigre_network_{level}", None) for level in ("mv", "lv")),
+    *((f"create_kerber_{kind}", None) for kind in ("vorstadtnetz_kabel_1", "landnetz_freileitung_1", "dorfnetz")),
+    ("create_kerber_dorfnetz", 0.02),
+    ("mv_oberrhein", None),
+    ("mv_oberrhein", 0.5),
+]
 
 
 def enumerated(case, shunts):
@@ -54,17 +63,26 @@ def best_of_many(case, n=100):
     return -np.nanmin(opfnet.solve(case, opfnet.Scenarios(pd=np.tile(case.pd, (n, 1))), start=starts).cost)
 
 
+def feeder(name):
+    path = Path(matpower.__file__).parent / f"data/{name}.m"
+    return opfnet.load_case(path if path.exists() else getattr(pandapower.networks, name)())
+
+
 def hosting():
-    header("Feeder", "Cap, MW", "Exact, MW", "Best of 100 more starts", "QCAC", "Rounds", "SOC", "Time")
-    sources = [(name, Path(matpower.__file__).parent / f"data/{name}.m", cap) for name, cap in FEEDERS]
-    sources += [(name, getattr(pandapower.networks, name)(), cap) for name, cap in NETS]
-    for name, source, cap in sources:
-        case = opfnet.load_case(source)
-        study, seconds = timed(lambda: opfnet.hosting_capacity(case, cap, progress=False))  # noqa: B023
+    header("Feeder", "Tuned on", "Cap, MW", "Exact, MW", "Best of 100 more starts", "QCAC", "Rounds", "SOC")
+    for name, given in TUNED + UNTUNED:
+        case = feeder(name)
+        cap = given or float(f"{4 * case.pd.sum() / case.n_bus:.1g}")
+        study = opfnet.hosting_capacity(case, cap, progress=False)
+        start = f"`{name.removeprefix('create_')}`", "yes" if (name, given) in TUNED else "no", f"{cap:g}"
+        if not study.solved:
+            row(*start, study.status, *"––––")
+            continue
         error, history = study.methods["error"], study.estimates["qcac"].history
         exact = f"{study.capacity:.5g}", f"{best_of_many(study.solution.case):.5g}"
-        qcac = f"{error['qcac']:+z.2f}%", len(history)
-        row(f"`{name}`", cap, *exact, *qcac, f"{error['soc']:+.0f}%", f"{seconds:.1f} s")
+        broken = study.methods.loc["qcac", "violation"]
+        qcac = f"{error['qcac']:+z.2f}%" + (f" (violation {broken:.0e} p.u.)" if broken > 1e-6 else "")
+        row(*start, *exact, qcac, len(history), f"{error['soc']:+.0f}%")
 
 
 if __name__ == "__main__":

@@ -22,13 +22,14 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
+from opfnet.grid.validation import refuse
 from opfnet.io import load_case
 from opfnet.io.equipment import read_caps
-from opfnet.io.pandapower import inner_buses
 from opfnet.parallel import progress_bar
 from opfnet.report.document import Card, Section
 from opfnet.solving import solve
-from opfnet.studies.devices import with_units
+from opfnet.studies.labels import labelled
+from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
 
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 #: Losses make room for PV, so QCAC's weights only have to outweigh that gain, and at 0.25 they equal it.
 PENALTY = 0.3
 SETTLED = 1e-6  #: the rounds end when the capacity changes by less than this share, and no violation is shrinking
-PLAUSIBLE = 0.2  #: p.u. from 1; an answer with a voltage beyond this comes of a case without limits
+PLAUSIBLE = 0.2  #: p.u. from 1; an answer with a voltage beyond this comes of limits that no grid has
 USED = 1e-3  #: of its cap; a bus with less PV has none
 
 
@@ -62,21 +63,20 @@ def hosting_capacity(
     rounds: int = 30,
     progress: bool | None = None,
 ) -> HostingCapacity:
-    """The most PV, in total and at unity power factor, that the AC equations and the case's limits allow.
+    """The most PV, in total and at unity power factor, that the AC equations and the grid's limits allow.
 
-    cap: MW at each bus; or MW by bus id, as a mapping, or a file or DataFrame with the columns bus and cap.
-    buses: with one number as `cap`, the ids that may take PV; by default all but the reference.
+    cap: MW at each bus; or MW by bus id or name, as a mapping, or a file or DataFrame with the columns bus and cap.
+    buses: with one number as `cap`, the ids or names that may take PV; by default all but the reference.
     export: MW that may flow back through each reference bus.
     vm_min, vm_max: p.u., in place of the case's limits at each bus whose voltage is not fixed.
+        Where neither sets one they are 0.9 and 1.1, and a branch without a limit keeps to its nameplate.
     rounds: how often QCAC may convexify from each of its two base points.
     """
-    case = _with_band(case_of(case, scenario), vm_min=vm_min, vm_max=vm_max)
+    case, assumed = with_limits(case_of(case, scenario), vm_min, vm_max)
     feeder = _feeder(case, require_number("export", export))
     rounds, (rows, caps) = require_count("rounds", rounds, 1, 1000), _candidates(feeder, cap, buses)
-    limits = {"pg_min": 0.0, "pg_max": caps, "qg_min": 0.0, "qg_max": 0.0}
-    with_pv = with_units(feeder, "pv", case.buses.id[rows], bus=rows, **limits)
-    cost = np.outer(np.arange(with_pv.n_gen) >= case.n_gen, [0, -1, 0])
-    with_pv = with_pv.replace(generators=with_pv.generators.replace(cost=cost))
+    ids, limits = case.buses.id[rows], {"pg_min": 0.0, "pg_max": caps, "qg_min": 0.0, "qg_max": 0.0}
+    with_pv = feeder.add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
 
     with progress_bar("hosting capacity", 2 * rounds, progress, " rounds") as advance:
         began = time.perf_counter()
@@ -91,18 +91,7 @@ def hosting_capacity(
     began = time.perf_counter()
     exact = [solve(with_pv), *(solve(with_pv, start=track.solution) for track in tracks if track.solution.solved)]
     best = Estimate(max(exact, key=_merit), time.perf_counter() - began)
-    return HostingCapacity(case, rows, caps, export, {"ac": best, "qcac": qcac, "soc": soc})
-
-
-def _with_band(case: Case, **limits: float | None) -> Case:
-    buses, network = case.buses, network_of(case)
-    fixed = (network.vm_min == network.vm_max)[network.node] | inner_buses(case)
-    band = {
-        name: np.where(fixed, getattr(buses, name), require_number(name, limit, 0, 2))
-        for name, limit in limits.items()
-        if limit is not None
-    }
-    return case.replace(buses=buses.replace(**band)) if band else case
+    return HostingCapacity(case, rows, caps, export, {"ac": best, "qcac": qcac, "soc": soc}, assumed)
 
 
 def _feeder(case: Case, export: float) -> Case:
@@ -114,14 +103,14 @@ def _feeder(case: Case, export: float) -> Case:
     if not grid.any():
         raise InputError(f"{case.name}: expected an adjustable generator at a reference bus as the supply, got none")
     share = export / np.maximum(np.bincount(node, grid)[node], 1)
-    return case.replace(generators=units.replace(pg_min=np.where(grid, 0.0 - share, units.pg_min)))
+    return case.replace(generators=units.replace(pg_min=np.where(grid, 0.0 - share, units.pg_min), cost=None))
 
 
 def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
     """Rows of the bus table, and their caps in MW."""
-    batch, node = make_batch(case), network_of(case).node
+    batch, node, inner = make_batch(case), network_of(case).node, case.buses.is_inner
     if isinstance(cap, Real):
-        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~inner_buses(case))
+        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~inner)
         rows = everywhere if buses is None else pd.unique(np.atleast_1d(case.buses.rows_of(buses)))
         caps = np.full(len(rows), require_number("cap", cap))
     elif buses is None:
@@ -131,6 +120,7 @@ def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
     if not len(rows):
         raise InputError(f"{case.name}: expected a bus beside the reference to take PV, got none")
     require_live(case, batch, rows)
+    refuse(case.buses, inner & np.isin(np.arange(case.n_bus), rows), "a bus for PV, not a star point or an open end")
     return rows, caps
 
 
@@ -164,6 +154,7 @@ class HostingCapacity(Study):
     caps: Array  #: MW
     export: float  #: MW
     estimates: dict[str, Estimate]
+    assumed: Assumed
 
     @property
     def solution(self) -> Solution:
@@ -191,7 +182,7 @@ class HostingCapacity(Study):
             for name, (found, *_) in self.estimates.items()
         }
         columns = {"cap": self.caps, "pv": pv.pop("ac"), "vm": self.solution.vm[self.rows]} | pv
-        return pd.DataFrame(columns, index=pd.Index(self.case.buses.id[self.rows], name="bus"))
+        return labelled(self.case.buses, columns, self.rows)
 
     @cached_property
     def methods(self) -> pd.DataFrame:
@@ -214,7 +205,7 @@ class HostingCapacity(Study):
         names = binding["limit"].mask(of_unit & binding["id"].isin(supply) & (binding["limit"] == "pg_min"), "export")
         frame = binding.assign(limit=names, gain=binding["price"])[own & self.solved]
         frame = frame.sort_values(["limit", "gain"], ascending=[True, False])
-        return frame[["element", "id", "limit", "gain"]].reset_index(drop=True)
+        return frame.filter(["element", "id", "name", "limit", "gain"]).reset_index(drop=True)
 
     @property
     def title(self) -> str:
@@ -234,16 +225,27 @@ class HostingCapacity(Study):
 
     def highlights(self) -> list[Card]:
         if not self.solved:
-            return [Card(self.status, explain(self.solution)["reason"][0])]
+            return [Card(self.status, explain(self.solution)["reason"][0]), *self.assumed.cards()]
         error, used = self.methods["error"], (self.buses["pv"] > USED * self.buses["cap"]).sum()
-        low, high = np.nanmin(self.solution.vm), np.nanmax(self.solution.vm)
+        vm = self.solution.vm[~self.case.buses.is_inner]
+        low, high = np.nanmin(vm), np.nanmax(vm)
         advice = ", which no grid allows: set vm_min and vm_max" if max(1 - low, high - 1) > PLAUSIBLE else ""
         return [
             Card(f"{self.capacity:,.5g}", "MW of PV, checked with the AC equations"),
             Card(f"{used:,} of {len(self.rows):,}", "buses take PV"),
             Card(f"{low:.2f}–{high:.2f}", "p.u. of voltage" + advice),
+            self._loading_card(),
             *(Card(f"{error[m]:+z.2f}%", f"error of {m.upper()}") for m in ("qcac", "soc") if np.isfinite(error[m])),
+            *self.assumed.cards(),
         ]
+
+    def _loading_card(self) -> Card:
+        closed = self.solution.batch.branch_on[0]
+        unrated = (closed & np.isinf(network_of(self.case).rating).all(axis=0)).sum()
+        if unrated == closed.sum():
+            return Card("no ratings", "in the case, so the loading of its branches is not limited")
+        others = f"; {unrated:,} branches have no rating" if unrated else ""
+        return Card(f"{self.solution.loading.max():.0f}%", "the highest loading" + others)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"buses": self.buses, "methods": self.methods, "limits": self.limits, "branches": self.solution.branches}

@@ -15,17 +15,18 @@ from scipy import sparse
 from opfnet.convex.integers import require_scip
 from opfnet.errors import require_number
 from opfnet.formulating import Formulation, formulate
-from opfnet.grid.batch import case_of, make_batch, require_live
+from opfnet.grid.batch import case_of
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
-from opfnet.io.equipment import Shunts, read_shunts
 from opfnet.parallel import progress_bar
-from opfnet.report.document import Card, Section
+from opfnet.report.document import Card, Section, figure
 from opfnet.solving import solve
-from opfnet.studies.devices import with_units
+from opfnet.studies.banks import Banks, banks_of
+from opfnet.studies.labels import labelled
+from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
 
@@ -42,14 +43,14 @@ class Plan(NamedTuple):
 
     steps: Array
     solution: Solution
-    predicted: float = np.nan  #: $/h by the model that chose
+    predicted: float = np.nan  #: the cost by the model that chose
     timed_out: bool = False
     time: float = np.nan
 
 
 def reactive_dispatch(
     case: Case,
-    shunts: Any,
+    shunts: Any = None,
     scenario: Scenarios | None = None,
     *,
     time_limit: float = 60.0,
@@ -58,44 +59,46 @@ def reactive_dispatch(
     """Choose the steps of switched shunts for the least cost, and check them with the exact AC-OPF.
 
     shunts: a table file or DataFrame with the columns bus, mvar and steps, or rows of those three. `mvar` is what
-        one step injects at 1 p.u., negative for a reactor. They come on top of the case's fixed shunts.
+        one step injects at 1 p.u., negative for a reactor. They come on top of what the case has.
+        By default, the case's own switched shunts are set anew.
     time_limit: seconds for each of the two integer searches.
     """
-    case = case_of(case, scenario)
-    shunts, time_limit = read_shunts(shunts, case), require_number("time_limit", time_limit)
-    require_live(case, make_batch(case), shunts.bus)
+    case, assumed = with_limits(case_of(case, scenario))
+    shunts, time_limit = banks_of(case, shunts), require_number("time_limit", time_limit)
     require_scip()
     with progress_bar("reactive dispatch", 3, progress, " stages") as advance:
         continuous = _continuous(case, shunts)
         advance(1)
         plans = {}
         for method in ("qcac", "soc") if continuous.solution.status != "infeasible" else ():
-            plans[method] = _by_integers(case, shunts, method, continuous.solution, time_limit)
+            plans[method] = _by_integers(case, shunts, method, continuous, time_limit)
             advance(1)
     if continuous.solution.solved:
-        plans["rounded"] = Plan(continuous.steps.round(), solve(_switched(case, shunts, continuous.steps.round())))
-    plans["all off"] = Plan(np.zeros(len(shunts.bus)), solve(case))
-    return ReactiveDispatch(case, shunts, continuous, plans)
+        plans["rounded"] = _checked(case, shunts, continuous.steps)
+    if shunts.rows is not None:
+        plans["present"] = _checked(case, shunts, shunts.present)
+    plans["all off"] = _checked(case, shunts, np.zeros(len(shunts.bus)))
+    return ReactiveDispatch(case, shunts, continuous, plans, assumed)
 
 
-def _switched(case: Case, shunts: Shunts, steps: Array) -> Case:
-    added = np.bincount(shunts.bus, steps * shunts.mvar, case.n_bus)
-    return case.replace(buses=case.buses.replace(bs=case.buses.bs + added))
+def _checked(case: Case, shunts: Banks, steps: Array) -> Plan:
+    steps = np.where(shunts.is_stepless, steps.clip(0, shunts.steps), steps.round()) + 0.0
+    return Plan(steps, solve(shunts.switched(case, steps)))
 
 
-def _continuous(case: Case, shunts: Shunts) -> Plan:
+def _continuous(case: Case, shunts: Banks) -> Plan:
     """The AC-OPF with fractions of steps. Each shunt is a fixed part, and a condenser for the rest of its range.
 
     A pass moves the condensers' output into the fixed parts. The first, at the highest voltages, is a relaxation.
     """
     network, n = network_of(case), len(shunts.bus)
     steps, vm = np.zeros(n), network.vm_max[network.node]
-    best = None
+    best, ids = None, [f"shunt {k + 1}" for k in range(n)]
     for _ in range(MAX_PASSES):
         each = shunts.mvar * vm[shunts.bus] ** 2
         low, high = np.sort([-steps * each, (shunts.steps - steps) * each], axis=0)
         limits = {"pg_min": 0.0, "pg_max": 0.0, "qg_min": low, "qg_max": high}
-        found = solve(with_units(_switched(case, shunts, steps), "shunt", np.arange(n) + 1, bus=shunts.bus, **limits))
+        found = solve(shunts.switched(case, steps).add("generators", ids, bus=case.buses.id[shunts.bus], **limits))
         if not found.solved:
             return best or Plan(np.full(n, np.nan), found)
         vm = found.vm
@@ -108,16 +111,19 @@ def _continuous(case: Case, shunts: Shunts) -> Plan:
     return best
 
 
-def _by_integers(case: Case, shunts: Shunts, method: str, base: Solution, time_limit: float) -> Plan:
+def _by_integers(case: Case, shunts: Banks, method: str, base: Plan, time_limit: float) -> Plan:
     began = time.perf_counter()
-    model = formulate(case, method=method, start=_as_start(case, base) if base.solved else None)
-    steps = _add_shunts(model, shunts)
+    # A stepless bank keeps its continuous optimum: times w, a free fraction would not be convex.
+    held = np.where(shunts.is_stepless, base.steps if base.solution.solved else shunts.present, 0)
+    bare = shunts.switched(case, held)
+    model = formulate(bare, method=method, start=_as_start(bare, base.solution) if base.solution.solved else None)
+    steps = _add_shunts(model, shunts._replace(steps=np.where(shunts.is_stepless, 0, shunts.steps)))
     found = model.solve(time_limit=time_limit)
     seconds = time.perf_counter() - began
     if not found.solved:
         return Plan(np.full(len(shunts.bus), np.nan), found, np.nan, model.timed_out, seconds)
-    chosen = np.asarray(steps.value).round()
-    return Plan(chosen, solve(_switched(case, shunts, chosen)), found.cost, model.timed_out, seconds)
+    plan = _checked(case, shunts, held + np.asarray(steps.value).round())
+    return plan._replace(predicted=found.cost, timed_out=model.timed_out, time=seconds)
 
 
 def _as_start(case: Case, continuous: Solution) -> Solution:
@@ -129,7 +135,7 @@ def _as_start(case: Case, continuous: Solution) -> Solution:
     return Solution(case, None, "ac", continuous.answers._replace(point=point))
 
 
-def _add_shunts(model: Formulation, shunts: Shunts) -> cp.Expression:
+def _add_shunts(model: Formulation, shunts: Banks) -> cp.Expression:
     """Return the steps. They are written in binary digits, since a digit times w is exactly four inequalities."""
     case, network = model.case, network_of(model.case)
     digits = [(k, 2**d) for k, most in enumerate(shunts.steps.tolist()) for d in range(max(most.bit_length(), 1))]
@@ -154,9 +160,10 @@ class ReactiveDispatch(Study):
     """The answer is the plan with the least exact AC cost; QCAC's, unless another is cheaper."""
 
     case: Case
-    equipment: Shunts
+    equipment: Banks
     continuous: Plan
     plans: dict[str, Plan]
+    assumed: Assumed
 
     @cached_property
     def method(self) -> str | None:
@@ -185,7 +192,7 @@ class ReactiveDispatch(Study):
 
     @property
     def cost(self) -> float:
-        """$/h."""
+        """In the case's `cost_unit`: $/h or, for the least losses, the MW generated."""
         return self.solution.cost if self.solved else np.nan
 
     @property
@@ -196,17 +203,16 @@ class ReactiveDispatch(Study):
     @cached_property
     def shunts(self) -> pd.DataFrame:
         """A row for each shunt: its size, the steps that are `on`, their MVAr `q`, and each method's steps."""
-        bus, mvar, steps = self.equipment
+        bus, mvar, steps, _, rows = self.equipment
         vm = self.solution.vm[bus] if self.solved else np.nan
-        columns = {
-            "mvar": mvar,
-            "steps": steps,
-            "on": pd.array(self.steps, "Int64"),
-            "q": self.steps * mvar * vm**2 + 0,
-        }
+        kind = float if self.equipment.is_stepless.any() else "Int64"
+        columns: dict[str, Any] = {} if rows is None else {"shunt": self.case.shunts.id[rows]}
+        if rows is not None and (self.case.shunts.name != "").any():
+            columns["shunt_name"] = self.case.shunts.name[rows]
+        columns |= {"mvar": mvar, "steps": steps, "on": pd.array(self.steps, kind), "q": self.steps * mvar * vm**2 + 0}
         columns |= {"vm": vm, "continuous": self.continuous.steps.round(3)}
-        columns |= {name: pd.array(plan.steps, "Int64") for name, plan in self.plans.items() if name != "all off"}
-        return pd.DataFrame(columns, index=pd.Index(self.case.buses.id[bus], name="bus"))
+        columns |= {name: pd.array(plan.steps, kind) for name, plan in self.plans.items() if name != "all off"}
+        return labelled(self.case.buses, columns, bus)
 
     @cached_property
     def methods(self) -> pd.DataFrame:
@@ -238,14 +244,28 @@ class ReactiveDispatch(Study):
 
     def highlights(self) -> list[Card]:
         if not self.solved:
-            return [Card(self.status, explain(self.solution)["reason"][0] or "no steps pass the AC check")]
-        without, on = self.plans["all off"].solution, f"{self.steps.sum():.0f} of {self.equipment.steps.sum()}"
-        saving = Card(f"{without.cost - self.cost:,.2f}", "$/h saved against all steps off")
+            reason = explain(self.solution)["reason"][0] or "no steps pass the AC check"
+            return [Card(self.status, reason), *self.assumed.cards()]
+        (name, before), on = self._baseline, f"{self.steps.sum():.4g} of {self.equipment.steps.sum()}"
+        if self.case.objective == "losses":
+            cost = Card(f"{self.cost:,.6g}", "MW generated, checked with the AC equations")
+            saving = Card(figure(before.cost - self.cost), f"MW of losses saved against {name}")
+        else:
+            cost = Card(f"{self.cost:,.2f}", "$/h, checked with the AC equations")
+            saving = Card(f"{before.cost - self.cost:z,.2f}", f"$/h saved against {name}")
         return [
-            Card(f"{self.cost:,.2f}", "$/h, checked with the AC equations"),
-            saving if without.solved else Card(without.status, "with all steps off"),
-            Card(on, f"steps on, chosen by {self.method}"),
+            cost,
+            saving if before.solved else Card(before.status, f"with {name}"),
+            Card(on, "steps on, as at present" if self.method == "present" else f"steps on, chosen by {self.method}"),
+            *self.assumed.cards(),
         ]
+
+    @property
+    def _baseline(self) -> tuple[str, Solution]:
+        """The case as it was given."""
+        if "present" in self.plans:
+            return "the present steps", self.plans["present"].solution
+        return "all steps off", self.plans["all off"].solution
 
     def tables(self) -> dict[str, pd.DataFrame]:
         parts = ("buses", "generators", "branches") if self.solved else ("buses",)
@@ -255,7 +275,7 @@ class ReactiveDispatch(Study):
         from opfnet.report.network import draw_network
         from opfnet.studies import planning_plots as plots
 
-        states = {"all steps off": self.plans["all off"].solution, "chosen steps": self.solution}
+        states = dict([self._baseline, ("chosen steps", self.solution)])
         return {
             "steps": plots.steps(self.shunts),
             "voltages": plots.voltages(self.case, states if self.solved else {"least load lost": self.solution}),
@@ -265,7 +285,8 @@ class ReactiveDispatch(Study):
     def sections(self) -> list[Section]:
         figures = self.figures()
         shunts = {"mvar": "MVAr a step", "q": "MVAr injected", "vm": "voltage, p.u."}
-        methods = {"cost": "AC cost, $/h", "excess": "above the answer, %", "predicted": "predicted, $/h"}
+        cost, unit = "generated" if self.case.objective == "losses" else "AC cost", self.case.cost_unit
+        methods = {"cost": f"{cost}, {unit}", "excess": "above the answer, %", "predicted": f"predicted, {unit}"}
         methods |= {"timed_out": "timed out", "time": "search, s"}
         return [
             Section(
@@ -289,9 +310,10 @@ class ReactiveDispatch(Study):
             "case": self.case.name,
             "status": self.status,
             "cost": self.cost,
+            "cost_unit": self.case.cost_unit,
             "method": self.method,
             "bus": self.shunts.index.tolist(),
-            "steps": self.steps.astype(int).tolist() if self.solved else None,
+            "steps": self.shunts["on"].tolist() if self.solved else None,
             "costs": self.methods["cost"].to_dict(),
             "timed_out": bool(self.methods["timed_out"].any()),
         }

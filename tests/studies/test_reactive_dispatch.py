@@ -100,3 +100,29 @@ def test_frames_and_workbooks_are_read(case, tmp_path):
 def test_bad_shunts_are_named(case, shunts, message):
     with pytest.raises(opfnet.InputError, match=message):
         opfnet.reactive_dispatch(case, shunts)
+
+
+def test_a_case_s_own_shunts_are_set_anew(case):
+    shunts, present = [(30, 2, 3), (21, 5, 3), (12, -6, 3)], [2, 1, 0]
+    bus, mvar, steps = np.array(shunts).T
+    own = case.edit("buses", bus, bs=case.buses.bs[bus - 1] + mvar * present)
+    own = own.add("shunts", bus=bus, mvar=mvar, steps=steps, position=present, name=["C1", "C2", "L1"])
+    study = opfnet.reactive_dispatch(own.add("shunts", bus=7, mvar=8, steps=3, in_service=False))
+    best = np.nanmin([cost_with(case, shunts, n) for n in itertools.product(range(4), repeat=3)])
+    costs, on = study.methods["cost"], study.shunts["on"].tolist()
+    assert study.cost == pytest.approx(cost_with(case, shunts, on, "ipopt"), rel=1e-5) and study.cost < 1.005 * best
+    assert costs["present"] == pytest.approx(opfnet.solve(own).cost) and "the present steps" in repr(study)
+    assert costs["all off"] == pytest.approx(opfnet.solve(case).cost)
+    assert study.solution.case.shunts.position.tolist() == [*on, 0]
+    assert study.shunts["shunt_name"].tolist() == ["C1", "C2", "L1"]
+    with pytest.raises(opfnet.InputError, match="no switched shunt in service of its own"):
+        opfnet.reactive_dispatch(case)
+
+
+def test_a_bank_between_two_steps_is_set_continuously(case):
+    own = case.edit("buses", 30, bs=10).add("shunts", bus=[30, 21], mvar=[40, 5], steps=[1, 3], position=[0.25, 0])
+    study = opfnet.reactive_dispatch(own)
+    scan = [cost_with(case, [(30, 40, 1), (21, 5, 3)], (x, n)) for x in np.arange(0, 0.5, 0.025) for n in range(4)]
+    assert 0 < study.steps[0] < 1 and study.steps[1] % 1 == 0 and study.cost < 1.001 * np.nanmin(scan)
+    assert study.cost == pytest.approx(cost_with(case, [(30, 40, 1), (21, 5, 3)], study.steps, "ipopt"), rel=1e-5)
+    assert "<img" in opfnet.reactive_dispatch(own, time_limit=0).to_html()

@@ -1,0 +1,57 @@
+"""The limits that every study keeps to, also where the case sets none."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opfnet.errors import require_number
+from opfnet.grid.case import Case
+from opfnet.grid.network import network_of
+from opfnet.grid.validation import refuse
+from opfnet.report.document import Card
+
+SUPPLY_BAND = 0.9, 1.1  #: p.u.; what EN 50160 allows a supply voltage
+NO_BAND = 0.0, 2.0  #: p.u.; how pandapower says that a bus has no limit
+
+
+class Assumed(NamedTuple):
+    """How many elements a study holds to limits that the case does not set."""
+
+    buses: int
+    branches: int
+
+    def cards(self) -> list[Card]:
+        band = f"{SUPPLY_BAND[0]:g} to {SUPPLY_BAND[1]:g} p.u."
+        labels = f"buses without voltage limits keep to {band}", "branches without a limit keep to their nameplates"
+        return [Card(f"{count:,}", label) for count, label in zip(self, labels, strict=True) if count]
+
+
+def with_limits(case: Case, vm_min: float | None = None, vm_max: float | None = None) -> tuple[Case, Assumed]:
+    """The case with nameplates for the ratings that it lacks, and SUPPLY_BAND for the voltage limits that it lacks.
+
+    vm_min, vm_max: p.u., in place of the case's limits at each bus whose voltage is not fixed.
+    """
+    buses, branches, network = case.buses, case.branches, network_of(case)
+    low, high = network.vm_min[network.node], network.vm_max[network.node]
+    free = buses.in_service & ~buses.is_inner & (low < high)
+    band, unlimited = {}, np.zeros(case.n_bus, bool)
+    sides = ("vm_min", vm_min, low <= NO_BAND[0]), ("vm_max", vm_max, high >= NO_BAND[1])
+    for (name, given, lacking), safe in zip(sides, SUPPLY_BAND, strict=True):
+        if given is None:
+            band[name] = np.where(free & lacking, safe, getattr(buses, name))
+            unlimited |= free & lacking
+        else:
+            band[name] = np.where(free, require_number(name, given, 0, 2), getattr(buses, name))
+    expected = f"both voltage limits, as the one given lies outside the {SUPPLY_BAND} p.u. that a study assumes"
+    refuse(buses, unlimited & (band["vm_min"] > band["vm_max"]), expected)
+
+    plates = np.stack([branches.nameplate_from, branches.nameplate_to])
+    unrated = np.isinf(network.rating).all(axis=0) & np.isfinite(plates)
+    assumed = Assumed(int(unlimited.sum()), int(unrated.any(axis=0).sum()))
+    if not any(assumed) and vm_min is None and vm_max is None:
+        return case, assumed  # the same object, which keeps its solvers
+    rating_from, rating_to = np.where(unrated, plates, [branches.rating_from, branches.rating_to])
+    rated = branches.replace(rating_from=rating_from, rating_to=rating_to)
+    return case.replace(buses=buses.replace(**band), branches=rated), assumed
