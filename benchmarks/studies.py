@@ -1,13 +1,16 @@
 """Whole processes, from the command line to results on disk: a year of hours, and every single outage.
 
 python benchmarks/studies.py [--year CASE] [--outages CASE] [--seed S] [--keep FOLDER]
+python benchmarks/studies.py --memory CASE [--hours N ...]: the peak memory of time series of several lengths
 """
 
 import argparse
 import json
+import resource
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -41,13 +44,39 @@ def command(*words):
     return json.loads(done.stdout), seconds
 
 
+def peak_memory(name, n, seed):
+    """MB of a time series: its loads, its tables, and the process at its peak."""
+    case = opfnet.load_case(name)
+    level = 0.9 - 0.05 * np.cos(2 * np.pi * np.arange(n) / 24)
+    loads = np.random.default_rng(seed).uniform(0.99, 1.01, (n, case.n_bus))
+    loads *= case.pd
+    loads *= level[:, None]
+    study = opfnet.time_series(case, opfnet.Scenarios(pd=loads), workers=2, progress=False)
+    study.totals()
+    tables = sum(table.memory_usage().sum() for table in study.tables().values())
+    return loads.nbytes / 1e6, tables / 1e6, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def memory(name, lengths, seed):
+    """The loads count twice, as the study keeps a copy."""
+    header("Hours", "Loads, MB", "Tables, MB", "Peak, MB", "Peak without them, MB")
+    for n in lengths:
+        with ProcessPoolExecutor(1) as process:
+            loads, tables, peak = process.submit(peak_memory, name, n, seed).result()
+        row(f"{n:,}", *(f"{size:,.0f}" for size in (2 * loads, tables, peak, peak - 2 * loads - tables)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--year", default="case118_ieee")
     parser.add_argument("--outages", default="case1354_pegase")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--memory", metavar="CASE")
+    parser.add_argument("--hours", type=int, nargs="+", default=[1095, 2190, 4380, 8760])
     options = parser.parse_args()
+    if options.memory:
+        return memory(options.memory, options.hours, options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +86,7 @@ def main():
 
         inputs = ["--loads", folder / "loads.csv", "--availability", folder / "availability.csv", "--per-unit"]
         totals, seconds = command("timeseries", options.year, *inputs, "--out", folder / "year")
-        hours = opfnet.time_series(case, inputs[1], availability=inputs[3], per_unit=True).solution.scenarios
+        hours = opfnet.time_series(case, inputs[1], availability=inputs[3], per_unit=True).scenarios
         peer = opfnet.solve(case, hours[:: len(hours) // 30], method="ipopt").time.mean() * len(hours)
         row(f"8,760 hours of {options.year}", seconds, totals["infeasible_hours"], totals["failed_hours"], round(peer))
 

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError
-from opfnet.exact.ladder import chunk_size
 from opfnet.grid.batch import case_of, live_buses, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array, Table
-from opfnet.parallel import count_workers, in_order, progress_bar
+from opfnet.registry import METHODS
 from opfnet.report.document import Card, Section, figure
-from opfnet.solving import solve
+from opfnet.solving import prepare, solve
 from opfnet.studies.inputs import as_scenarios, rows_of
+from opfnet.studies.labels import units_of
+from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.reasons import explain
+from opfnet.studies.shortfalls import SHORTFALLS, occurring, shortfalls
 from opfnet.studies.study import Study
 
 if TYPE_CHECKING:
@@ -42,30 +46,29 @@ def contingencies(
     """Solve the AC optimal power flow with each element out in turn.
 
     scenario: the state before the outages, as Scenarios or a table with one row. By default the case's own.
-    branches, generators, dc_lines: ids to take out, or "all". If none of them is given, all that is in service.
+    branches, generators, dc_lines: ids or names to take out, or "all". Without any, all that is in service.
     """
     case = require_case(case)
     case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
+    case, assumed = with_limits(case)
     outages = _chosen(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
-    workers, base = count_workers(workers), solve(case)
+    base = solve(case)
+    switched = {kind: rows for kind, rows in outages.items() if kind != "dc_lines"}
 
     # Only a line of the table is kept for each outage: all the solutions of a large grid would not fit in memory.
-    size = {"branches": chunk_size(case), "generators": chunk_size(case), "dc_lines": 1}
-    chunks = [
-        (kind, rows[k : k + size[kind]]) for kind, rows in outages.items() for k in range(0, len(rows), size[kind])
-    ]
-    parts = []
-    with progress_bar("outages", sum(map(len, outages.values())), progress, " outages") as advance:
-        for part in in_order(lambda chunk: _lines(base, *chunk), chunks, workers):
-            parts.append(part)
-            advance(len(part))
-    return Contingencies(base, _ranked(pd.concat(parts)))
+    pipeline = prepare(case, _in_parts(case, switched), start=_start(base), workers=workers, progress=progress)
+    pipeline = replace(pipeline, n=sum(map(len, switched.values())))
+    parts = list(pipeline.stream(partial(_consequences, base))) if switched else []
+    parts += [_consequences(base, _after(base, "dc_lines", row)) for row in outages.get("dc_lines", ())]
+    elements = pd.concat([_elements(base, kind, rows) for kind, rows in outages.items()])
+    return Contingencies(base, _ranked(elements.assign(**pd.concat(parts).set_index(elements.index))), assumed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contingencies(Study):
     base: Solution  #: with everything in service
     outages: pd.DataFrame  #: a row for each, the worst first, under its element and id
+    assumed: Assumed
 
     def solution(self, *, branch: Any = None, generator: Any = None, dc_line: Any = None) -> Solution:
         """The whole state after one outage, as in `study.solution(branch=7)`."""
@@ -73,7 +76,8 @@ class Contingencies(Study):
         outages = _chosen(self.base.case, {kind: named.get(kind, ()) for kind in KINDS})
         if sum(map(len, outages.values())) != 1:
             raise InputError(f"expected one id, as branch=, generator= or dc_line=, got {named}")
-        return _after(self.base, *next(iter(outages.items())))
+        ((kind, (row,)),) = outages.items()
+        return _after(self.base, kind, row)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"outages": self.outages}
@@ -84,13 +88,14 @@ class Contingencies(Study):
             "case": self.base.case.name,
             "base_status": self.base.status,
             "base_cost": self.base.cost,
+            "cost_unit": self.base.case.cost_unit,
             **{name: int((status == name).sum()) for name in ("optimal", "infeasible", "failed")},
             "outages": self.outages.reset_index().to_dict("records"),
         }
 
     @property
     def solved(self) -> bool:
-        return bool((self.outages["status"] == "optimal").all())
+        return bool(self.base.solved and (self.outages["status"] == "optimal").all())
 
     @property
     def title(self) -> str:
@@ -109,57 +114,82 @@ class Contingencies(Study):
         )
 
     def highlights(self) -> list[Card]:
-        outages, status = self.outages, self.outages["status"]
+        outages, status, case = self.outages, self.outages["status"], self.base.case
+        before, rise = ("generated ", "more losses") if case.objective == "losses" else ("", "dearer")
         cards = [
-            Card(f"{figure(self.base.cost)} $/h" if self.base.solved else self.base.status, "before any outage"),
+            Card(f"{figure(self.base.cost)} {case.cost_unit}", f"{before}before any outage")
+            if self.base.solved
+            else Card(self.base.status, "before any outage"),
             Card(f"{(status == 'infeasible').sum():,}", f"infeasible, of {len(outages):,} outages"),
         ]
-        for column, unit, label in (("unserved", "MW", "unserved at most"), ("cost_increase", "$/h", "dearer at most")):
-            if outages[column].max() > 0:
-                element, id_ = outages[column].idxmax()
-                cards.append(Card(f"{figure(outages[column].max())} {unit}", f"{label}, without {element} {id_}"))
+        for column, (unit, what) in (SHORTFALLS | {"cost_increase": (case.cost_unit, rise)}).items():
+            if (most := outages[column].max()) > 0:
+                worst = self._labels[outages[column].argmax()]
+                cards.append(Card(f"{figure(most)} {unit}", f"{what} at most, without {worst}"))
+        if unknown := outages.loc[status == "infeasible", "unserved"].isna().sum():
+            cards.append(Card(f"{unknown:,}", "infeasible by an unknown amount"))
         if failed := (status == "failed").sum():
             cards.append(Card(f"{failed:,}", "without a verdict"))
-        return cards
+        return cards + self.assumed.cards()
+
+    @property
+    def _labels(self) -> list[str]:
+        """As in "branch 7 (A12)"."""
+        names = self.outages.get("name", [""] * len(self.outages))
+        return [
+            f"{element} {id_}" + (f" ({name})" if name else "")
+            for (element, id_), name in zip(self.outages.index, names, strict=True)
+        ]
 
     def figures(self) -> dict[str, Figure]:
         from opfnet.report.figures import bars
         from opfnet.report.network import draw_network
 
         case, outages = self.base.case, self.outages
-        named = outages.set_axis([f"{element} {id_}" for element, id_ in outages.index])
+        named, units = outages.set_axis(self._labels), units_of(case)
+        ranked = ("unserved", "unserved", "MW"), ("surplus", "surplus", "MW"), ("cost", "cost_increase", units.rate)
         pictures = {
             name: bars(named[column][named[column] > 0].nlargest(12), unit)
-            for name, column, unit in (("unserved", "unserved", "MW"), ("cost", "cost_increase", "$/h"))
+            for name, column, unit in ranked
             if named[column].max() > 0
         }
         critical = [id_ for element, id_ in outages.index[outages["status"] == "infeasible"] if element == "branch"]
         marked = rows_of("branches", critical, case.branches)
-        return pictures | {"network": draw_network(case, self.base.price, self.base.loading, marked=marked)}
+        network = draw_network(case, self.base.price, self.base.loading, bus_label=units.price_label, marked=marked)
+        return pictures | {"network": network}
 
     def sections(self) -> list[Section]:
+        dearest, units = "Dearest re-dispatch", "Costs are in $/h and prices in $/MWh."
+        costs = ["cost", "cost_increase", "redispatch", "price_max"]
+        if self.base.case.objective == "losses":
+            dearest, units = (
+                "Highest losses",
+                "The cost is the MW generated, so it rises by the added losses.",
+            )
+            costs.remove("price_max")
         captions = {
             "unserved": "Most load lost",
-            "cost": "Dearest re-dispatch",
+            "surplus": "Most power that has nowhere to go",
+            "cost": dearest,
             "network": "Before any outage; dashed branches cannot be lost",
         }
         outages, feasible = self.outages, self.outages["status"] == "optimal"
-        causes = outages[~feasible].groupby("cause")["unserved"].agg(outages="size", unserved_max="max")
+        where, amounts = outages.loc[:, "rank":"flow"].columns[1:], occurring(outages)
+        largest = {f"{name}_max": (name, "max") for name in amounts}
+        causes = outages[~feasible].groupby("cause").agg(outages=("rank", "size"), **largest)
         body = [
             Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()}),
             Section("Causes", "The kind of limit that weighs most.", causes.sort_values("outages", ascending=False)),
             Section(
                 "Outages that cannot be withstood",
-                "The worst first. Powers are in MW, and the flow is what the element carried before.",
-                outages.loc[~feasible, ["bus_from", "bus_to", "flow", "unserved", "cause", "reason"]],
+                "The worst first. Powers are in MW and MVAr, and the flow is what the element carried before.",
+                outages.loc[~feasible, [*where, *amounts, "cause", "reason"]],
                 rows=500,
             ),
             Section(
-                "The dearest re-dispatch",
-                "Costs are in $/h and prices in $/MWh. The re-dispatch is the MW by which units rise in all.",
-                outages.loc[
-                    feasible, ["bus_from", "bus_to", "flow", "cost", "cost_increase", "redispatch", "price_max"]
-                ],
+                dearest,
+                f"{units} The re-dispatch is the MW by which units rise in all.",
+                outages.loc[feasible, [*where, *costs]],
                 rows=30,
             ),
         ]
@@ -191,41 +221,67 @@ def _chosen(case: Case, given: dict[str, Any]) -> dict[str, Array]:
     return chosen
 
 
-def _after(base: Solution, kind: str, rows: Array) -> Solution:
-    """A scenario for each of `rows`, started from the optimum before the outage."""
-    case, start = base.case, base if base.solved else None
+def _without(case: Case, kind: str, rows: Array) -> Scenarios:
+    """A scenario for each of `rows` of the branches or generators."""
     on = getattr(case, kind).in_service & (np.arange(len(getattr(case, kind))) != rows[:, None])
-    if kind == "dc_lines":
-        # Scenarios cannot switch a DC line. As a scenario, the demand may be left without supply; in a case it may not.
-        unloaded = case.replace(dc_lines=case.dc_lines.replace(in_service=on[0]), buses=case.buses.replace(pd=0, qd=0))
-        return solve(unloaded, Scenarios(pd=case.pd, qd=case.qd), start=start, workers=1, progress=False)
-    outages = Scenarios(branch_on=on) if kind == "branches" else Scenarios(generator_on=on)
-    return solve(case, outages, start=start, workers=1, progress=False)
+    return Scenarios(branch_on=on) if kind == "branches" else Scenarios(generator_on=on)
 
 
-def _lines(base: Solution, kind: str, rows: Array) -> pd.DataFrame:
-    after, ids, table = _after(base, kind, rows), base.case.buses.id.astype(object), getattr(base.case, kind)
-    columns = {
+def _in_parts(case: Case, outages: dict[str, Array]) -> Iterator[Scenarios]:
+    """The switches of all outages at once would grow with the square of the grid."""
+    size = METHODS["ac"].chunk_size(case)
+    for kind, rows in outages.items():
+        yield from (_without(case, kind, rows[first : first + size]) for first in range(0, len(rows), size))
+
+
+def _start(base: Solution) -> Solution | None:
+    return base if base.solved else None
+
+
+def _after(base: Solution, kind: str, row: int) -> Solution:
+    case = base.case
+    if kind == "dc_lines":  # scenarios cannot switch one
+        case, scenario = case.edit(kind, case.dc_lines.id[row], in_service=False), Scenarios(pd=case.pd, qd=case.qd)
+    else:
+        scenario = _without(case, kind, np.array([row]))
+    return solve(case, scenario, start=_start(base))
+
+
+def _elements(base: Solution, kind: str, rows: Array) -> pd.DataFrame:
+    """What goes out, where it is, and what it carried."""
+    case, ids, table = base.case, base.case.buses.id.astype(object), getattr(base.case, kind)
+    is_named = any((getattr(case, other).name != "").any() for other in KINDS)
+    columns = {"name": table.name[rows]} if is_named else {}
+    columns |= {
         "bus_from": ids[(table.bus if kind == "generators" else table.bus_from)[rows]],
         "bus_to": None if kind == "generators" else ids[table.bus_to[rows]],
-        "flow": {"branches": base.p_from, "generators": base.pg, "dc_lines": base.dc_line_p}[kind][rows],
+    }
+    if (case.buses.name != "").any():
+        columns["name_from"] = case.buses.name[(table.bus if kind == "generators" else table.bus_from)[rows]]
+        columns["name_to"] = "" if kind == "generators" else case.buses.name[table.bus_to[rows]]
+    columns["flow"] = {"branches": base.p_from, "generators": base.pg, "dc_lines": base.dc_line_p}[kind][rows]
+    index = pd.MultiIndex.from_product([[table.noun], table.id[rows].astype(object)], names=["element", "id"])
+    return pd.DataFrame(columns, index)
+
+
+def _consequences(base: Solution, after: Solution) -> pd.DataFrame:
+    decided = after.status != "failed"
+    columns = {
         "status": after.status,
         "cost": after.cost,
         "cost_increase": after.cost - base.cost,
-        "served_cost": after.served_cost,
-        "unserved": after.unserved.sum(axis=1),
-        "surplus": np.maximum(after.surplus, 0).sum(axis=1),
-        "redispatch": np.maximum(after.pg - base.pg, 0).sum(axis=1),
+        "served_cost": np.where(decided, after.served_cost, np.nan),
+        **shortfalls(after),
+        "redispatch": np.where(decided & (base.status != "failed"), (after.pg - base.pg).clip(0).sum(axis=1), np.nan),
         "price_max": np.fmax.reduce(after.price, axis=1),
     }
-    index = pd.MultiIndex.from_product([[table.noun], table.id[rows].astype(object)], names=["element", "id"])
-    return pd.DataFrame(columns).join(explain(after)).set_index(index)
+    return pd.DataFrame(columns).join(explain(after))
 
 
 def _ranked(outages: pd.DataFrame) -> pd.DataFrame:
     """Infeasible outages by the load lost, then those without a verdict, then the others by cost."""
     tier = outages["status"].map({"infeasible": 0, "failed": 1, "optimal": 2})
-    keys = [-outages[name].fillna(0) for name in ("cost", "surplus", "unserved")]
+    keys = [-outages[name].fillna(0) for name in ("cost", *reversed(SHORTFALLS))]
     ranked = outages.iloc[np.lexsort([*keys, tier])]
     ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))
     return ranked

@@ -14,7 +14,9 @@ from opfnet.grid.tables import Array
 from opfnet.report.document import Section
 from opfnet.report.figures import BLUE, GREY, ORANGE, bars, canvas
 from opfnet.report.network import colour_range, draw_network
+from opfnet.studies.labels import units_of
 from opfnet.studies.reasons import branch_names
+from opfnet.studies.shortfalls import SHORTFALLS, occurring
 
 if TYPE_CHECKING:
     from opfnet.studies.time_series import TimeSeries
@@ -23,62 +25,77 @@ MOST_STEPS = 400  #: a longer series is drawn as the means and ranges of groups 
 GREEN, RED = "#2c8c6b", "#b3261e"
 CAPTIONS = {
     "power": "Load and renewable power",
-    "prices": "Prices",
-    "duration": "Price duration",
+    "prices": "{Price} over time",
+    "duration": "{Price} duration",
     "congestion": "Hours at a limit",
-    "network": "Mean price and highest loading",
+    "network": "Mean {price} and highest loading",
     "unserved": "Unserved load",
+    "surplus": "Power that has nowhere to go",
 }
 
 
 def figures(study: TimeSeries) -> dict[str, Figure]:
-    periods, case, branches = study.periods, study.solution.case, study.branches
+    periods, case, branches, unit = study.periods, study.case, study.branches, units_of(study.case)
     pictures = {"power": _power(periods)}
     if periods["price"].notna().any():
-        pictures |= {"prices": _prices(periods), "duration": _duration(periods)}
+        pictures |= {"prices": _prices(periods, unit.price), "duration": _duration(periods, unit.price)}
     hours = branches["congested_hours"].set_axis(branch_names(case))
     if (hours > 0).any():
         pictures["congestion"] = bars(hours[hours > 0].nlargest(10), "hours")
-    if (periods["unserved"] > 0).any():
-        pictures["unserved"], axes = canvas(9.6, 1.8)
-        times, unserved = _grouped(axes, periods["unserved"])
-        axes.fill_between(times, unserved.max(), color=RED, lw=0.6, step="mid")
-        axes.set(ylabel="MW, at most", ylim=(0, None))
-    pictures["network"] = draw_network(case, study.buses["price_mean"], branches["loading_max"])
-    return pictures
+    for name in ("unserved", "surplus"):
+        if (periods[name] > 0).any():
+            pictures[name], axes = canvas(9.6, 1.8)
+            times, groups = _grouped(axes, periods[name])
+            axes.fill_between(times, groups.max(), color=RED, lw=0.6, step="mid")
+            axes.set(ylabel="MW, at most", ylim=(0, None))
+    network = draw_network(case, study.buses["price_mean"], branches["loading_max"], bus_label=unit.price_label)
+    return pictures | {"network": network}
 
 
 def sections(study: TimeSeries) -> list[Section]:
     pictures, periods, branches, units = figures(study), study.periods, study.branches, study.generators
+    unit, in_money = units_of(study.case), study.case.objective != "losses"
+    words = {"price": unit.price_word, "Price": unit.price_word.capitalize()}
+    who = [name for name in ("name", "fuel", "bus") if name in units]
 
     def shown(*names: str) -> dict[str, Figure]:
-        return {CAPTIONS[name]: pictures[name] for name in names if name in pictures}
+        return {CAPTIONS[name].format(**words): pictures[name] for name in names if name in pictures}
 
     congested = branches[branches["congested_hours"] > 0].sort_values("congested_hours", ascending=False)
     renewable = units.iloc[study.renewable_rows].sort_values("curtailed_mwh", ascending=False)
-    unsolved = periods[periods["cause"] != ""].sort_values(["unserved", "surplus"], ascending=False)
+    unsolved = periods[periods["cause"] != ""].sort_values(list(SHORTFALLS), ascending=False)
+    ramping = units[units["ramp_breaks"] > 0].sort_values("ramp_excess_max", ascending=False)
     grouping = f"Lines are means over {_group_size(len(periods))} periods at a time, and bands the range within them."
     body = [
         Section("Over time", grouping if len(periods) > MOST_STEPS else "", figures=shown("power", "prices")),
-        Section("Prices and congestion", figures=shown("duration", "congestion", "network")),
+        Section(f"{words['Price']} and congestion", figures=shown("duration", "congestion", "network")),
         Section(
             "Congested branches",
-            "Loading is in percent. The rating's value is the $ that one more MVA would have saved in all.",
+            f"Loading is in percent. The rating's value is the {unit.total} that one more MVA would have saved in all.",
             congested,
             rows=10,
         ),
-        Section("Curtailment", table=renewable[["bus", "available_mwh", "energy_mwh", "curtailed_mwh"]], rows=10),
+        Section("Curtailment", table=renewable[[*who, "available_mwh", "energy_mwh", "curtailed_mwh"]], rows=10),
         Section(
             "Periods that cannot be served",
-            "The worst first, in MW.",
-            unsolved[["load", "unserved", "cause", "reason"]],
-            shown("unserved"),
+            "The worst first, in MW and MVAr.",
+            unsolved[["load", *occurring(unsolved), "cause", "reason"]],
+            shown("unserved", "surplus"),
+            rows=10,
+        ),
+        Section(
+            "Ramps that are broken",
+            "Each period is dispatched on its own, so these units move faster than they can: how often, and by how "
+            "many MW at most. A dispatch that keeps to their ramps may cost more, or not serve all load.",
+            ramping[[*who, "ramp_breaks", "ramp_excess_max"]],
             rows=10,
         ),
         Section(
             "Generators",
-            "The largest producers. Revenue is in $, at the price of the unit's bus.",
-            units.sort_values("energy_mwh", ascending=False)[["bus", "energy_mwh", "capacity_factor", "revenue"]],
+            "The largest producers." + (" Revenue is in $, at the price of the unit's bus." if in_money else ""),
+            units.sort_values("energy_mwh", ascending=False)[
+                [*who, "energy_mwh", "capacity_factor", *(["revenue"] if in_money else [])]
+            ],
             rows=10,
         ),
     ]
@@ -96,30 +113,30 @@ def _power(periods: pd.DataFrame) -> Figure:
     return figure
 
 
-def _prices(periods: pd.DataFrame) -> Figure:
+def _prices(periods: pd.DataFrame, unit: str) -> Figure:
     figure, axes = canvas(9.6, 2.6)
     for column, label, colour in _PRICES:
         _band(axes, periods[column], label, colour)
-    axes.set(ylabel="$/MWh", ylim=_price_range(periods))
+    axes.set(ylabel=unit, ylim=_price_range(periods))
     _legend(axes)
     return figure
 
 
-def _duration(periods: pd.DataFrame) -> Figure:
+def _duration(periods: pd.DataFrame, unit: str) -> Figure:
     figure, axes = canvas(4.8, 3.0)
     for column, label, colour in _PRICES:
         ordered = periods[[column, "hours"]].dropna().sort_values(column, ascending=False)
         prices = ordered[column].to_numpy()
         axes.step(np.r_[0, ordered["hours"].cumsum()], np.r_[prices[:1], prices], color=colour, label=label, lw=1.2)
-    axes.set(xlabel="hours with at least this price", ylabel="$/MWh", xlim=(0, None), ylim=_price_range(periods))
+    axes.set(xlabel="hours at this or above", ylabel=unit, xlim=(0, None), ylim=_price_range(periods))
     _legend(axes)
     return figure
 
 
 _PRICES = (
-    ("price_max", "dearest bus", ORANGE),
+    ("price_max", "highest bus", ORANGE),
     ("price", "weighted by load", BLUE),
-    ("price_min", "cheapest bus", GREY),
+    ("price_min", "lowest bus", GREY),
 )
 
 

@@ -33,8 +33,8 @@ def test_totals_follow_from_separate_solves_by_ipopt(case):
     np.testing.assert_allclose(periods["cost"][:3], peer.cost[:3], rtol=1e-6)
     np.testing.assert_allclose(periods["curtailed"][:3], (wind()[1] - peer.pg[:, 0])[:3], atol=1e-3)
     np.testing.assert_allclose(study.buses["price_mean"], peer.price[:3].mean(axis=0), rtol=1e-4)
-    assert periods["curtailed"].iloc[1] == 0 and periods["congested_branches"].tolist() == [0, 0, 1, 2]
-    assert study.branches["congested_hours"].to_dict() == {1: 0, 2: 2, 3: 1}
+    assert periods["curtailed"].iloc[1] == 0 and periods["congested_branches"].tolist() == [0, 0, 1, 1]
+    assert study.branches["congested_hours"].to_dict() == {1: 0, 2: 2, 3: 0}
     assert totals["congested_hours"] == 2 and totals["infeasible_hours"] == 1 and not study.solved
     assert totals["unserved_mwh"] == pytest.approx(study.buses.loc[30, "unserved_mwh"]) and totals["unserved_mwh"] > 80
     assert periods["cause"].tolist() == ["", "", "", "rating"] and "at bus 30" in periods["reason"].iloc[3]

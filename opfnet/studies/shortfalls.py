@@ -1,0 +1,32 @@
+"""The power that an infeasible scenario lacks or cannot get rid of, as the studies' tables and headlines give it."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
+
+#: By column, its unit and what a headline calls it. `missing` is what is still short when all demand is shed.
+SHORTFALLS = {
+    "unserved": ("MW", "unserved"),
+    "surplus": ("MW", "too much"),
+    "surplus_q": ("MVAr", "too much"),
+    "missing": ("MW", "missing"),
+    "missing_q": ("MVAr", "missing"),
+}
+
+
+def shortfalls(solution: Solution) -> dict[str, Array]:
+    """(n,) each of SHORTFALLS over all buses. It is NaN without a verdict, or where any bus's amount is unknown."""
+    amounts = solution.unserved, solution.surplus, solution.surplus_q, -solution.surplus, -solution.surplus_q
+    return {
+        name: np.where(solution.status == "failed", np.nan, np.maximum(values, 0).sum(axis=1) + 0.0)
+        for name, values in zip(SHORTFALLS, amounts, strict=True)
+    }
+
+
+def occurring(table: pd.DataFrame) -> list[str]:
+    """The columns of SHORTFALLS that hold an amount in some row."""
+    return [name for name in SHORTFALLS if (table[name] > 0).any()]

@@ -1,0 +1,160 @@
+"""A time series chunk by chunk: each chunk is checked and digested where it was solved, and then added up."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.answers import Answers
+from opfnet.grid.case import Case
+from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.frames import AT_RATING, NEAR
+from opfnet.grid.network import network_of
+from opfnet.grid.solution import Solution
+from opfnet.grid.tables import Array
+from opfnet.registry import METHODS
+from opfnet.solving import solve
+from opfnet.studies.linking import profile
+from opfnet.studies.reasons import explain
+from opfnet.studies.shortfalls import shortfalls
+from opfnet.verdicts import gross_violation
+
+WIDE = ("price", "pg", "loading")  #: kept for each period and element
+PRICED = ("revenue", "rating_price")  #: summed over the periods that were solved, as only they have prices
+SUMMED = ("demand", "unserved", "short", "pg", "available", "curtailed", "congested", *PRICED)
+AVERAGED = ("price", "pg", "loading")
+RANGED = ("price", "vm", "loading")
+
+
+class Digest(NamedTuple):
+    periods: pd.DataFrame  #: a row for each period of the chunk
+    values: dict[str, Array]  #: (periods, elements) what is added up over time
+    answers: Answers | None
+
+
+def digest(renewables: Array, keep: bool, chunk: Solution) -> Digest:
+    """`renewables` are rows of the generator table. With `keep`, the digest holds the whole answers too."""
+    solution, exact = _checked(chunk)
+    values, decided = _by_element(solution, renewables), solution.status != "failed"
+    price, weights = values["price"], np.where(np.isnan(values["price"]), 0, np.maximum(values["demand"], 0))
+    results = {
+        "cost": solution.served_cost,
+        "load": values["demand"].sum(axis=1),
+        "generation": solution.pg.sum(axis=1),
+        "losses": (solution.p_from + solution.p_to).sum(axis=1),
+        "price": ratio((np.nan_to_num(price) * weights).sum(axis=1), weights.sum(axis=1)),
+        "price_min": np.fmin.reduce(price, axis=1),
+        "price_max": np.fmax.reduce(price, axis=1),
+        "congested_branches": values["congested"].sum(axis=1),
+        "available": values["available"].sum(axis=1),
+        "curtailed": values["curtailed"].sum(axis=1),
+        **shortfalls(solution),
+    }
+    if not METHODS[chunk.method].is_exact:
+        results |= {"exact_cost": exact.served_cost, "violation": np.where(solution.solved, solution.violation, np.nan)}
+    if not decided.all():
+        results |= {name: np.where(decided, results[name], np.nan) for name in results.keys() - {"load", "available"}}
+    periods = pd.DataFrame({"status": solution.status, **results, **explain(solution)})
+    return Digest(periods, values, solution.answers if keep else None)
+
+
+def _checked(chunk: Solution) -> tuple[Solution, Solution]:
+    """The chunk with the verdicts of the exact problem, and that problem's solution.
+
+    An approximation or a bound cannot tell whether the load can be served, so its answer stands only where it can.
+    """
+    method = METHODS[chunk.method]
+    if method.is_exact:
+        return chunk, chunk
+    exact = solve(chunk.case, chunk.scenarios, workers=1, progress=False)
+    is_gross = method.approximates_ac & (chunk.violation > gross_violation(chunk.case, chunk.batch))
+    answers, overruled = chunk.answers.take(np.arange(len(chunk))), ~(chunk.solved & exact.solved) | is_gross
+    answers.put(overruled, exact.answers.take(overruled))
+    answers.shed[:], answers.imbalance[:] = exact.answers.shed, exact.answers.imbalance
+    return replace(chunk, answers=answers), exact
+
+
+def _by_element(solution: Solution, renewables: Array) -> dict[str, Array]:
+    case, scenarios, branches = solution.case, solution.scenarios, solution.case.branches
+    assert scenarios is not None
+    blank = np.where(solution.status == "failed", np.nan, 1)[:, None]
+    pg, loading, price = solution.pg * blank, solution.loading * blank, solution.price
+    angle = solution.va[:, branches.bus_from] - solution.va[:, branches.bus_to]
+    at_angle = np.minimum(branches.angle_max - angle, angle - branches.angle_min) < np.degrees(NEAR)
+    on = profile(case, scenarios, "generator_on") & case.buses.in_service[case.generators.bus]
+    available = np.where(on, profile(case, scenarios, "pg_max"), 0.0)[:, renewables]
+    unused, unserved = available - pg[:, renewables], solution.unserved
+    vm, demand = solution.vm * blank, profile(case, scenarios, "pd")
+    if case.buses.pd_current.any():
+        demand = demand + case.buses.pd_current * np.nan_to_num(vm, nan=1)
+    return {
+        "demand": demand * case.buses.in_service,
+        "unserved": unserved,
+        "short": np.where(np.isnan(unserved), np.nan, unserved > FEASIBLE * case.base_mva),
+        "price": price,
+        "vm": vm,
+        "pg": pg,
+        "revenue": np.where(pg == 0, 0, pg * price[:, case.generators.bus]),
+        "available": available,
+        # An interior point stops a hair short of a limit.
+        "curtailed": np.where(unused < 10 * FEASIBLE * case.base_mva, 0.0, unused),
+        "loading": loading,
+        "congested": (loading >= AT_RATING) | (at_angle & solution.batch.branch_on),
+        "rating_price": solution.rating_price,
+    }
+
+
+class Tally:
+    """Sums, means and ranges over time, weighted by `hours`. Beside them it holds only WIDE, and answers if kept."""
+
+    def __init__(self, case: Case, hours: Array, keep: bool) -> None:
+        self.hours, self.done = hours, 0
+        self.answers = Answers.allocate(network_of(case), len(hours)) if keep else None
+        widths = case.n_bus, case.n_gen, case.n_branch
+        # By column, so that a table is written without a copy of it.
+        self.wide = {name: np.empty((len(hours), n), order="F") for name, n in zip(WIDE, widths, strict=True)}
+        self.periods: list[pd.DataFrame] = []
+        self.least: dict[str, Array] = {}
+        self.most: dict[str, Array] = {}
+        self._sums: dict[tuple[str, str], Array] = {}
+
+    def add(self, part: Digest) -> None:
+        """The next chunk in order."""
+        rows = slice(self.done, self.done + len(part.periods))
+        hours, status, values = self.hours[rows], part.periods["status"].to_numpy(), part.values
+        self.done = rows.stop
+        self.periods.append(part.periods)
+        if self.answers is not None and part.answers is not None:
+            self.answers.put(rows, part.answers)
+        for name in WIDE:
+            self.wide[name][rows] = values[name]
+        decided = status != "failed"
+        for name in SUMMED:
+            counted = decided & (status != "infeasible") if name in PRICED else decided
+            self._add(name, "sum", hours[counted] @ values[name][counted])
+            self._add(name, "hours", hours[counted].sum())
+        for name in AVERAGED:
+            known = ~np.isnan(values[name])
+            self._add(name, "known sum", hours @ np.where(known, values[name], 0))
+            self._add(name, "known hours", hours @ known)
+        for name in RANGED:
+            self.least[name] = np.fmin(self.least.get(name, np.nan), np.fmin.reduce(values[name]))
+            self.most[name] = np.fmax(self.most.get(name, np.nan), np.fmax.reduce(values[name]))
+
+    def sum(self, name: str) -> Array:
+        """NaN where a period that counts has no value, or if none counts."""
+        return np.where(self._sums[name, "hours"] > 0, self._sums[name, "sum"], np.nan)
+
+    def mean(self, name: str) -> Array:
+        """Over the periods that have a value."""
+        return ratio(self._sums[name, "known sum"], self._sums[name, "known hours"])
+
+    def _add(self, name: str, kind: str, amount: Array) -> None:
+        self._sums[name, kind] = self._sums.get((name, kind), 0.0) + amount
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
