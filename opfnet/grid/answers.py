@@ -23,6 +23,9 @@ class Status(IntEnum):
 ENGINES = ("none", "block", "ipopt", "clarabel", "mosek", "network", "highs", "scip", "scs", "cuda")
 
 
+DUALS = ("price", "vm_dual", "rating_dual", "angle_dual", "row_dual")
+
+
 class Point(NamedTuple):
     """Primal and dual values, a row for each scenario. Duals are in $/h for each p.u. or radian.
 
@@ -36,10 +39,17 @@ class Point(NamedTuple):
     vm_dual: Array  #: (n, n_bus)
     rating_dual: Array  #: (n, 2 n_branch) from ends and then to ends
     angle_dual: Array  #: (n, n_branch)
-    capability_dual: Array  #: (n, n_line)
+    row_dual: Array  #: (n, n_row)
+    setting: Array  #: (n, 2 n_control) tap ratios and then phase shifts
+
+    @classmethod
+    def unknown(cls, network: Network, n: int, **known: Array) -> Point:
+        """All NaN, but for the fields given."""
+        widths = point_widths(network).items()
+        return cls(**{name: np.full((n, width), np.nan) for name, width in widths if name not in known}, **known)
 
     def duals(self) -> tuple[Array, ...]:
-        return self.price, self.vm_dual, self.rating_dual, self.angle_dual, self.capability_dual
+        return tuple(getattr(self, name) for name in DUALS)
 
     def take(self, rows: Array | slice) -> Point:
         return Point(*(values[rows] for values in self))
@@ -49,10 +59,14 @@ class Point(NamedTuple):
             ours[rows] = theirs
 
 
-def point_widths(network: Network) -> tuple[int, ...]:
+def point_widths(network: Network) -> dict[str, int]:
     """The number of columns in each field of a Point."""
-    n_bus, n_branch, injections = network.n_bus, network.n_branch, network.injections
-    return n_bus, n_bus, len(injections), 2 * n_bus, n_bus, 2 * n_branch, n_branch, len(injections.capability_limit)
+    n_bus, n_branch = network.n_bus, network.n_branch
+    return {
+        "va": n_bus, "vm": n_bus, "injection": len(network.injections),
+        "price": 2 * n_bus, "vm_dual": n_bus, "rating_dual": 2 * n_branch, "angle_dual": n_branch,
+        "row_dual": len(network.rows), "setting": 2 * len(network.controls),
+    }  # fmt: skip
 
 
 class Answers(NamedTuple):
@@ -82,11 +96,14 @@ class Answers(NamedTuple):
         """Uninitialised answers, for threads that each `clear` their own part."""
         wide = [np.empty((n, width)) for width in (4 * network.n_branch, network.n_bus, 2 * network.n_bus)]
         narrow = [np.empty(n, kind) for kind in (float, float, np.int8, np.int8, np.int32, float, bool)]
-        return cls(Point(*(np.empty((n, width)) for width in point_widths(network))), *wide, *narrow)
+        return cls(Point(*(np.empty((n, width)) for width in point_widths(network).values())), *wide, *narrow)
 
     def arrays(self) -> Iterator[Array]:
         yield from self.point
         yield from self[1:]
+
+    def is_infeasible(self) -> Array:
+        return self.status == Status.INFEASIBLE
 
     def clear(self, rows: Array | slice = slice(None)) -> None:
         for values in self.arrays():

@@ -27,7 +27,8 @@ class Batch(NamedTuple):
     lower: Array  #: (n, n_injection) may be infinite; both bounds are 0 for a unit that is off
     upper: Array
     cost: Array  #: (n, n_injection, >= 3) $/h; column k multiplies the injection to the power k
-    capability_limit: Array  #: (n, n_line) infinite for a unit that is off
+    row_lower: Array  #: (n, n_row) infinite where a row's element is off
+    row_upper: Array
     branch_on: Array  #: (n, n_branch)
     reference: Array  #: (n, n_bus) the angle reference of each bus's island; -1 if dead, out of service or fused
     stranded: Array  #: (n, 2 n_bus) P and Q demand in dead islands, which is not in `load`
@@ -38,7 +39,7 @@ class Batch(NamedTuple):
 
     def take(self, rows: Array | slice) -> Batch:
         """The scenarios at `rows`: positions, a mask or a slice."""
-        return Batch(self.load[rows], *(values if len(values) == 1 else values[rows] for values in self[1:]))
+        return Batch(*(values if len(values) == 1 and values is not self.load else values[rows] for values in self))
 
     def row(self, k: int) -> Batch:
         """Scenario `k`, with no scenario axis."""
@@ -179,6 +180,9 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
 
     on = _side_by_side(unit_on, unit_on, line_on, line_on, line_on)
     lower, upper = (injections.split(np.where(on, limit, 0) / case.base_mva) for limit in _limits(case, given))
+    rows, curves = network.rows, network.rows.of("generators")
+    row_on = np.ones((len(unit_on), len(rows)), bool)
+    row_on[:, curves] = unit_on[:, rows.element[curves]]
     return Batch(
         *map(
             np.ascontiguousarray,
@@ -187,7 +191,8 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
                 lower,
                 upper,
                 _costs(case, given, repriced) * on[:, injections.quantity, None],
-                np.where(unit_on[:, injections.capability_generator], injections.capability_limit, np.inf),
+                np.where(row_on, rows.lower, -np.inf),
+                np.where(row_on, rows.upper, np.inf),
                 branch_on & live[:, network.ends[0]],
                 reference,
                 ((load + np.stack([network.current.real, network.current.imag])) * ~live[:, None]).reshape(n, -1),

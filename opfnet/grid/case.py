@@ -35,6 +35,7 @@ class Case:
     interfaces: Interfaces = Interfaces.empty()
     has_costs: bool = True  #: False if the source gave none; solving it then needs another objective
     objective: str = "cost"  #: "losses" if each MW generated was priced at 1, so that a cost is in MW
+    controls: tuple[str, ...] = ()  #: what a solve sets besides the dispatch, as `solve(..., controls=)` asked
     _built: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

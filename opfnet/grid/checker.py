@@ -5,11 +5,12 @@ It shares only the network's coefficients with the solvers, and works in complex
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit
 
+from opfnet.compiling import cached
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.network import Network
@@ -27,6 +28,7 @@ class Check(NamedTuple):
     violation: Array  #: the worst broken limit or balance, p.u. or radians
     stationarity: Array  #: the largest gradient of the Lagrangian in a voltage, relative as STATIONARY is
     complementarity: Array  #: the sum of duals times the room left in their limits, relative to the cost
+    concavity: Array  #: the share of the branches' losses, by their value at the prices, that earns money
 
     @property
     def feasible(self) -> Array:
@@ -39,171 +41,251 @@ class Check(NamedTuple):
 
 def check(network: Network, batch: Batch, point: Point, flow: Array | None = None) -> Check:
     """Measure `point` against the AC problem, and write its branch flows to `flow` (n, 4 n_branch) if given."""
-    injections = network.injections
     flow = np.empty((batch.n, 4 * network.n_branch)) if flow is None else flow
-    measures = np.empty((4, batch.n))
-    curves = injections.capability
-    _measure(
-        (network.shunt, network.current, network.vm_min, network.vm_max, network.va_reference),
-        (network.ends, network.own, network.mutual, network.rating, network.limits_current),
-        (network.angle_min, network.angle_max),
-        (injections.row, injections.second_row, injections.second_share),
-        (curves.indptr.astype(np.int64), curves.indices.astype(np.int64), curves.data),
-        tuple(map(np.ascontiguousarray, batch)),
-        tuple(map(np.ascontiguousarray, point)),
-        flow,
-        measures,
-    )
+    measures = np.empty((len(Check._fields), batch.n))
+    if network not in _grids:
+        _grids[network] = _grid(network)
+    batch, point = Batch(*map(np.ascontiguousarray, batch)), Point(*map(np.ascontiguousarray, point))
+    _measure(_grids[network], batch, point, flow, measures)
     return Check(*measures)
 
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+class CheckedGrid(NamedTuple):
+    """A Network as compiled code can take it. A sparse matrix is its rows, columns and values."""
+
+    shunt: Array
+    current: Array
+    vm_min: Array
+    vm_max: Array
+    va_reference: Array
+    ends: Array
+    own: Array
+    mutual: Array
+    rating: Array
+    limits_current: Array
+    angle_min: Array
+    angle_max: Array
+    supply: tuple[Array, Array, Array]
+    of_injections: tuple[Array, Array, Array]
+    of_flows: tuple[Array, Array, Array]
+    controlled: Array
+    settings: Array  #: (3, 2 n_control) nominal, lower and upper
 
 
-@compiled
-def _measure(
-    buses: tuple, branches: tuple, angles: tuple, feeds: tuple, curves: tuple,
-    batch: tuple, point: tuple, flow: Array, measures: Array,
-) -> None:  # fmt: skip
-    n_bus = len(buses[0])
-    voltage, mismatch, gradient = np.empty(n_bus, np.complex128), np.empty(2 * n_bus), np.empty(n_bus, np.complex128)
-    stiffness, pull = np.empty(n_bus), np.empty(len(feeds[0]))
-    loads, lowers, uppers, costs, curve_limits, branches_on, references, _ = batch
-    for k in range(len(loads)):
-        va, vm, injection, price = point[0][k], point[1][k], point[2][k], point[3][k]
-        on, reference = _row(branches_on, k), _row(references, k)
-        state = (voltage, mismatch, gradient, stiffness)
-        at_buses = _check_buses(buses, loads[k], reference, va, vm, price, point[4][k], state)
-        at_ends = _check_branches(branches, on, vm, price, point[5][k], flow[k], state)
-        at_angles = _check_angles(branches[0], angles, on, va, point[6][k], gradient)
-        at_curves = _check_curves(curves, _row(curve_limits, k), injection, point[7][k], pull)
-        bounds = (_row(lowers, k), _row(uppers, k))
-        cost, turnover, at_units = _check_injections(feeds, bounds, _row(costs, k), injection, price, pull, mismatch)
+class Sums(NamedTuple):
+    """The scratch of one scenario. A gradient's real part is in the logarithm of a magnitude, the other in an angle."""
+
+    voltage: Array  #: (n_bus,) complex
+    mismatch: Array  #: (2 n_bus,)
+    gradient: Array  #: (n_bus,) complex
+    stiffness: Array  #: (n_bus,) the largest admittance
+    earned: Array  #: (n_injection,) from the balances and the rows
+    row_value: Array  #: (n_row,)
+    flow_price: Array  #: (2 n_branch,) complex; what the rows add to the prices of each end's P and Q
+    turned: Array  #: (n_branch,) complex; the factor by which a setting changes the voltage behind the from end
+    by_turn: Array  #: (n_branch,) complex; the gradient in that voltage
+
+
+_grids: WeakKeyDictionary[Network, CheckedGrid] = WeakKeyDictionary()
+
+
+def _grid(network: Network) -> CheckedGrid:
+    def entries(matrix: Any) -> tuple[Array, Array, Array]:
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        return rows, matrix.indices.astype(np.int64), matrix.data.astype(float)
+
+    rows, controls = network.rows, network.controls
+    return CheckedGrid(
+        **{name: np.ascontiguousarray(getattr(network, name)) for name in CheckedGrid._fields if hasattr(network, name)},
+        supply=entries(network.injections.supply),
+        of_injections=entries(rows.of_injections),
+        of_flows=entries(rows.of_flows),
+        controlled=controls.branch,
+        settings=np.stack([controls.nominal, controls.lower, controls.upper]),
+    )
+
+
+@cached
+def _measure(grid: CheckedGrid, batch: Batch, point: Point, flow: Array, measures: Array) -> None:
+    n_bus, n_branch = len(grid.shunt), len(grid.limits_current)
+    sums = Sums(
+        np.empty(n_bus, np.complex128), np.empty(2 * n_bus), np.empty(n_bus, np.complex128), np.empty(n_bus),
+        np.empty(point.injection.shape[1]), np.empty(point.row_dual.shape[1]),
+        np.zeros(2 * n_branch, np.complex128), np.ones(n_branch, np.complex128), np.zeros(n_branch, np.complex128),
+    )  # fmt: skip
+    for k in range(len(batch.load)):
+        va, vm, injection, price = point.va[k], point.vm[k], point.injection[k], point.price[k]
+        on, reference = _row(batch.branch_on, k), _row(batch.reference, k)
+        _apply_rows_and_settings(grid, point.row_dual[k], point.setting[k], sums)
+        at_buses = _check_buses(grid, batch.load[k], reference, va, vm, price, point.vm_dual[k], sums)
+        at_ends, concavity = _check_branches(grid, on, vm, price, point.rating_dual[k], flow[k], sums)
+        at_angles = _check_angles(grid, on, va, point.angle_dual[k], sums)
+        at_settings = _check_settings(grid, on, point.setting[k], sums)
+        ranges = _row(batch.row_lower, k), _row(batch.row_upper, k)
+        at_rows = _check_rows(grid, ranges, injection, flow[k], point.row_dual[k], sums)
+        bounds = _row(batch.lower, k), _row(batch.upper, k)
+        cost, turnover, at_units = _check_injections(grid, bounds, _row(batch.cost, k), injection, price, sums)
         violation = gap = steepest = 0.0
-        for broken, slackness in (at_buses, at_ends, at_angles, at_curves, at_units):
+        for broken, slackness in (at_buses, at_ends, at_angles, at_settings, at_rows, at_units):
             violation, gap = _worse(violation, broken), gap + slackness
-        dearest = 1.0
+        dearest, mismatch, gradient = 1.0, sums.mismatch, sums.gradient
         for i in range(n_bus):
             if reference[i] >= 0:
                 violation = _worse(_worse(violation, abs(mismatch[i])), abs(mismatch[n_bus + i]))
                 dearest = max(dearest, abs(price[i]), abs(price[n_bus + i]))
                 in_angle = 0.0 if reference[i] == i else abs(gradient[i].imag)
-                steepest = _worse(steepest, _worse(in_angle, abs(gradient[i].real)) / stiffness[i])
-        measures[0, k], measures[1, k] = cost, violation
+                steepest = _worse(steepest, _worse(in_angle, abs(gradient[i].real)) / sums.stiffness[i])
+        measures[0, k], measures[1, k], measures[4, k] = cost, violation, concavity
         measures[2, k], measures[3, k] = steepest / dearest, gap / max(turnover, 1e-2 * dearest)
 
 
-@compiled
+@cached
 def _row(values: Array, k: int) -> Array:
     return values[min(k, len(values) - 1)]
 
 
-@compiled
+@cached
 def _worse(a: float, b: float) -> float:
     """The larger, or NaN if either is."""
     return a if a > b or a != a else b
 
 
-@compiled
+@cached
 def _check_range(value: float, lower: float, upper: float, dual: float) -> tuple[float, float]:
     """The violation, and the dual times the room on its side. Room counts up to 1, so a missing limit has no dual."""
     room = upper - value if dual > 0 else value - lower
     return _worse(lower - value, value - upper), abs(dual) * min(max(room, 0.0), 1.0)
 
 
-@compiled
+@cached
+def _apply_rows_and_settings(grid: CheckedGrid, row_dual: Array, setting: Array, sums: Sums) -> None:
+    n_end, n_control = len(sums.flow_price), len(grid.controlled)
+    rows, flows, weights = grid.of_flows
+    for column in flows:
+        sums.flow_price[column % n_end] = 0.0
+    for at in range(len(rows)):
+        sums.flow_price[flows[at] % n_end] += weights[at] * row_dual[rows[at]] * (1.0 + 0j if flows[at] < n_end else -1j)
+    nominal = grid.settings[0]
+    for c in range(n_control):
+        shift = setting[n_control + c] - nominal[n_control + c]
+        sums.turned[grid.controlled[c]] = nominal[c] / setting[c] * complex(np.cos(shift), -np.sin(shift))
+
+
+@cached
 def _check_buses(
-    buses: tuple, load: Array, reference: Array, va: Array, vm: Array, price: Array, dual: Array, state: tuple
+    grid: CheckedGrid, load: Array, reference: Array, va: Array, vm: Array, price: Array, dual: Array, sums: Sums
 ) -> tuple[float, float]:
-    """Start the sums in `state`. A gradient's real part is in log(vm), and its imaginary part in va."""
-    shunt, current, vm_min, vm_max, va_reference = buses
-    voltage, mismatch, gradient, stiffness = state
+    """Start the sums."""
     n_bus, violation, gap = len(va), 0.0, 0.0
     for i in range(n_bus):
         if reference[i] < 0:
             continue
-        voltage[i] = complex(vm[i] * np.cos(va[i]), vm[i] * np.sin(va[i]))
-        drawn, slope = (shunt[i] * vm[i] + current[i]) * vm[i], (2 * shunt[i] * vm[i] + current[i]) * vm[i]
-        mismatch[i], mismatch[n_bus + i] = load[i] + drawn.real, load[n_bus + i] + drawn.imag
-        gradient[i] = price[i] * slope.real + price[n_bus + i] * slope.imag + dual[i] * vm[i]
-        stiffness[i] = 1.0
-        broken, slackness = _check_range(vm[i], vm_min[i], vm_max[i], dual[i])
-        off_reference = abs(va[i] - va_reference[i]) if reference[i] == i else 0.0
+        sums.voltage[i] = complex(vm[i] * np.cos(va[i]), vm[i] * np.sin(va[i]))
+        by_shunt, by_current = grid.shunt[i] * (vm[i] * vm[i]), grid.current[i] * vm[i]
+        drawn, slope = by_shunt + by_current, 2 * by_shunt + by_current
+        sums.mismatch[i], sums.mismatch[n_bus + i] = load[i] + drawn.real, load[n_bus + i] + drawn.imag
+        sums.gradient[i] = price[i] * slope.real + price[n_bus + i] * slope.imag + dual[i] * vm[i]
+        sums.stiffness[i] = 1.0
+        broken, slackness = _check_range(vm[i], grid.vm_min[i], grid.vm_max[i], dual[i])
+        off_reference = abs(va[i] - grid.va_reference[i]) if reference[i] == i else 0.0
         violation, gap = _worse(_worse(violation, broken), off_reference), gap + slackness
     return violation, gap
 
 
-@compiled
+@cached
 def _check_branches(
-    branches: tuple, on: Array, vm: Array, price: Array, duals: Array, flow: Array, state: tuple
-) -> tuple[float, float]:
-    ends, own, mutual, rating, limits_current = branches
-    voltage, mismatch, gradient, stiffness = state
-    n_bus, n_branch, violation, gap = len(vm), len(on), 0.0, 0.0
-    for end in range(2):
-        for b in range(n_branch):
-            at = end * n_branch + b
-            if not on[b]:
-                flow[at] = flow[2 * n_branch + at] = 0.0
-                continue
-            i, j = ends[end, b], ends[1 - end, b]
-            near, far = own[end, b] * (vm[i] * vm[i]), mutual[end, b] * voltage[i] * voltage[j].conjugate()
+    grid: CheckedGrid, on: Array, vm: Array, price: Array, duals: Array, flow: Array, sums: Sums
+) -> tuple[tuple[float, float], float]:
+    """The check, and the concavity."""
+    ends, own, mutual, mismatch, gradient = grid.ends, grid.own, grid.mutual, sums.mismatch, sums.gradient
+    n_bus, n_branch, violation, gap, earning, valued = len(vm), len(on), 0.0, 0.0, 0.0, 1e-300
+    for b in range(n_branch):
+        if not on[b]:
+            flow[b] = flow[n_branch + b] = flow[2 * n_branch + b] = flow[3 * n_branch + b] = 0.0
+            continue
+        voltages, gain = (sums.voltage[ends[0, b]] * sums.turned[b], sums.voltage[ends[1, b]]), 0.0
+        for end in range(2):
+            at, i, j, voltage = end * n_branch + b, ends[end, b], ends[1 - end, b], voltages[end]
+            near = own[end, b] * (voltage.real**2 + voltage.imag**2)
+            far = mutual[end, b] * voltage * voltages[1 - end].conjugate()
             power = near + far
             flow[at], flow[2 * n_branch + at] = power.real, power.imag
             mismatch[i] += power.real
             mismatch[n_bus + i] += power.imag
             size = np.sqrt(power.real**2 + power.imag**2)
-            per_volt = 1 / vm[i] if limits_current[b] else 1.0
-            broken, slackness = _check_range(size * per_volt, -np.inf, rating[end, b], duals[at])
+            per_volt = 1 / vm[i] if grid.limits_current[b] else 1.0
+            broken, slackness = _check_range(size * per_volt, -np.inf, grid.rating[end, b], duals[at])
             violation, gap = _worse(violation, broken), gap + slackness
-            # The Lagrangian holds Re(weight·power), from the balance and from the rating.
-            weight = complex(price[i], -price[n_bus + i]) + power.conjugate() * (duals[at] * per_volt / (size + 1e-300))
-            moved = weight * far
-            gradient[i] += (
-                moved.conjugate() + 2 * (weight * near).real - limits_current[b] * duals[at] * size * per_volt
-            )
-            gradient[j] += moved
-            stiffness[i] = max(stiffness[i], abs(mutual[end, b].real), abs(mutual[end, b].imag))
-    return violation, gap
+            # The Lagrangian holds Re(weight·power), from the balance, the rows and the rating.
+            weight = complex(price[i], -price[n_bus + i]) + sums.flow_price[at]
+            gain += (weight * far).real
+            weight += power.conjugate() * (duals[at] * per_volt / (size + 1e-300))
+            by_other = weight * far
+            by_own = by_other.conjugate() + 2 * (weight * near).real
+            sums.by_turn[b] = by_own if end == 0 else sums.by_turn[b] + by_other
+            gradient[i] += by_own - grid.limits_current[b] * duals[at] * size * per_volt
+            gradient[j] += by_other
+            sums.stiffness[i] = max(sums.stiffness[i], abs(mutual[end, b].real), abs(mutual[end, b].imag))
+        drop = voltages[0] - voltages[1]
+        gain *= drop.real**2 + drop.imag**2
+        earning, valued = earning + max(gain, 0.0), valued + abs(gain)
+    return (violation, gap), earning / valued
 
 
-@compiled
-def _check_angles(
-    ends: Array, limits: tuple, on: Array, va: Array, dual: Array, gradient: Array
-) -> tuple[float, float]:
+@cached
+def _check_angles(grid: CheckedGrid, on: Array, va: Array, dual: Array, sums: Sums) -> tuple[float, float]:
     violation = gap = 0.0
     for b in range(len(on)):
         if on[b]:
-            i, j = ends[0, b], ends[1, b]
-            broken, slackness = _check_range(va[i] - va[j], limits[0][b], limits[1][b], dual[b])
+            i, j = grid.ends[0, b], grid.ends[1, b]
+            broken, slackness = _check_range(va[i] - va[j], grid.angle_min[b], grid.angle_max[b], dual[b])
             violation, gap = _worse(violation, broken), gap + slackness
-            gradient[i] += complex(0.0, dual[b])
-            gradient[j] -= complex(0.0, dual[b])
+            sums.gradient[i] += complex(0.0, dual[b])
+            sums.gradient[j] -= complex(0.0, dual[b])
     return violation, gap
 
 
-@compiled
-def _check_curves(curves: tuple, limit: Array, injection: Array, dual: Array, pull: Array) -> tuple[float, float]:
-    """Check the capability curves, and leave in `pull` their part of the Lagrangian's gradient."""
-    starts, entries, weights = curves
-    violation = gap = 0.0
-    pull.fill(0.0)
-    for line in range(len(limit)):
-        value = 0.0
-        for at in range(starts[line], starts[line + 1]):
-            value += weights[at] * injection[entries[at]]
-            pull[entries[at]] += weights[at] * dual[line]
-        broken, slackness = _check_range(value, -np.inf, limit[line], dual[line])
+@cached
+def _check_settings(grid: CheckedGrid, on: Array, setting: Array, sums: Sums) -> tuple[float, float]:
+    """A higher tap or shift lowers the voltage behind it, so the dual of its range is the gradient in that voltage."""
+    violation, gap, n_control = 0.0, 0.0, len(grid.controlled)
+    for at in range(2 * n_control):
+        b, lower, upper = grid.controlled[at % n_control], grid.settings[1, at], grid.settings[2, at]
+        dual = sums.by_turn[b].real / setting[at] if at < n_control else sums.by_turn[b].imag
+        broken, slackness = _check_range(setting[at], lower, upper, dual if on[b] and lower < upper else 0.0)
         violation, gap = _worse(violation, broken), gap + slackness
     return violation, gap
 
 
-@compiled
+@cached
+def _check_rows(
+    grid: CheckedGrid, ranges: tuple, injection: Array, flow: Array, dual: Array, sums: Sums
+) -> tuple[float, float]:
+    """Also start what the injections earn."""
+    sums.row_value[:], sums.earned[:] = 0.0, 0.0
+    rows, columns, weights = grid.of_injections
+    for at in range(len(rows)):
+        sums.row_value[rows[at]] += weights[at] * injection[columns[at]]
+        sums.earned[columns[at]] -= weights[at] * dual[rows[at]]
+    rows, columns, weights = grid.of_flows
+    for at in range(len(rows)):
+        sums.row_value[rows[at]] += weights[at] * flow[columns[at]]
+    violation = gap = 0.0
+    for r in range(len(dual)):
+        broken, slackness = _check_range(sums.row_value[r], ranges[0][r], ranges[1][r], dual[r])
+        violation, gap = _worse(violation, broken), gap + slackness
+    return violation, gap
+
+
+@cached
 def _check_injections(
-    feeds: tuple, bounds: tuple, cost: Array, injection: Array, price: Array, pull: Array, mismatch: Array
+    grid: CheckedGrid, bounds: tuple, cost: Array, injection: Array, price: Array, sums: Sums
 ) -> tuple[float, float, tuple[float, float]]:
     """The cost, the sum of its terms' sizes, and the check. A bound's dual is whatever the prices leave unexplained."""
-    row, second_row, second_share = feeds
+    balances, columns, shares = grid.supply
+    for at in range(len(balances)):
+        sums.mismatch[balances[at]] -= shares[at] * injection[columns[at]]
+        sums.earned[columns[at]] += shares[at] * price[balances[at]]
     total = turnover = violation = gap = 0.0
     for j in range(len(injection)):
         value = slope = 0.0
@@ -211,10 +293,7 @@ def _check_injections(
             slope = slope * injection[j] + value
             value = value * injection[j] + cost[j, power]
         total, turnover = total + value, turnover + abs(value)
-        mismatch[row[j]] -= injection[j]
-        mismatch[second_row[j]] -= second_share[j] * injection[j]
-        earned = price[row[j]] + second_share[j] * price[second_row[j]]
-        dual = earned - slope - pull[j] if bounds[0][j] < bounds[1][j] else 0.0
+        dual = sums.earned[j] - slope if bounds[0][j] < bounds[1][j] else 0.0
         broken, slackness = _check_range(injection[j], bounds[0][j], bounds[1][j], dual)
         violation, gap = _worse(violation, broken), gap + slackness
     return total, turnover, (violation, gap)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.answers import Status
+from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.scenarios import nominal, reactive_demand
 from opfnet.grid.tables import Array, Table
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from opfnet.grid.solution import Solution
 
 NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
+BROKEN = 10 * FEASIBLE
 AT_RATING = 99.9  #: percent
 DESCRIPTIONS = ("name", "area", "area_name", "zone", "zone_name", "fuel")
 
@@ -51,7 +53,7 @@ def generators(solution: Solution) -> pd.DataFrame:
 def branches(solution: Solution) -> pd.DataFrame:
     case = solution.case
     where = {end: case.buses.id[getattr(case.branches, end)] for end in ("bus_from", "bus_to")}
-    names = ("p_from", "q_from", "p_to", "q_to", "loading", "rating_price", "angle_price")
+    names = ("p_from", "q_from", "p_to", "q_to", "loading", "rating_price", "angle_price", *("tap", "shift") * bool(case.controls))
     return _frame(solution, case.branches, where, names)
 
 
@@ -59,6 +61,10 @@ def dc_lines(solution: Solution) -> pd.DataFrame:
     case = solution.case
     where = {end: case.buses.id[getattr(case.dc_lines, end)] for end in ("bus_from", "bus_to")}
     return _frame(solution, case.dc_lines, where, ("dc_line_p", "dc_line_q_from", "dc_line_q_to"))
+
+
+def interfaces(solution: Solution) -> pd.DataFrame:
+    return _frame(solution, solution.case.interfaces, {}, ("interface_p", "interface_price"))
 
 
 def descriptions(table: Table) -> dict[str, Array]:
@@ -92,13 +98,14 @@ class Binding(NamedTuple):
     scenario: Array  #: positions
     row: Array  #: in `table`
     value: Array  #: the price or, in an infeasible scenario, the relief
+    excess: Array  #: in the limit's unit; above 0 only in an infeasible scenario, where no shedding can keep the limit
 
 
 def binding(solution: Solution) -> pd.DataFrame:
     """`price` is in $/h and `relief` in MW of unserved load, for each MVA, degree, p.u., MW or MVAr of easing."""
     infeasible = solution.answers.status == Status.INFEASIBLE
     parts, is_named = [], any((table.name != "").any() for table in solution.case.tables().values())
-    for table, limit, scenario, row, value in binding_limits(solution):
+    for table, limit, scenario, row, value, _ in binding_limits(solution):
         price, relief = (np.where(infeasible[scenario] == flag, value, np.nan) for flag in (False, True))
         columns = {"element": table.noun, "id": table.id[row].astype(object)}
         columns |= ({"name": table.name[row]} if is_named else {}) | {"limit": limit}
@@ -110,26 +117,35 @@ def binding(solution: Solution) -> pd.DataFrame:
 
 
 def binding_limits(solution: Solution) -> Iterator[Binding]:
-    case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
-    base, n_gen, dispatch = case.base_mva, case.n_gen, network.injections.dispatch
-    angle = point.va[:, network.ends[0]] - point.va[:, network.ends[1]]
-    at_rating = solution._end_loading.max(axis=1) > AT_RATING / 100
-    below_top, above_bottom = (batch.upper - point.injection) @ dispatch.T, (point.injection - batch.lower) @ dispatch.T
-    unit_duals, pg, qg = solution._unit_duals / base, slice(n_gen), slice(n_gen, 2 * n_gen)
-    limits = [
-        (case.branches, "rating", at_rating, solution._rating_dual / base),
-        (case.branches, "angle_max", network.angle_max - angle < NEAR, np.radians(point.angle_dual)),
-        (case.branches, "angle_min", angle - network.angle_min < NEAR, -np.radians(point.angle_dual)),
-        (case.buses, "vm_max", network.vm_max - point.vm < NEAR, point.vm_dual),
-        (case.buses, "vm_min", point.vm - network.vm_min < NEAR, -point.vm_dual),
-        (case.generators, "pg_max", below_top[:, pg] < NEAR, unit_duals[:, pg]),
-        (case.generators, "pg_min", above_bottom[:, pg] < NEAR, -unit_duals[:, pg]),
-        (case.generators, "qg_max", below_top[:, qg] < NEAR, unit_duals[:, qg]),
-        (case.generators, "qg_min", above_bottom[:, qg] < NEAR, -unit_duals[:, qg]),
-    ]
-    infeasible = solution.answers.status == Status.INFEASIBLE
-    for table, limit, tight, dual in limits:
+    infeasible, base = solution.answers.is_infeasible()[:, None], solution.case.base_mva
+    for table, elements, limit, unit, room, dual in _limits(solution):
         # The duals of an infeasible scenario are in p.u. of unserved load.
-        value = dual * np.where(infeasible, base, 1)[:, None]
-        scenario, row = np.nonzero(tight & (value > 1e-3))
-        yield Binding(table, limit, scenario, row, value[scenario, row])
+        value, excess = dual / unit * np.where(infeasible, base, 1), np.where(infeasible & (room < -BROKEN), -room, 0)
+        scenario, at = np.nonzero(((room < NEAR) & (value > 1e-3)) | (excess > 0))
+        row = at if elements is None else elements[at]
+        yield Binding(table, limit, scenario, row, value[scenario, at], unit * excess[scenario, at])
+
+
+def _limits(solution: Solution) -> Iterator[tuple[Table, Array | None, str, float, Array, Array]]:
+    """Each kind: its table and, unless they are all, its rows there; its name and unit; its room and dual in p.u."""
+    case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
+    base, n_gen, dispatch, rows = case.base_mva, case.n_gen, network.injections.dispatch, network.rows
+    unused = 1 - solution._end_loading.max(axis=1)
+    spare = np.where(unused < -BROKEN, -np.atleast_2d(solution.overload) / base, unused > 1 - AT_RATING / 100)
+    yield case.branches, None, "rating", base, spare, solution._rating_dual
+    angle = np.where(batch.branch_on, point.va[:, network.ends[0]] - point.va[:, network.ends[1]], np.nan)
+    yield case.branches, None, "angle_max", 180 / np.pi, network.angle_max - angle, point.angle_dual
+    yield case.branches, None, "angle_min", 180 / np.pi, angle - network.angle_min, -point.angle_dual
+    vm = np.where(batch.reference >= 0, point.vm, np.nan)
+    yield case.buses, None, "vm_max", 1.0, network.vm_max - vm, point.vm_dual
+    yield case.buses, None, "vm_min", 1.0, vm - network.vm_min, -point.vm_dual
+    below_top, above_bottom = (batch.upper - point.injection) @ dispatch.T, (point.injection - batch.lower) @ dispatch.T
+    for name, part in (("pg", slice(n_gen)), ("qg", slice(n_gen, 2 * n_gen))):
+        yield case.generators, None, f"{name}_max", base, below_top[:, part], solution._unit_duals[:, part]
+        yield case.generators, None, f"{name}_min", base, above_bottom[:, part], -solution._unit_duals[:, part]
+    if len(rows):
+        values = rows.values(point.injection, solution.answers.flow)
+        top, bottom = (batch.row_upper - values, point.row_dual), (values - batch.row_lower, -point.row_dual)
+        for table, name, side in (("generators", "capability", top), ("interfaces", "p_max", top), ("interfaces", "p_min", bottom)):
+            at = rows.of(table)
+            yield getattr(case, table), rows.element[at], name, base, side[0][:, at], side[1][:, at]

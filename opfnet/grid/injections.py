@@ -26,9 +26,6 @@ class Injections:
     second_share: Array  #: (n_injection,) by how much; 0 for most
     supply: sparse.csr_array  #: (2 n_bus, n_injection) the two above as a matrix
     dispatch: sparse.csr_array  #: (n_quantity, n_injection) gives pg, qg and the DC lines' -p, q_from and q_to
-    capability: sparse.csr_array  #: (n_line, n_injection) capability curves: capability @ injection <= capability_limit
-    capability_limit: Array  #: (n_line,)
-    capability_generator: Array  #: (n_line,)
 
     def __len__(self) -> int:
         return len(self.quantity)
@@ -75,13 +72,9 @@ def build_injections(case: Case, node: Array) -> Injections:
         shape=(2 * n_bus, len(entries)),
     )
     supply.eliminate_zeros()
-    unit, line = np.nonzero(~np.isnan(units.capability[:, :, 0]))
-    of_p, of_q, limit = units.capability[unit, line].T
-    dispatch = sparse.csr_array(dispatch)
-    capability = sparse.csr_array(dispatch[unit] * of_p[:, None] + dispatch[n_gen + unit] * of_q[:, None])
     return Injections(
         quantity, start / base, end / base, cost * float(base) ** np.arange(width),
-        row, second_row, second_share, supply, dispatch, capability, limit / base, unit,
+        row, second_row, second_share, supply, sparse.csr_array(dispatch),
     )  # fmt: skip
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from opfnet.grid.case import Case
 from opfnet.grid.injections import Injections, build_injections
+from opfnet.grid.controls import Controls, build_controls
+from opfnet.grid.rows import Rows, build_rows
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
@@ -34,6 +36,8 @@ class Network:
     angle_min: Array  #: (n_branch,) may be infinite
     angle_max: Array
     injections: Injections
+    rows: Rows
+    controls: Controls
 
     @property
     def n_bus(self) -> int:
@@ -78,6 +82,7 @@ def _build(case: Case) -> Network:
         (series + branches.g_from + 1j * branches.b_from) / branches.tap**2,
         series + branches.g_to + 1j * branches.b_to,
     ]
+    injections = build_injections(case, node)
     return Network(
         node=node,
         shunt=shunt,
@@ -93,5 +98,7 @@ def _build(case: Case) -> Network:
         limits_current=branches.limits_current.copy(),
         angle_min=np.radians(branches.angle_min),
         angle_max=np.radians(branches.angle_max),
-        injections=build_injections(case, node),
+        injections=injections,
+        rows=build_rows(case, injections),
+        controls=build_controls(case),
     )

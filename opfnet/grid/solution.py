@@ -16,6 +16,8 @@ from opfnet.grid.answers import ENGINES, Answers, Status
 from opfnet.grid.batch import Batch, make_batch, shed_ratio
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
+from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.rows import interface_sums
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 
@@ -197,6 +199,37 @@ class Solution:
         return 100 * self._end_loading.max(axis=1)
 
     @field
+    def overload(self) -> Array:
+        """MVA above each branch's rating in an infeasible scenario, where no shedding can bring it down."""
+        rating = np.minimum(self.case.branches.rating_from, self.case.branches.rating_to)
+        above = self._end_loading.max(axis=1) - 1
+        is_broken = (above > 10 * FEASIBLE) & self.answers.is_infeasible()[:, None]
+        return np.multiply(above, rating, out=0 * above, where=is_broken)
+
+    @field
+    def tap(self) -> Array:
+        """The ratio of each branch: the case's, unless it was among the `controls`."""
+        return self._setting(self.case.branches.tap, self.answers.point.setting[:, : len(self._network.controls)])
+
+    @field
+    def shift(self) -> Array:
+        """Degrees; likewise."""
+        radians = self.answers.point.setting[:, len(self._network.controls) :]
+        return self._setting(self.case.branches.shift, np.degrees(radians))
+
+    @field
+    def interface_p(self) -> Array:
+        """MW over each interface."""
+        return self.answers.flow @ interface_sums(self.case).T * self.case.base_mva
+
+    @field
+    def interface_price(self) -> Array:
+        """$/MWh for easing an interface's limit: positive for p_max, negative for p_min."""
+        rows, duals = self._network.rows, np.zeros((len(self), len(self.case.interfaces)))
+        duals[:, rows.element[rows.of("interfaces")]] = self.answers.point.row_dual[:, rows.of("interfaces")]
+        return self._priced(duals) / self.case.base_mva
+
+    @field
     def rating_price(self) -> Array:
         """$/h that one more MVA of each branch's rating would save."""
         return self._priced(self._rating_dual) / self.case.base_mva
@@ -238,6 +271,10 @@ class Solution:
     @cached_property
     def branches(self) -> DataFrame:
         return _frames().branches(self)
+
+    @cached_property
+    def interfaces(self) -> DataFrame:
+        return _frames().interfaces(self)
 
     @cached_property
     def binding(self) -> DataFrame:
@@ -327,7 +364,7 @@ class Solution:
         injections, point, batch = self._network.injections, self.answers.point, self.batch
         powers = np.arange(1, batch.cost.shape[2])
         marginal = (batch.cost[:, :, 1:] * powers * point.injection[:, :, None] ** (powers - 1)).sum(axis=2)
-        earned = point.price @ injections.supply - point.capability_dual @ injections.capability
+        earned = point.price @ injections.supply - point.row_dual @ self._network.rows.of_injections
         profit = earned - marginal * self._solved[:, None]
         # Of a piecewise cost, only the segments in which the limits lie can tell of them.
         start, end = injections.split(np.array([[-np.inf], [np.inf]]).repeat(injections.dispatch.shape[0], axis=1))
@@ -345,6 +382,11 @@ class Solution:
         only_demand = self.scenarios is None or self.scenarios.given().keys() <= {"pd", "qd"}
         reference = (make_batch(self.case) if only_demand else self.batch).reference
         return np.where((reference[:, node] >= 0) & self.case.buses.in_service, values[:, node], np.nan)
+
+    def _setting(self, nominal: Array, chosen: Array) -> Array:
+        values = np.tile(nominal, (len(self), 1))
+        values[:, self._network.controls.branch] = chosen
+        return values
 
     def _priced(self, values: Array) -> Array:
         return np.where(self._solved[:, None], values, np.nan)

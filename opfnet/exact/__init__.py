@@ -1,1 +1,0 @@
-"""Exact AC optimal power flow: the block interior point, and Ipopt."""

@@ -1,1 +1,0 @@
-"""The compiled block interior point. One source serves a single scenario and a SIMD register of them."""

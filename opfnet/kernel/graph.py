@@ -1,0 +1,120 @@
+"""The part of a problem that the kernel handles itself: nodes, and the units that feed their balances.
+
+A node has two unknowns, u and v, and two balances, whose prices p and q are its other two. v has a range, and moves by
+relative steps. A row, which is a linear constraint, is a node with both unknowns held, and one unit for its slack.
+A variable that only one term sees is a node whose balances stay empty.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from opfnet.kernel.factor import Schedule
+from opfnet.kernel.ordering import Ordering
+
+Array = np.ndarray
+
+
+def record(indices: str, numbers: str = "", **nested: np.dtype) -> np.dtype:
+    """The type of a problem's constant data."""
+    fields = [(name, np.uint32) for name in indices.split()] + [(name, float) for name in numbers.split()]
+    return np.dtype([*fields, *nested.items()], align=True)
+
+
+def records(dtype: np.dtype, **columns: Array | float) -> Array:
+    filled = np.zeros(np.broadcast_shapes(*map(np.shape, columns.values())), dtype)
+    for name, values in columns.items():
+        filled[name] = values
+    return filled
+
+
+def node_record(indices: str, numbers: str) -> np.dtype:
+    """A node's data with a problem's own fields. `source` is its number before the ordering.
+
+    `softness` is the least by which a balance gives way to its price within a step.
+    """
+    return record(f"source v_held {indices}", f"v_min v_max softness {numbers}")
+
+
+#: The block between two nodes, which `is_flipped` if the first of them is its column.
+LINK = record("block is_flipped")
+#: A unit is a variable with a range and a quadratic cost. It feeds `p` and `q` into the balances of `node`,
+#: and has the feeds from `first_feed` to before `last_feed`.
+UNIT = record("source node first_feed last_feed", "p q")
+#: What a unit feeds into the p balance of another node.
+FEED = record("node", "share")
+#: The products of two feeds of a unit, which condensing the unit subtracts from the prices' corner of a block.
+COUPLING = record("unit block", "pp pq qp")
+
+
+class Graph(NamedTuple):
+    """Nodes are numbered in the order of their elimination."""
+
+    nodes: Array
+    units: Array
+    feeds: Array
+    couplings: Array
+    schedule: Schedule
+    n_limit: int  #: those of the problem's terms included
+
+
+class Units(NamedTuple):
+    """The units of a problem, with its own numbers for the nodes."""
+
+    node: Array  #: (n_unit,)
+    p: Array
+    q: Array
+    feeds: sparse.csr_array  #: (n_unit, n_node) into the p balances of other nodes
+
+    def pairs(self) -> tuple[Array, Array, Array]:
+        """Each two nodes that a unit feeds: the unit, and two positions in `feeds`, of which -1 is its own node."""
+        starts, counts = self.feeds.indptr[:-1], np.diff(self.feeds.indptr)
+        parts = [np.zeros((3, 0), int)]
+        for count in np.unique(counts[counts > 0]):
+            units, (first, second) = np.flatnonzero(counts == count)[:, None], np.tril_indices(count)
+            first, second = np.r_[first, :count], np.r_[second, np.full(count, -1)]
+            at = (np.where(offsets < 0, -1, starts[units] + offsets) for offsets in (first, second))
+            parts.append(np.reshape(np.broadcast_arrays(units, *at), (3, -1)))
+        unit, first, second = np.hstack(parts)
+        return unit, first, second
+
+    def edges(self) -> Array:
+        """(2, n) the nodes that condensing the units joins."""
+        unit, first, second = self.pairs()
+        return np.stack([self.feeds.indices[first], np.where(second < 0, self.node[unit], self.feeds.indices[second])])
+
+
+def build_graph(ordering: Ordering, nodes: Array, units: Units, written: Array, n_term_limit: int) -> Graph:
+    """`nodes` are in the problem's order, and `written` are the blocks that its terms set before they add to them."""
+    position, feeds = ordering.position, units.feeds
+    order = np.argsort(position[units.node], kind="stable")
+    placed = records(
+        UNIT, source=np.arange(len(order)), node=position[units.node], p=units.p, q=units.q,
+        first_feed=feeds.indptr[:-1], last_feed=feeds.indptr[1:],
+    )  # fmt: skip
+    unit, first, second = units.pairs()
+    link, share = links(ordering, *units.edges()), feeds.data[first]
+    with_q = share * units.q[unit] * (second < 0)
+    couplings = records(
+        COUPLING, unit=np.argsort(order)[unit], block=link["block"],
+        pp=share * np.where(second < 0, units.p[unit], feeds.data[second]),
+        pq=with_q * link["is_flipped"], qp=with_q * (1 - link["is_flipped"]),
+    )  # fmt: skip
+    nodes["source"] = np.arange(len(nodes))
+    return Graph(
+        nodes[np.argsort(position)],
+        placed[order],
+        records(FEED, node=position[feeds.indices], share=feeds.data),
+        couplings,
+        ordering.schedule(written),
+        6 * len(nodes) + 2 * len(order) + n_term_limit,
+    )
+
+
+def links(ordering: Ordering, first: Array, second: Array) -> Array:
+    """For nodes in the problem's numbers."""
+    first, second = ordering.position[first], ordering.position[second]
+    return records(LINK, block=ordering.block(first, second), is_flipped=first < second)

@@ -1,0 +1,45 @@
+"""The two passes of an iteration: the KKT matrix at the next iterate, and a Newton step with its factors."""
+
+from __future__ import annotations
+
+from opfnet.kernel.factor import solve
+from opfnet.kernel.lanes import inlined, larger, quad
+from opfnet.kernel.limits import Aim, Move
+from opfnet.kernel.memory import Work
+from opfnet.kernel.nodes import assemble_nodes, follow_nodes, measure_nodes, push_nodes
+from opfnet.kernel.problem import Problem, Settings, assemble_terms, follow_terms, push_terms
+from opfnet.kernel.units import assemble_units, couple_units, follow_units, push_units
+
+
+@inlined
+def assemble(problem: Problem, settings: Settings, work: Work, any_fresh: bool) -> None:
+    """Take the last step, build the residuals and the matrix, and leave the iterate's measures in the control."""
+    control = work.control[0]
+    steps = control.primal_step, control.dual_step
+    move = Move(*steps, control.fresh, any_fresh, settings.barrier, settings.floor, settings.least_kept)
+    zero = 0.0 * control.fresh
+    control.gap = control.primal = control.dual = control.turnover = zero
+    for index in problem.graph.schedule.fill:
+        block = work.blocks[index]
+        block.u.all = block.v.all = block.p.all = block.q.all = quad(zero, zero, zero, zero)
+    assemble_nodes(problem, settings, work, move)
+    assemble_units(problem, work, move)
+    assemble_terms(problem, work, move)
+    couple_units(problem, work)
+    measure_nodes(problem, work)
+
+
+@inlined
+def newton_step(problem: Problem, work: Work) -> None:
+    """Step towards the control's `target`. Leave there the longest step lengths, and the gap that they would give."""
+    control = work.control[0]
+    aim = Aim(control.target, control.damping)
+    push_nodes(work, aim)
+    push_units(problem, work, aim)
+    push_terms(problem, work, aim)
+    solve(problem.graph.schedule, work)
+    reach = follow_units(problem, work, aim, follow_nodes(work, aim, 0.0 * control.fresh))
+    reach = follow_terms(problem, work, aim, reach)
+    control.primal_step, control.dual_step = 1 / reach.primal, 1 / reach.dual
+    primal, dual = 1 / larger(reach.primal, 1.0), 1 / larger(reach.dual, 1.0)
+    control.affine = control.gap + primal * reach.z_ds + dual * (reach.s_dz + primal * reach.ds_dz)

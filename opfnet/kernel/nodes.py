@@ -1,0 +1,126 @@
+"""The nodes' part of each pass: the range of v, and balances that are elastic.
+
+What appears in a balance or vanishes from it, at the elastic price, is the dual of a limit on that balance's price.
+So for those four limits slacks are dual and duals are primal.
+"""
+
+from __future__ import annotations
+
+from opfnet.kernel.lanes import Real, inlined, larger, largest, parts, quad, total
+from opfnet.kernel.limits import Aim, Move, Reach, advance, advance_range, follow, follow_range, push, push_range
+from opfnet.kernel.memory import Record, Work
+from opfnet.kernel.problem import Problem, Settings, at_node
+
+HELD = 1e20  #: on the diagonal, it keeps an unknown where it is
+REGULAR = 1e-9  #: on the diagonal, it keeps a pivot that nothing else touches
+
+
+@inlined
+def diagonal(problem: Problem, work: Work, i: int) -> Record:
+    """The block of node `i`, of which the lower triangle counts."""
+    return work.blocks[problem.graph.schedule.start[i]]
+
+
+@inlined
+def couple(work: Work, link: Record, by_u: tuple, by_v: tuple) -> None:
+    """Add to a linked block the derivatives of its first node's four residuals in the second node's u and v."""
+    block = work.blocks[link.block]
+    if link.is_flipped:
+        block.u.all += quad(by_u[0], by_v[0], 0.0, 0.0)
+        block.v.all += quad(by_u[1], by_v[1], 0.0, 0.0)
+        block.p.all += quad(by_u[2], by_v[2], 0.0, 0.0)
+        block.q.all += quad(by_u[3], by_v[3], 0.0, 0.0)
+    else:
+        block.u.all += quad(by_u[0], by_u[1], by_u[2], by_u[3])
+        block.v.all += quad(by_v[0], by_v[1], by_v[2], by_v[3])
+
+
+@inlined
+def start_node(node: Record, settings: Settings, price_p: float, price_q: float) -> None:
+    """In one lane. The problem sets u, v, `u_free` and the dual of v's range."""
+    ceiling = 0.9 * settings.elastic_price
+    node.x.p, node.x.q = min(max(price_p, -ceiling), ceiling), min(max(price_q, -ceiling), ceiling)
+    node.step.u = node.step.v = node.step.p = node.step.q = 0.0
+    amounts = node.elastic.z
+    amounts.first = amounts.second = amounts.third = amounts.fourth = settings.elastic_start
+
+
+@inlined
+def shortfall(node: Record) -> tuple[float, float]:
+    """In one lane, what each balance lacks; negative is an excess."""
+    amounts = node.elastic.z
+    return amounts.first - amounts.third, amounts.second - amounts.fourth
+
+
+@inlined
+def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move) -> None:
+    """Move the nodes, and begin their residuals and diagonal blocks."""
+    control = work.control[0]
+    gap, primal, zero = control.gap, control.primal, 0.0 * move.fresh
+    elastic = quad(zero, zero, zero, zero)
+    swapped = Move(move.dual, move.primal, move.fresh, move.any_fresh, move.barrier, move.floor, move.least_kept)
+    for i in range(len(work.nodes)):
+        node, data, block = work.nodes[i], problem.graph.nodes[i], diagonal(problem, work, i)
+        node.x.all += node.step.all * quad(move.primal, move.primal * node.x.v, move.dual, move.dual)
+        _, v, price_p, price_q = parts(node.x.all)
+        drawn = at_node(problem, data, node)
+
+        pull, weight, product, broken = advance_range(node, data.v_min - v, v - data.v_max, move)
+        beyond = quad(price_p, price_q, -price_p, -price_q) - settings.elastic_price
+        amounts, weights, products = advance(node.elastic, beyond, swapped)
+        short_p, short_q, excess_p, excess_q = parts(amounts)
+        give_p, give_q, take_p, take_q = parts(weights)
+        gap, primal = gap + (product + total(products)), larger(broken, primal)
+        elastic += amounts
+
+        by_v = price_p * drawn.p_by_v + price_q * drawn.q_by_v + pull * v
+        node.residual.all = quad(zero, by_v, drawn.p + (excess_p - short_p), drawn.q + (excess_q - short_q))
+        ridge = 0.02 * control.shift + REGULAR
+        curvature = drawn.curvature + weight * (v * v) + ridge + HELD * data.v_held
+        block.u.all = quad(ridge + HELD * (1 - node.u_free), zero, zero, zero)
+        block.v.all = quad(zero, curvature, drawn.p_by_v, drawn.q_by_v)
+        block.p.all = quad(zero, zero, -(give_p + take_p + data.softness), zero)
+        block.q.all = quad(zero, zero, zero, -(give_q + take_q + data.softness))
+    control.gap, control.primal, control.elastic = gap, primal, total(elastic)
+
+
+@inlined
+def measure_nodes(problem: Problem, work: Work) -> None:
+    """Add the finished residuals to the control's `primal` and `dual`, and find the highest `price`."""
+    control = work.control[0]
+    zero = 0.0 * control.fresh
+    worst, dearest = quad(control.dual, zero, control.primal, zero), quad(zero, zero, zero, zero)
+    for i in range(len(work.nodes)):
+        node = work.nodes[i]
+        worst = larger(abs(node.residual.all) * quad(node.u_free, 1.0 - problem.graph.nodes[i].v_held, 1.0, 1.0), worst)
+        dearest = larger(abs(node.x.all), dearest)
+    in_u, in_v, in_p, in_q = parts(worst)
+    control.dual, control.primal = larger(in_u, in_v), larger(in_p, in_q)
+    control.price = largest(dearest * quad(0.0, 0.0, 1.0 + zero, 1.0))
+
+
+@inlined
+def push_nodes(work: Work, aim: Aim) -> None:
+    """Begin the right-hand side."""
+    for i in range(len(work.nodes)):
+        node = work.nodes[i]
+        short_p, short_q, excess_p, excess_q = parts(push(node.elastic, aim))
+        by_range = push_range(node, aim) * node.x.v
+        node.step.all = quad(0.0, by_range, short_p - excess_p, short_q - excess_q) - node.residual.all
+
+
+@inlined
+def follow_nodes(work: Work, aim: Aim, zero: Real) -> Reach:
+    zeros = quad(zero, zero, zero, zero)
+    reach, elastic = Reach(zero + 0.5, zero + 0.5, zero, zero, zero), Reach(zeros, zeros, zeros, zeros, zeros)
+    for i in range(len(work.nodes)):
+        node = work.nodes[i]
+        reach = follow_range(node, node.step.v * node.x.v, aim, reach)
+        elastic = follow(node.elastic, quad(node.step.p, node.step.q, -node.step.p, -node.step.q), aim, elastic)
+    return Reach(
+        larger(largest(elastic.dual), reach.primal),
+        larger(largest(elastic.primal), reach.dual),
+        reach.z_ds + total(elastic.s_dz),
+        reach.s_dz + total(elastic.z_ds),
+        reach.ds_dz + total(elastic.ds_dz),
+    )

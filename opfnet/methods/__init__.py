@@ -1,0 +1,1 @@
+"""The methods, and the one registry of what each can do."""

@@ -1,0 +1,1 @@
+"""The exact AC problem on the block interior point."""

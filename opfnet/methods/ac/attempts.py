@@ -1,0 +1,182 @@
+"""Exact answers: the kernel at ever more careful settings, then Ipopt, each judged by the checker."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opfnet.errors import InputError, require_choice
+from opfnet.grid.answers import ENGINES, Answers, Point, Status
+from opfnet.grid.batch import Batch, make_batch, shed_ratio
+from opfnet.grid.case import Case
+from opfnet.grid.checker import FEASIBLE, check
+from opfnet.grid.network import Network, network_of
+from opfnet.grid.tables import Array
+from opfnet.kernel.control import CONVERGED, DOUBTFUL
+from opfnet.kernel.entry import Runner
+from opfnet.kernel.gpu import open_card, require_gpu
+from opfnet.kernel.problem import Settings, Trace
+from opfnet.methods.ac.analysis import build_problem, cold_start
+from opfnet.methods.ac.problem import Found
+
+if TYPE_CHECKING:
+    from opfnet.kernel.gpu.card import Card
+
+DEVICES = ("cpu", "cuda")
+LARGE = 3000  #: buses
+COLD = Settings()
+WARM = COLD._replace(
+    barrier=1e-4,
+    floor=1e-2,
+    primal_overshoot=3.0,
+    dual_overshoot=3.0,
+    least_kept=0.02,
+    elastic_start=0.0,
+    max_iterations=40,
+    patience=10,
+)
+
+
+def _shedding(price: float, **others: Any) -> Settings:
+    """Shedding costs 100,000 times the dearest unit, and other power ten times that.
+
+    `price` is its cost in the kernel's units. The duals of voltage limits are a thousandfold higher on a stiff feeder,
+    and the proximal term would let them grow only slowly, so it is best kept low.
+    """
+    prices = {"cost_weight": 1e-5 * price, "shed_price": price, "elastic_price": 10 * price, "doubtful_price": np.inf}
+    return COLD._replace(**prices, elastic_start=0.1, **others)
+
+
+#: Only these may call a scenario infeasible.
+SHEDDING = _shedding(1.0, barrier=3e-3)
+RECOVERY = (
+    _shedding(0.01, barrier=3e-3, primal_overshoot=0.95, dual_overshoot=0.95),
+    _shedding(10.0, barrier=0.3, primal_overshoot=0.9, dual_overshoot=0.9, max_iterations=400),
+)
+
+
+def chunk_size(case: Case) -> int:
+    """Enough scenarios to keep lanes full and to hide the Python around them."""
+    return int(np.clip(32_768 // case.n_bus // 8 * 8, 32 if case.n_bus < 5000 else 8, 1024))
+
+
+def card_for(device: str, case: Case, n: int, workers: int | None, scheduler: Any) -> Card | None:
+    """None for the device "cpu", else the GPU with a plan for `n` scenarios."""
+    if require_choice("device", device, DEVICES) == "cpu":
+        return None
+    if scheduler is not None:
+        raise InputError("expected device='cuda' or scheduler=, got both; a cluster's workers use their CPUs")
+    require_gpu()
+    answer = sum(values.nbytes for values in Answers.allocate(network_of(case), 1).arrays())
+    return open_card(case.built(build_problem, True), answer, n, workers)
+
+
+class Attempts:
+    """The scenarios of one batch, and what has been found for them so far."""
+
+    def __init__(self, case: Case, batch: Batch, answers: Answers, width: int, card: Card | None = None) -> None:
+        self.case, self.batch, self.answers, self.width, self.card = case, batch, answers, width, card
+        self.network, self.cold = network_of(case), case.built(_prepare, width)
+        self.trace = Trace.blank(batch.n)
+        self.concavity = np.zeros(batch.n)  #: as the checker found it at each verdict
+        answers.time[:] = 0.0  #: in rounds of the kernel
+
+    def run(self, rows: Array, start: Point, settings: Settings) -> None:
+        """Leave the last iterate of each of `rows` in the answers, unchecked."""
+        answers, runner = self.answers, self.case.built(_runner, settings.shed_price > 0, self.width)
+        arguments = settings, (self.batch, start), Found(answers.point, answers.shed, answers.imbalance), self.trace, rows
+        answers.engine[rows] = ENGINES.index("block")
+        if self.card is None or settings in RECOVERY:
+            runner(*arguments)
+        else:
+            answers.engine[self.card.run(runner, *arguments)] = ENGINES.index("cuda")
+        answers.iterations[rows] += self.trace.iterations[rows]
+        answers.time[rows] += self.trace.rounds[rows]
+
+    def attempt(self, rows: Array, start: Point, settings: Settings) -> Array:
+        """Run and judge. Return the rows that are still open."""
+        if not len(rows):
+            return rows
+        self.run(rows, start, settings)
+        self.judge(rows[self.trace.outcome[rows] == CONVERGED], settings)
+        return rows[self.answers.status[rows] == Status.FAILED]
+
+    def judge(self, rows: Array, settings: Settings) -> None:
+        """Give a status to those of `rows` whose point the checker accepts."""
+        if not len(rows):
+            return
+        may_be_infeasible = settings.shed_price > 0
+        everything = len(rows) == self.batch.n and not may_be_infeasible
+        batch, part = (self.batch, self.answers) if everything else (self.batch.take(rows), self.answers.take(rows))
+        verdict = check(self.network, batch, part.point, part.flow)
+        part.cost[:], part.violation[:], self.concavity[rows] = verdict.cost, verdict.violation, verdict.concavity
+        optimal = verdict.optimal
+        part.status[optimal], part.shed[optimal], part.imbalance[optimal] = Status.OPTIMAL, 0.0, 0.0
+        if may_be_infeasible:
+            infeasible = ~verdict.feasible & (_unexplained(self.network, batch, part) <= FEASIBLE)
+            part.status[infeasible] = Status.INFEASIBLE
+            # In units of the price of shedding, a dual says how much unserved load its limit causes.
+            per_shed = 1 / np.where(infeasible, settings.shed_price * self.trace.cost_scale[rows], 1.0)
+            for duals in part.point.duals():
+                duals *= per_shed[:, None]
+        if not everything:
+            self.answers.put(rows, part)
+
+    def unexplained(self, rows: slice) -> Array:
+        return _unexplained(self.network, self.batch.take(rows), self.answers.take(rows))
+
+    def decide(self, start: Point | None) -> Array:
+        """Try each setting in turn. Return the rows that have neither an optimum nor a verdict."""
+        rows = np.arange(self.batch.n)
+        doubtful = rows[:0]
+        if start is not None:
+            rows = self.attempt(rows, *_usable(start, self.cold))
+            is_doubtful = self.trace.outcome[rows] == DOUBTFUL
+            rows, doubtful = rows[~is_doubtful], rows[is_doubtful]
+        rows = np.concatenate([self.attempt(rows, self.cold, for_size(COLD, self.case)), doubtful])
+        for settings in (SHEDDING, *RECOVERY):
+            rows = self.attempt(rows, self.cold, settings)
+        return rows
+
+
+def _runner(case: Case, sheds: bool, width: int) -> Runner:
+    return Runner(case.built(build_problem, sheds), width)
+
+
+def _prepare(case: Case, width: int) -> Point:
+    """Analyse the case and load the compiled code, so that no scenario's time holds either. Return the cold start."""
+    cold, batch, blank = case.built(cold_start), make_batch(case), Answers.blank(network_of(case), 1)
+    found = Found(blank.point, blank.shed, blank.imbalance)
+    case.built(_runner, False, width)(COLD, (batch, cold), found, Trace.blank(1), np.arange(0))
+    check(network_of(case), batch, cold)
+    return cold
+
+
+def for_size(settings: Settings, case: Case) -> Settings:
+    """Together, the barriers of many thousand buses drag whole areas from their optimum, so they start lower."""
+    if case.n_bus <= LARGE:
+        return settings
+    settings = settings._replace(primal_overshoot=3.0, dual_overshoot=3.0)  # more limits, more that block early
+    share = max(LARGE / case.n_bus, 0.1) ** 2
+    return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
+
+
+def _usable(start: Point, cold: Point) -> tuple[Point, Settings]:
+    """Fill the gaps of a start from the cold one. Voltages without duals are of use only with a cold barrier."""
+    if not isinstance(start.va, np.ndarray):  # whole, and on a GPU
+        return start, WARM
+    settings = COLD if np.isnan(start.price).all() else WARM
+    if not all(np.isfinite(values.sum()) for values in start):
+        start = Point(*(np.where(np.isfinite(ours), ours, theirs) for ours, theirs in zip(start, cold, strict=True)))
+    return Point(*map(np.ascontiguousarray, start)), settings
+
+
+def _unexplained(network: Network, batch: Batch, answers: Answers) -> Array:
+    """The violation that is left besides what each point sheds, what its balances lack, and the rows that gave way."""
+    for amounts in (answers.shed, answers.imbalance):
+        amounts[np.abs(amounts) < 0.1 * FEASIBLE] = 0.0
+    shed = np.hstack([answers.shed, answers.shed * shed_ratio(*np.hsplit(batch.load, 2))])
+    unlimited = np.full((1, len(network.rows)), np.inf)
+    eased = batch._replace(load=batch.load - answers.imbalance - shed, row_lower=-unlimited, row_upper=unlimited)
+    return check(network, eased, answers.point).violation

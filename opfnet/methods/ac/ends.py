@@ -1,0 +1,119 @@
+"""Branch ends taken one at a time: those of a branch whose tap or shift is set, and each flow that a row limits.
+
+The voltage behind a tap is V_from·v·exp(-j·u), with the u and v of the branch's own node. So the derivatives in those
+are the derivatives in the from end's angle and magnitude, but for what a limit on current owes to the bus's own voltage.
+"""
+
+from __future__ import annotations
+
+from opfnet.kernel.lanes import Real, inlined, larger, quad
+from opfnet.kernel.limits import Aim, Move, Reach, follow, push
+from opfnet.kernel.memory import Record, Work
+from opfnet.kernel.nodes import couple, diagonal
+from opfnet.kernel.problem import Problem
+from opfnet.methods.ac.branches import Terms, end_terms, stiffening
+
+
+@inlined
+def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
+    control = work.control[0]
+    for k in range(len(work.ends)):
+        end, data = work.ends[k], problem.ends[k]
+        own, prices = work.nodes[data.end.node], work.nodes[data.priced].x
+        at_bus = own.x.v * own.x.v
+        t = end_terms(end.rating, data.end, prices, _lifted(work, data, end.on), data.limits_current, at_bus, move)
+        control.gap, control.primal = control.gap + t.product, larger(t.h, control.primal)
+        spring = stiffening(control.shift, t.t, t.a)
+        _add_buses(problem, work, data, t, spring)
+        if data.is_controlled:
+            _add_control(problem, work, end, data, t, spring, 2 * data.limits_current * at_bus)
+
+
+@inlined
+def _lifted(work: Work, data: Record, on: Real) -> tuple[Real, Real, Real]:
+    own, other = work.nodes[data.end.node], work.nodes[data.other]
+    w = on * own.x.v * own.x.v
+    c, s = on * (own.real * other.real + own.imag * other.imag), on * (own.imag * other.real - own.real * other.imag)
+    if data.is_controlled:
+        node = work.nodes[data.control]
+        imag = _shift_sign(data) * node.imag
+        c, s = c * node.real - s * imag, s * node.real + c * imag
+        if data.is_from:
+            w = w * node.x.v * node.x.v
+    return w, c, s
+
+
+@inlined
+def _shift_sign(data: Record) -> float:
+    """How the shift enters the angle from this end to the other."""
+    return -1.0 if data.is_from else 1.0
+
+
+@inlined
+def _add_buses(problem: Problem, work: Work, data: Record, t: Terms, spring: Real) -> None:
+    own, other, priced = work.nodes[data.end.node], work.nodes[data.other], work.nodes[data.priced]
+    zero, aa, q = 0.0 * spring, t.aa + spring, data.feeds_q
+    own.residual.all += quad(t.a, t.o, zero, zero)
+    other.residual.all += quad(-t.a, t.t, zero, zero)
+    priced.residual.all += quad(zero, zero, t.p, q * t.q)
+    _add_corner(diagonal(problem, work, data.end.node), aa, t.ao, t.oo + spring)
+    _add_corner(diagonal(problem, work, data.other), aa, -t.at, t.tt + spring)
+    couple(work, data.own_other, (-aa, -t.ao, zero, zero), (t.at, t.ot - spring, zero, zero))
+    couple(work, data.priced_own, (zero, zero, -t.mutual_q, q * t.mutual_p), (zero, zero, t.p_by_own, q * t.q_by_own))
+    couple(work, data.priced_other, (zero, zero, t.mutual_q, -q * t.mutual_p), (zero, zero, t.mutual_p, q * t.mutual_q))
+
+
+@inlined
+def _add_control(problem: Problem, work: Work, end: Record, data: Record, t: Terms, spring: Real, owed: Real) -> None:
+    """`owed` is the derivative of a current limit's allowance in the bus's magnitude. The tap's column is k."""
+    rating, zero, sign, aa, q = end.rating, 0.0 * spring, _shift_sign(data), t.aa + spring, data.feeds_q
+    if data.is_from:
+        z, weighted = rating.limit.z * owed, rating.limit.z * rating.limit.inverse * owed
+        k, end.by_tap, p_by_tap, q_by_tap = t.o + z, rating.by_own + owed, t.p_by_own, t.q_by_own
+        ka, kt = t.ao + weighted * rating.by_angle, t.ot - spring + weighted * rating.by_other
+        ko = t.oo + spring + z + weighted * rating.by_own
+        # The tap and the magnitude enter as a product, which has a mixed derivative of its own.
+        kk, ko = ko + weighted * end.by_tap, ko + k
+    else:
+        k, end.by_tap, p_by_tap, q_by_tap = t.t, rating.by_other, t.mutual_p, t.mutual_q
+        ka, ko, kk = t.at, t.ot - spring, t.tt + spring
+        kt = kk + k
+    work.nodes[data.control].residual.all += quad(sign * t.a, k, zero, zero)
+    _add_corner(diagonal(problem, work, data.control), aa, sign * ka, kk)
+    couple(work, data.own_control, (sign * aa, sign * t.ao, zero, zero), (ka, ko, zero, zero))
+    couple(work, data.other_control, (-sign * aa, sign * t.at, zero, zero), (-ka, kt, zero, zero))
+    by_shift = zero, zero, -sign * t.mutual_q, sign * q * t.mutual_p
+    couple(work, data.priced_control, by_shift, (zero, zero, p_by_tap, q * q_by_tap))
+
+
+@inlined
+def _add_corner(block: Record, uu: Real, uv: Real, vv: Real) -> None:
+    block.u.u += uu
+    block.u.v += uv
+    block.v.v += vv
+
+
+@inlined
+def push_ends(problem: Problem, work: Work, aim: Aim) -> None:
+    for k in range(len(work.ends)):
+        end, data = work.ends[k], problem.ends[k]
+        rating, own, other = end.rating, work.nodes[data.end.node].step, work.nodes[data.other].step
+        pushed = push(rating.limit, aim)
+        own.u, own.v = own.u - pushed * rating.by_angle, own.v - pushed * rating.by_own
+        other.u, other.v = other.u + pushed * rating.by_angle, other.v - pushed * rating.by_other
+        if data.is_controlled:
+            step = work.nodes[data.control].step
+            step.u, step.v = step.u - _shift_sign(data) * pushed * rating.by_angle, step.v - pushed * end.by_tap
+
+
+@inlined
+def follow_ends(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:
+    for k in range(len(work.ends)):
+        end, data = work.ends[k], problem.ends[k]
+        rating, own, other = end.rating, work.nodes[data.end.node].step, work.nodes[data.other].step
+        change = rating.by_angle * (own.u - other.u) + rating.by_own * own.v + rating.by_other * other.v
+        if data.is_controlled:
+            step = work.nodes[data.control].step
+            change += _shift_sign(data) * rating.by_angle * step.u + end.by_tap * step.v
+        reach = follow(rating.limit, change, aim, reach)
+    return reach

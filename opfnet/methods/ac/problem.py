@@ -1,0 +1,109 @@
+"""The AC problem in polar form, as the kernel takes it.
+
+A bus's u is its angle and its v its magnitude. A branch whose tap or shift is set has a node of its own, whose v is the
+nominal tap over the tap, and whose u is the shift beyond the nominal one.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opfnet.grid.answers import Point
+from opfnet.grid.tables import Array
+from opfnet.kernel.graph import LINK, Graph, node_record, record
+from opfnet.kernel.lanes import cos_sin
+from opfnet.kernel.limits import Aim, Move, Reach
+from opfnet.kernel.memory import BLOCK, CONTROL, LIMIT, NODE, RANGE, UNIT, Record
+from opfnet.kernel.problem import Drawn
+from opfnet.methods import dispatch
+from opfnet.methods.ac import scenario
+from opfnet.methods.ac.branches import assemble_branches, follow_branches, push_branches
+from opfnet.methods.ac.ends import assemble_ends, follow_ends, push_ends
+from opfnet.methods.angles import assemble_angles, follow_angles, push_angles
+
+BUS = node_record("", "shunt_p shunt_q current_p current_q")
+#: `per_rating` is 1 / rating², and 0 without one. `source` is the end's place in `rating_dual`.
+END = record("node source", "own_p own_q mutual_p mutual_q per_rating")
+#: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.
+BRANCH = record("source block is_first", "limits_current", near=END, far=END)
+#: An end whose flow goes to the node `priced`: its bus, or a row. Its links are named by the two nodes that they join.
+LONE_END = record(
+    "branch other control priced is_controlled is_from",
+    "limits_current feeds_q",
+    end=END,
+    **dict.fromkeys(("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK),
+)
+
+#: In the workspace: an end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
+RATING = (("limit", LIMIT), "by_angle", "by_own", "by_other")
+
+
+class AcWork(NamedTuple):
+    nodes: Any
+    units: Any
+    blocks: Any
+    control: Any
+    branches: Any
+    ends: Any
+    angles: Any
+
+
+class Found(NamedTuple):
+    """The last iterate of each scenario."""
+
+    point: Point
+    shed: Array
+    imbalance: Array
+
+
+class AcProblem(NamedTuple):
+    graph: Graph
+    branches: Array  #: those with a fixed tap and shift
+    ends: Array  #: the ends of the others, and the flows that rows limit
+    angles: Any
+    va_reference: Array  #: (n_bus,)
+    nominal: Array  #: (2 n_control,) the nominal setting
+    shifts: Array  #: (n_control,) whether the shift is free
+
+    title = "exact solver"  # type: ignore[misc]
+    sources = (*Path(__file__).parent.glob("*.py"), *dispatch.SOURCES)  # type: ignore[misc]
+    layouts = AcWork(  # type: ignore[misc]
+        nodes=(*NODE, "real", "imag", "pd", "qd", "live"),
+        units=UNIT,
+        blocks=BLOCK,
+        control=CONTROL,
+        branches=("on", ("near", RATING), ("far", RATING)),
+        ends=("on", "by_tap", ("rating", RATING)),
+        angles=("on", *RANGE),
+    )
+
+    def sizes(self) -> tuple[int, ...]:
+        graph = self.graph
+        return *map(len, (graph.nodes, graph.units, graph.schedule.row)), 1, *map(len, (self.branches, self.ends, self.angles))
+
+    load = scenario.load  # type: ignore[misc]
+    store = scenario.store  # type: ignore[misc]
+
+    def at_node(self, data: Record, node: Record) -> Drawn:
+        """Demand, shunts and constant currents."""
+        cos, sin = cos_sin(node.x.u)
+        node.real, node.imag = node.x.v * cos, node.x.v * sin
+        vm = node.x.v * node.live
+        shunt_p, shunt_q = data.shunt_p * (vm * vm), data.shunt_q * (vm * vm)
+        p, q = shunt_p + data.current_p * vm, shunt_q + data.current_q * vm
+        return Drawn(node.pd + p, node.qd + q, p + shunt_p, q + shunt_q, 2 * (node.x.p * shunt_p + node.x.q * shunt_q))
+
+    def assemble_terms(self, work: AcWork, move: Move) -> None:
+        assemble_branches(self, work, move)
+        assemble_ends(self, work, move)
+        assemble_angles(self, work, move)
+
+    def push_terms(self, work: AcWork, aim: Aim) -> None:
+        push_branches(self, work, aim)
+        push_ends(self, work, aim)
+        push_angles(self, work, aim)
+
+    def follow_terms(self, work: AcWork, aim: Aim, reach: Reach) -> Reach:
+        reach = follow_ends(self, work, aim, follow_branches(self, work, aim, reach))
+        return follow_angles(self, work, aim, reach)

@@ -1,0 +1,110 @@
+"""More starts, for scenarios that are likely to have several local optima.
+
+Where a grid must get rid of power, mostly the reactive power of lightly loaded lines, prices are negative and losses
+pay. The problem is then concave, with an optimum for each pattern of wasteful flows. The checker's `concavity` shows it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opfnet.grid.answers import Answers, Point, Status
+from opfnet.grid.case import Case
+from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
+from opfnet.kernel.problem import Settings
+from opfnet.methods.ac.attempts import COLD, LARGE, WARM, Attempts, for_size
+
+CONCAVE = 0.75  #: a scenario whose concavity is higher gets more starts
+HOPELESS = 0.1  #: unless it is infeasible by more than this share of its demand
+AT_ONCE = 4  #: starts in a round
+MOST_ROUNDS = 32
+PATIENCE = 12  #: rounds without a gain, after which to stop. One whose starts all confirm the answer counts as four
+SAME = 1e-4  #: of the cost
+
+
+class Style(NamedTuple):
+    """A way to start. With other costs the problem is solved twice: with those, and from there with its own."""
+
+    settings: Settings
+    cost_spread: float = 0.0  #: of the logarithm of each cost
+    reactive_spread: float = 0.0  #: of a cost on reactive power, in units of the dearest one
+
+
+EASED = COLD._replace(elastic_price=10.0, doubtful_price=np.inf, max_iterations=40)
+STYLES = (
+    Style(COLD._replace(barrier=0.01)),
+    Style(EASED, 0.7, 1.5),
+    Style(COLD._replace(barrier=3.0)),
+    Style(EASED._replace(elastic_price=30.0), 0.3, 3.0),
+    Style(EASED._replace(elastic_price=2.0), 0.7, 0.3),
+)
+TIGHTENED = WARM._replace(barrier=1e-3, elastic_start=1e-3, elastic_price=1e4, doubtful_price=9e3, max_iterations=100, patience=40)
+
+
+def restart(attempts: Attempts) -> None:
+    """Replace each suspect answer by the cheapest optimum that other starts reach."""
+    answers, rows = attempts.answers, _suspects(attempts)
+    if not len(rows):
+        return
+    patience, quiet = PATIENCE if attempts.case.n_bus <= LARGE else 1, np.zeros(len(rows))
+    for round_ in range(MOST_ROUNDS):
+        found = _one_round(attempts, rows, round_)
+        costs, best = _costs(found).reshape(-1, AT_ONCE), _costs(answers)[rows]
+        cheapest = costs.min(axis=1)
+        gains = (cheapest < best) & ~np.isclose(cheapest, best, SAME, 0)
+        is_confirmed = np.isclose(costs, best[:, None], SAME, 0).all(axis=1) & np.isfinite(best)
+        for name in ("iterations", "time"):
+            getattr(answers, name)[rows] += getattr(found, name).reshape(-1, AT_ONCE).sum(axis=1)
+            getattr(found, name)[:] = np.repeat(getattr(answers, name)[rows], AT_ONCE)
+        answers.put(rows[gains], found.take((AT_ONCE * np.arange(len(rows)) + costs.argmin(axis=1))[gains]))
+        quiet = np.where(gains, 0, quiet + np.where(is_confirmed, 4, 1))
+        rows, quiet = rows[quiet < patience], quiet[quiet < patience]
+        if not len(rows):
+            return
+
+
+def _suspects(attempts: Attempts) -> Array:
+    rows = np.flatnonzero(attempts.concavity > CONCAVE)
+    if not len(rows):
+        return rows
+    answers = attempts.answers
+    missing = answers.shed[rows].sum(axis=1) + np.abs(answers.imbalance[rows]).sum(axis=1)
+    return rows[(answers.status[rows] != Status.FAILED) & (missing <= HOPELESS * np.abs(attempts.batch.load[rows]).sum(axis=1))]
+
+
+def _costs(answers: Answers) -> Array:
+    return np.where(answers.status == Status.OPTIMAL, answers.cost, np.inf)
+
+
+def _one_round(attempts: Attempts, rows: Array, round_: int) -> Answers:
+    """`AT_ONCE` answers for each of `rows`. The starts are the same for every scenario, so none depends on its place."""
+    case, network, cold = attempts.case, attempts.network, attempts.cold
+    batch, style = attempts.batch.take(np.repeat(rows, AT_ONCE)), STYLES[round_ % len(STYLES)]
+    of_buses, of_injections, normal = (np.tile(values, (len(rows), 1)) for values in case.built(_draws, round_))
+    with np.errstate(invalid="ignore"):
+        injection = batch.lower + of_injections * (batch.upper - batch.lower)
+    start = Point(*(np.repeat(values, batch.n, axis=0) for values in cold))._replace(
+        vm=np.clip(network.vm_min + of_buses * (network.vm_max - network.vm_min), cold.vm - 0.1, cold.vm + 0.1),
+        injection=np.where(np.isfinite(injection), injection, np.nan),
+    )
+    everything, settings = np.arange(batch.n), for_size(style.settings, case)
+    again = Attempts(case, batch, Answers.blank(network, batch.n), attempts.width)
+    if style.cost_spread:
+        cost, dearest = batch.cost * np.exp(style.cost_spread * normal)[:, :, None], batch.cost[:, :, 1].max(axis=1)
+        cost[:, :, 1] += style.reactive_spread * dearest[:, None] * normal * (network.injections.row >= case.n_bus)
+        again.batch = batch._replace(cost=cost)
+        again.run(everything, start, settings)
+        again.batch, start, settings = batch, again.answers.point.take(everything), TIGHTENED
+    again.attempt(everything, start, settings)
+    return again.answers
+
+
+def _draws(case: Case, round_: int) -> tuple[Array, Array, Array]:
+    """Where in their ranges voltages and injections start, and a normal number for each injection's cost."""
+    random, injections = np.random.default_rng(round_), network_of(case).injections
+    by_id, shape = np.argsort(np.argsort(case.buses.id)), (AT_ONCE, injections.dispatch.shape[0])
+    of_buses = random.random((AT_ONCE, case.n_bus))[:, by_id]
+    return of_buses, random.random(shape)[:, injections.quantity], random.normal(size=shape)[:, injections.quantity]

@@ -1,0 +1,85 @@
+"""Limits on the difference of two nodes' u: the angle across a branch, or with `far_share` 0 a phase shift."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opfnet.grid.answers import Point
+from opfnet.grid.batch import Batch
+from opfnet.grid.tables import Array
+from opfnet.kernel.graph import record, records
+from opfnet.kernel.lanes import inlined, larger
+from opfnet.kernel.limits import Aim, Move, Reach, advance_range, follow_range, push_range, start_range
+from opfnet.kernel.memory import Work
+from opfnet.kernel.nodes import diagonal
+from opfnet.kernel.ordering import Ordering
+from opfnet.kernel.problem import Problem
+from opfnet.methods.dispatch import row_of
+
+ANGLE = record("branch block near far", "far_share lower upper")
+
+
+def angles_of(ordering: Ordering, branch: Array, nodes: Array, lower: Array, upper: Array) -> Array:
+    """`nodes` (2, n) are in the problem's numbers. Where both are the same, the limits are on its u alone."""
+    near, far = ordering.position[nodes]
+    return records(
+        ANGLE, branch=branch, block=ordering.block(near, far), near=near, far=far, far_share=near != far,
+        lower=np.clip(lower, -2 * np.pi, 2 * np.pi), upper=np.clip(upper, -2 * np.pi, 2 * np.pi),
+    )  # fmt: skip
+
+
+@inlined
+def load_angles(problem: Problem, batch: Batch, start: Point, k: int, work: Work) -> None:
+    on, at, per_cost = row_of(batch.branch_on, k), row_of(start.va, k), 1 / work.control[0].cost_scale
+    for a in range(len(work.angles)):
+        angle, data = work.angles[a], problem.angles[a]
+        angle.on = batch.branch_on[on, data.branch]
+        start_range(angle, angle.on * data.far_share * start.angle_dual[at, data.branch] * per_cost)
+
+
+@inlined
+def store_angles(problem: Problem, work: Work, point: Point, k: int) -> None:
+    for b in range(point.angle_dual.shape[1]):
+        point.angle_dual[k, b] = 0.0
+    for a in range(len(work.angles)):
+        angle, data = work.angles[a], problem.angles[a]
+        dual = angle.on * data.far_share * (angle.high.z - angle.low.z)
+        point.angle_dual[k, data.branch] += dual * work.control[0].cost_scale
+
+
+@inlined
+def assemble_angles(problem: Problem, work: Work, move: Move) -> None:
+    control = work.control[0]
+    gap, primal = control.gap, control.primal
+    for k in range(len(work.angles)):
+        angle, data = work.angles[k], problem.angles[k]
+        near, far = work.nodes[data.near], work.nodes[data.far]
+        difference = near.x.u - data.far_share * far.x.u
+        # Across an open branch both limits read -1 <= 0.
+        below, above = angle.on * (data.lower + 1 - difference) - 1, angle.on * (difference - data.upper + 1) - 1
+        pull, weight, product, broken = advance_range(angle, below, above, move)
+        gap, primal, pull, weight = gap + product, larger(broken, primal), angle.on * pull, angle.on * weight
+        near.residual.u += pull
+        far.residual.u -= data.far_share * pull
+        diagonal(problem, work, data.near).u.u += weight
+        diagonal(problem, work, data.far).u.u += data.far_share * weight
+        work.blocks[data.block].u.u -= data.far_share * weight
+    control.gap, control.primal = gap, primal
+
+
+@inlined
+def push_angles(problem: Problem, work: Work, aim: Aim) -> None:
+    for k in range(len(work.angles)):
+        angle, data = work.angles[k], problem.angles[k]
+        by_angle = angle.on * push_range(angle, aim)
+        work.nodes[data.near].step.u += by_angle
+        work.nodes[data.far].step.u -= data.far_share * by_angle
+
+
+@inlined
+def follow_angles(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:
+    for k in range(len(work.angles)):
+        angle, data = work.angles[k], problem.angles[k]
+        change = work.nodes[data.near].step.u - data.far_share * work.nodes[data.far].step.u
+        reach = follow_range(angle, angle.on * change, aim, reach)
+    return reach

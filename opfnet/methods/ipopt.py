@@ -1,0 +1,168 @@
+"""The AC problem in polar form, solved by Ipopt through CasADi."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+import casadi
+import numpy as np
+from scipy import sparse
+
+from opfnet.methods.polar import Polar
+from opfnet.grid.answers import ENGINES, Answers, Point, Status
+from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.case import Case
+from opfnet.grid.checker import check
+from opfnet.grid.scaling import on_fitting_base
+from opfnet.grid.tables import Array
+from opfnet.parallel import checkpoint
+
+OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 200}
+# Ipopt scales its tests and relaxes its bounds, so a point that it accepts may still miss the checker's tolerances.
+STRICT = OPTIONS | {"tol": 1e-8, "constr_viol_tol": 1e-8, "bound_relax_factor": 1e-10, "max_iter": 500}
+WARM = {"warm_start_init_point": "yes", "mu_init": 1e-3}
+
+# MUMPS, Ipopt's linear solver, keeps global state.
+ONE_AT_A_TIME = threading.Lock()
+
+
+@on_fitting_base
+def solve_with_ipopt(case: Case, batch: Batch, answers: Answers, start: Point | None = None) -> None:
+    """Fill `answers` one scenario after another, from a flat start unless `start` has one row or a row for each."""
+    base = make_batch(case)
+    switching = not all(
+        (ours == theirs).all()
+        for ours, theirs in ((batch.branch_on, base.branch_on), (batch.reference >= 0, base.reference >= 0))
+    )
+    with ONE_AT_A_TIME:
+        model = case.built(_Model, switching)
+    for k in range(batch.n):
+        checkpoint()
+        rows = slice(k, k + 1)
+        begin = None if start is None else start.take(slice(1) if len(start.va) == 1 else rows)
+        with ONE_AT_A_TIME:
+            model.solve(batch.take(rows), answers.take(rows), begin)
+
+
+def ipopt(problem: dict[str, Any], options: dict[str, Any], **settings: Any) -> casadi.Function:
+    """A quiet Ipopt for `problem`. Call this and its result under `ONE_AT_A_TIME`."""
+    quiet = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
+    return casadi.nlpsol("opf", "ipopt", problem, quiet | settings | {"ipopt": options})
+
+
+def run(solver: casadi.Function, answers: Answers, **inputs: Array) -> dict[str, Array] | None:
+    """What Ipopt converges to, if it does. Its time, iterations and any verdict go to `answers` of one row."""
+    began = time.perf_counter()
+    result = solver(**inputs)
+    stats = solver.stats()
+    answers.time[0] += time.perf_counter() - began
+    answers.iterations[0] += stats["iter_count"]
+    if stats["return_status"] == "NonIpopt_Exception_Thrown":  # how CasADi reports Ctrl-C
+        raise KeyboardInterrupt
+    if stats["return_status"] == "Infeasible_Problem_Detected":
+        answers.status[0] = Status.INFEASIBLE
+    return {name: values.full().ravel() for name, values in result.items()} if stats["success"] else None
+
+
+class _Model(Polar):
+    def __init__(self, case: Case, switching: bool) -> None:
+        super().__init__(case, switching)
+        self.switching = switching
+        self.solvers: dict[tuple[bool, bool], casadi.Function] = {}
+        network, equations = self.network, self.equations
+        injections, n_bus = network.injections, network.n_bus
+
+        symbol = casadi.SX.sym
+        va, vm, injection = symbol("va", n_bus), symbol("vm", n_bus), symbol("injection", len(injections))
+        load, cost = symbol("load", 2 * n_bus), symbol("cost", *injections.cost.shape)
+        parameters = [load, casadi.vec(cost)]
+        angle = _pick(va, equations.pair_from) - _pick(va, equations.pair_to)
+        product = _pick(vm, equations.pair_from) * _pick(vm, equations.pair_to)
+        lifted = casadi.vertcat(vm**2, product * casadi.cos(angle), product * casadi.sin(angle))
+        setting = symbol("setting", 2 * len(network.controls))
+        flow = self._with_setting(_times(equations.flow, lifted), va, vm, setting)
+        if switching:
+            parameters.append(symbol("branch_on", network.n_branch))
+            flow = flow * casadi.repmat(parameters[-1], 4)
+        drawn = _times(equations.incidence, flow) + _times(equations.shunt, lifted) + load
+        drawn += casadi.DM(np.r_[network.current.real, network.current.imag]) * casadi.vertcat(vm, vm)
+        squared = _pick(flow, self.rated) ** 2 + _pick(flow, 2 * network.n_branch + self.rated) ** 2
+        allowance = casadi.DM(self.is_current * self.rating**2) * _pick(lifted, network.ends.ravel()[self.rated])
+        self.problem = {
+            "x": casadi.vertcat(va, vm, injection, setting),
+            "p": casadi.vertcat(*parameters),
+            "f": casadi.sum1(sum(cost[:, power] * injection**power for power in range(cost.shape[1]))),
+            "g": casadi.vertcat(
+                drawn - _times(injections.supply, injection),
+                squared - allowance,
+                _pick(va, network.ends[0, self.angled]) - _pick(va, network.ends[1, self.angled]),
+                _times(network.rows.of_injections, injection) + _times(network.rows.of_flows, flow),
+            ),
+        }
+
+    def _with_setting(self, flow: casadi.SX, va: casadi.SX, vm: casadi.SX, setting: casadi.SX) -> casadi.SX:
+        """The flows, with those of branches whose tap or shift is set written anew."""
+        network, controls = self.network, self.network.controls
+        rows, n = controls.branch, len(controls)
+        if not n:
+            return flow
+        usable = casadi.DM(1.0 * (self.equations.pair[rows] >= 0))
+        sizes = _pick(vm, network.ends[0, rows]) * controls.nominal[:n] / setting[:n], _pick(vm, network.ends[1, rows])
+        angle = _pick(va, network.ends[0, rows]) - _pick(va, network.ends[1, rows]) - setting[n:] + controls.nominal[n:]
+        for end, sign in enumerate((1, -1)):
+            own, mutual, at = network.own[end, rows], network.mutual[end, rows], end * network.n_branch + rows
+            size, turn = sizes[0] * sizes[1] * np.abs(mutual), sign * angle + np.angle(mutual)
+            flow[at.tolist()] = usable * (sizes[end] ** 2 * own.real + size * casadi.cos(turn))
+            flow[(2 * network.n_branch + at).tolist()] = usable * (sizes[end] ** 2 * own.imag + size * casadi.sin(turn))
+        return flow
+
+    def solver(self, strict: bool, warm: bool) -> casadi.Function:
+        if (strict, warm) not in self.solvers:
+            self.solvers[strict, warm] = ipopt(self.problem, (STRICT if strict else OPTIONS) | (WARM if warm else {}))
+        return self.solvers[strict, warm]
+
+    def solve(self, batch: Batch, answers: Answers, start: Point | None) -> None:
+        """Solve a batch of one. If the checker rejects what Ipopt accepts, go on from there at tighter tolerances."""
+        scenario = batch.row(0)
+        switches = scenario.branch_on if self.switching else np.empty(0)
+        problem = self.bounds(scenario) | {"p": np.concatenate([scenario.load, scenario.cost.T.ravel(), switches])}
+        guess = self.flat_start(scenario) if start is None else self._warm_start(start)
+        answers.clear()
+        answers.engine[0], answers.time[0] = ENGINES.index("ipopt"), 0.0
+        if scenario.reference.max() < 0:  # no generator runs
+            answers.status[0] = Status.INFEASIBLE
+            return
+        for strict in (False, True):
+            result = run(self.solver(strict, "lam_g0" in guess), answers, **problem, **guess)
+            if result is None:
+                return
+            point, flow = self.point(result), np.empty(answers.flow.shape)
+            verdict = check(self.network, batch, point, flow)
+            if verdict.optimal[0]:
+                answers.point.put(slice(None), point)
+                answers.flow[:], answers.shed[:], answers.imbalance[:] = flow, 0, 0
+                answers.status[0], answers.cost[:], answers.violation[:] = Status.OPTIMAL, *verdict[:2]
+                return
+            guess = {"x0": result["x"], "lam_x0": result["lam_x"], "lam_g0": result["lam_g"]}
+
+    def _warm_start(self, start: Point) -> dict[str, Array]:
+        start = Point(*(values[0] for values in start))
+        setting = np.where(np.isnan(start.setting), self.network.controls.nominal, start.setting)
+        guess = {"x0": np.nan_to_num(np.concatenate([start.va, np.nan_to_num(start.vm, nan=1), start.injection, setting]))}
+        if np.isnan(start.price).all():
+            return guess
+        of_ratings = start.rating_dual[self.rated] / (2 * self.rating)
+        return guess | {
+            "lam_x0": np.nan_to_num(np.concatenate([0 * start.va, start.vm_dual, 0 * start.injection, 0 * setting])),
+            "lam_g0": np.nan_to_num(np.concatenate([start.price, of_ratings, start.angle_dual[self.angled], start.row_dual])),
+        }
+
+
+def _pick(vector: casadi.SX, rows: Array) -> casadi.SX:
+    return vector[rows.tolist(), 0] if len(rows) else casadi.SX(0, 1)
+
+
+def _times(matrix: sparse.csr_array, vector: casadi.SX) -> casadi.SX:
+    return casadi.densify(casadi.DM(sparse.csc_matrix(matrix)) @ vector)
