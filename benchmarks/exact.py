@@ -13,9 +13,9 @@ import numpy as np
 from common import header, row, timed
 
 import opfnet
-from opfnet.exact.analysis import build_model
-from opfnet.exact.kernel.memory import allocate
-from opfnet.exact.ladder import lanes_for
+from opfnet.methods.ac.analysis import build_problem
+from opfnet.kernel.memory import allocate
+from opfnet.kernel.entry import lanes_for
 
 SEED = 20270102
 QUIET = {"workers": 1, "progress": False}
@@ -161,12 +161,12 @@ def iteration():
     header("case", "lanes", "workspace, kB", "kflop", "kB moved", "µs", "Gflop/s", "GB/s")
     for name, n in (("case118_ieee", 1), ("case118_ieee", 2000), ("case1354_pegase", 1), ("case1354_pegase", 128)):
         case = opfnet.load_case(name)
-        model, draws = build_model(case, False), opfnet.sample(case, n, p=0.1, q=0.1)
-        blocks, updates = len(model.schedule.row), len(model.schedule.target)
-        work = allocate((*map(len, model[:4]), blocks, 1), 1)
+        model, draws = build_problem(case, False), opfnet.sample(case, n, p=0.1, q=0.1)
+        blocks, updates = len(model.graph.schedule.row), len(model.graph.schedule.target)
+        work = allocate(model.layouts, model.sizes(), 1)
         size = sum(array.nbytes for array in work)
         flop = 128 * updates + 144 * (blocks - case.n_bus) + 2 * 64 * blocks + 150 * case.n_bus
-        flop += 450 * case.n_branch + 450 * case.n_bus + 100 * len(model.units)  # the other passes, roughly
+        flop += 450 * case.n_branch + 450 * case.n_bus + 100 * len(model.graph.units)  # the other passes, roughly
         moved = 5 * (size - work.blocks.nbytes) + 6 * work.blocks.nbytes
         opfnet.solve(case, draws, **QUIET)
         solution = opfnet.solve(case, draws, **QUIET)

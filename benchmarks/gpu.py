@@ -15,17 +15,15 @@ from common import header, row, timed
 from numba import cuda
 
 import opfnet
-from opfnet.exact.analysis import build_model, cold_start
-from opfnet.exact.block import work_sizes
-from opfnet.exact.gpu.simulated import Records
-from opfnet.exact.gpu.threads import WARP, own_lane
-from opfnet.exact.kernel.assemble import assemble
-from opfnet.exact.kernel.factor import factor
-from opfnet.exact.kernel.memory import LAYOUTS, Work, record_dtype
-from opfnet.exact.kernel.newton import newton_step
-from opfnet.exact.kernel.scenario import load
-from opfnet.exact.ladder import COLD
 from opfnet.grid.batch import make_batch
+from opfnet.kernel.control import begin
+from opfnet.kernel.factor import factor
+from opfnet.kernel.gpu.simulated import Records
+from opfnet.kernel.gpu.threads import WARP, own_lane
+from opfnet.kernel.memory import record_dtype
+from opfnet.kernel.newton import assemble, newton_step
+from opfnet.methods.ac.analysis import build_problem, cold_start
+from opfnet.methods.ac.attempts import COLD
 
 CASES = ["case118_ieee:600000", "case1354_pegase:60000"]
 COMPARED = 2000  #: scenarios that the CPU solves too
@@ -51,16 +49,18 @@ def traffic(case):
 
     At least: each of its four steps reads a number once and writes it once. At most: nothing is ever in a cache.
     """
-    model = build_model(case, False)
-    model = type(model)(
-        *(part.view(np.recarray) if getattr(part, "ndim", 0) and part.dtype.names else part for part in model)
-    )
-    shapes = [(size, record_dtype(layout, WARP)) for size, layout in zip(work_sizes(model), LAYOUTS, strict=True)]
-    work = Work(*(Records(Watched(size * dtype.itemsize // 8), dtype, (size,)) for size, dtype in shapes))
-    load(model, COLD, make_batch(case), cold_start(case), 0, work)
+    def with_attributes(parts):
+        return parts._make(part.view(np.recarray) if getattr(part, "ndim", 0) and part.dtype.names else part for part in parts)
+
+    model = with_attributes(build_problem(case, False))
+    model = model._replace(graph=with_attributes(model.graph))
+    shapes = [(size, record_dtype(layout, WARP)) for size, layout in zip(model.sizes(), model.layouts, strict=True)]
+    work = model.layouts._make(Records(Watched(size * dtype.itemsize // 8), dtype, (size,)) for size, dtype in shapes)
+    begin(work.control[0], 0)
+    model.load(COLD, (make_batch(case), cold_start(case)), 0, work)
     wide, least, most = own_lane(work), 0, 0
     newton = (newton_step, model, wide)
-    for step, *arguments in ((assemble, model, COLD, wide, True), (factor, model.schedule, wide), newton, newton):
+    for step, *arguments in ((assemble, model, COLD, wide, True), (factor, model.graph.schedule, wide), newton, newton):
         logs = [log for records in work for log in (records.memory.read, records.memory.written)]
         for log in logs:
             log.clear()

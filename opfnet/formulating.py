@@ -66,7 +66,7 @@ class Formulation:
         self.case, self.method = case if self._has_costs else load_case(case, objective="losses"), method
         self.scenario = one_scenario(case, scenario)
         self._batch, self._node = make_batch(self.case, self.scenario), network_of(case).node
-        self._base = given_start(self.case, method, model, start, 1)
+        self._base = given_start(self.case, method, model, start, 1, self._batch)
         if model is not None and method in NEED_A_BASE:
             self._base = model.predict_batch(self._batch)[0]
 

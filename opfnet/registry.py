@@ -53,19 +53,20 @@ class Method:
 
 
 def _kernel_chunk(case: Case) -> int:
-    from opfnet.exact.ladder import chunk_size
+    from opfnet.methods.ac.attempts import chunk_size
 
     return chunk_size(case)
 
 
 def _kernel(name: str, case: Case, n: int, **device: Any) -> Engine:
-    from opfnet.exact.ladder import lanes_for, solve_exactly
+    from opfnet.kernel.entry import lanes_for
+    from opfnet.methods.ac.solver import solve_exactly
 
     return partial(solve_exactly, case, width=lanes_for(n), **device)
 
 
 def _ipopt(name: str, case: Case, n: int) -> Engine:
-    from opfnet.exact.ipopt import solve_with_ipopt
+    from opfnet.methods.ipopt import solve_with_ipopt
 
     return partial(solve_with_ipopt, case)
 

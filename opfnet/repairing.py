@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.exact.ladder import chunk_size, lanes_for, solve_exactly
+from opfnet.methods.ac.attempts import chunk_size
+from opfnet.kernel.entry import lanes_for
+from opfnet.methods.ac.solver import solve_exactly
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
@@ -49,7 +51,7 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     solve_exactly(plain, limits._replace(cost=distance), found, None, width)
 
     answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
-    for duals in answers.point[3:]:
+    for duals in answers.point.duals():
         duals[:] = np.nan
     answers.cost[:], violation = check(network, batch, answers.point)[:2]
     reached = found.status == Status.OPTIMAL

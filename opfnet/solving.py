@@ -11,12 +11,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
+
 from opfnet.errors import InputError, require_choice, require_options
-from opfnet.exact.gpu import DEVICES, card_for
+from opfnet.methods.ac.attempts import DEVICES
+from opfnet.methods.ac.attempts import card_for
 from opfnet.files import PathLike
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
+from opfnet.grid.controls import with_controls
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.solution import Solution
@@ -48,6 +52,7 @@ def solve(
     method: str = "ac",
     model: Model | None = None,
     start: Any = None,
+    controls: Any = None,
     verify: bool = False,
     out: PathLike | None = None,
     format: str = "parquet",
@@ -64,6 +69,7 @@ def solve(
     start: takes a model's place: a Solution, or complex voltages in p.u., (n_bus,) or (n, n_bus).
         With neither, "qcac" and "tangent" work around the case's own optimum. Where that would be the answer
         itself, they make their own base point in rounds from flat voltages.
+    controls: "taps", "shifts" or both: the exact methods also set these, within the ranges that the case gives.
     verify: have the exact solver check that each scenario can be served, and fail a grossly wrong approximation.
     out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
         The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
@@ -84,7 +90,7 @@ def solve(
     # A solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
     scenarios = scenarios.copy() if out is None and isinstance(scenarios, Scenarios) else scenarios
     pipeline = prepare(
-        case, scenarios, method=method, model=model, start=start, verify=verify,
+        case, scenarios, method=method, model=model, start=start, controls=controls, verify=verify,
         workers=workers, device=device, scheduler=scheduler, progress=progress, **options,
     )  # fmt: skip
     if out is None:
@@ -101,6 +107,7 @@ def prepare(
     method: str = "ac",
     model: Model | None = None,
     start: Any = None,
+    controls: Any = None,
     verify: bool = False,
     workers: int | None = None,
     device: str = "cpu",
@@ -109,7 +116,9 @@ def prepare(
     **options: Any,
 ) -> Pipeline:
     """Check the arguments of `solve`. `prepare(...).stream(digest)` then solves chunk by chunk, in flat memory."""
-    case, facts = require_case(case), require_method(method)
+    case, facts = with_controls(require_case(case), controls), require_method(method)
+    if case.controls and not facts.is_exact:
+        raise InputError(f"controls: method {facts.name!r} cannot set {' or '.join(case.controls)}; an exact one can")
     require_options(f"method {facts.name!r}", options, facts.options, _ARGUMENTS)
     parts: Iterable[Scenarios | None]
     if isinstance(scenarios, Iterable):
@@ -128,7 +137,7 @@ def prepare(
         )
     model = model if facts.takes_start else None
     # The number of lanes, and with it the last digits, depends on whether there are fewer than three scenarios.
-    inputs = partial(_inputs, case, model, [facts.name, sorted(options.items()), bool(verify), device, min(n or 3, 3)])
+    inputs = partial(_inputs, case, model, [facts.name, case.controls, sorted(options.items()), bool(verify), device, min(n or 3, 3)])
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
         if model is not None:
@@ -168,6 +177,8 @@ def _fill(
         began = time.perf_counter()
         predicted, extrapolating = model.predict_batch(batch)
         each = (time.perf_counter() - began) / batch.n
+        if case.controls:
+            predicted = predicted._replace(setting=np.full((batch.n, answers.point.setting.shape[1]), np.nan))
         engine(batch, answers, predicted)
         answers.time[:] += each
         answers.extrapolating[:] = extrapolating

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opfnet.errors import InputError
-from opfnet.exact.analysis import cold_start
-from opfnet.exact.ladder import solve_exactly
+from opfnet.methods.ac.analysis import cold_start
+from opfnet.methods.ac.solver import solve_exactly
 from opfnet.grid.answers import Answers, Point, Status, point_widths
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
@@ -44,12 +44,13 @@ def checked_start(case: Case, method: Method, model: Model | None, start: Any, n
     if start is None or not method.takes_start:
         return None
     point = start.answers.point if isinstance(start, Solution) else _from_voltages(case, start)
-    widths = tuple(values.shape[1] for values in point)
-    if widths != point_widths(network_of(case)) or len(point.va) not in (1, n):
+    network = network_of(case)
+    fitting = {name: values for name, values in point._asdict().items() if values.shape[1] == point_widths(network)[name]}
+    if not {"va", "injection", "angle_dual"} <= fitting.keys() or len(point.va) not in (1, n):
         raise InputError(
             f"start: expected 1 or {n} rows for the {case.n_bus} buses of {case.name}, got {point.va.shape}"
         )
-    return point
+    return Point.unknown(network, len(point.va), **fitting)  # it may come from the case with other rows or controls
 
 
 def given_start(
@@ -137,4 +138,4 @@ def _from_voltages(case: Case, voltages: Any) -> Point:
 
 
 def _without_duals(case: Case, va: Array, vm: Array) -> Point:
-    return Point(va, vm, *(np.full((len(va), width), np.nan) for width in point_widths(network_of(case))[2:]))
+    return Point.unknown(network_of(case), len(va), va=va, vm=vm)

@@ -25,7 +25,7 @@ def save_stream(pipeline: Pipeline, directory: PathLike, format: str) -> saved.S
     # A Parquet writer remembers every group of rows until it closes, so few and large groups keep memory flat.
     held: dict[str, list[pd.DataFrame]] = defaultdict(list)
     with (
-        claim(directory, KIND, solve_files(format, bool(len(pipeline.case.dc_lines)))) as folder,
+        claim(directory, KIND, solve_files(format, pipeline.case)) as folder,
         table_writer(folder, format) as append,
         journal_of(pipeline, folder.unfinished / "answers") as journal,
         closing(pipeline.stream(_with_tables, journal.recall(pipeline.chunks()))) as solved,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from opfnet.exact.ladder import lanes_for, solve_exactly
+from opfnet.kernel.entry import lanes_for
+from opfnet.methods.ac.solver import solve_exactly
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case

@@ -21,7 +21,7 @@ from distributed import Client, LocalCluster
 import opfnet
 from opfnet import cluster
 from opfnet.cli import main
-from opfnet.exact.ladder import chunk_size
+from opfnet.methods.ac.attempts import chunk_size
 from opfnet.io.saved import read_results
 from opfnet.learn.columns import GROUPS
 

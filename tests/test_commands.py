@@ -9,7 +9,7 @@ import pytest
 
 import opfnet
 from opfnet.cli import main
-from opfnet.exact import ladder
+from opfnet.methods.ac.attempts import Attempts
 
 
 def command(*words):
@@ -119,7 +119,7 @@ def test_no_command_replaces_an_input_or_a_users_file(words, root, tmp_path, mon
     shutil.copy("cases/case30_shunts.csv", "a/shunts.csv")
     shutil.copy("cases/three_bus.m", "a/grid.m")
     before = {path: path.read_bytes() for path in Path().glob("[ab]/*")}
-    monkeypatch.setattr(ladder, "run_block", None)  # the refusal comes before any solve
+    monkeypatch.setattr(Attempts, "run", None)  # the refusal comes before any solve
     assert command(*words.split()) == 2
     assert re.search("cannot write|--out: expected", capsys.readouterr().err)
     assert {path: path.read_bytes() for path in Path().glob("[ab]/*")} == before

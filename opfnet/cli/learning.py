@@ -123,6 +123,9 @@ def train(
         raise InputError(f"--out: expected a file for the model, got the checkpoint {out}")
     is_part = data is not None and _real(out).is_relative_to(_real(data)) and out.suffix.lower() in DATA_SUFFIXES
     check_file(out, case, data, checkpoint, out if is_part else None)
+    from opfnet.learn.model import MODEL as MODEL_FILE
+
+    MODEL_FILE.require_replaceable(out)
     if data is None:
         grid = opfnet.load_case(case, objective=objective)
         examples = _training_data(grid, samples, p=p, q=q, seed=seed, workers=workers)

@@ -14,7 +14,7 @@ from opfnet.errors import InputError
 
 def reactive(
     case: CaseName,
-    shunts: Annotated[Path, Option(help="A table with the columns bus, mvar (of a step; reactors below 0), steps.")],
+    shunts: Annotated[Path | None, Option(help="Columns bus, mvar (of a step; reactors below 0) and steps. [default: the case's]")] = None,
     loads: OneOf = None,
     row: Row = None,
     decimal: Decimal = None,
@@ -39,8 +39,8 @@ def hosting(
     cap: Annotated[str, Option(help="MW of PV that each bus may take, or a table with the columns bus and cap.")],
     buses: Annotated[str | None, Option(help="Ids separated by commas. [default: all but the reference]")] = None,
     export: Annotated[float, Option(help="MW that may flow back through each reference bus.")] = 0,
-    vm_min: Annotated[float | None, Option(help="The lowest voltage, p.u. [default: the case's]")] = None,
-    vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's]")] = None,
+    vm_min: Annotated[float | None, Option(help="The lowest voltage, p.u. [default: the case's, else 0.9]")] = None,
+    vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's, else 1.1]")] = None,
     loads: OneOf = None,
     row: Row = None,
     decimal: Decimal = None,

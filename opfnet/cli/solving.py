@@ -50,6 +50,7 @@ def solve(
     model: ModelName = None,
     solver: Annotated[str | None, Option(help="The conic solver of a convex method.")] = None,
     rounds: Annotated[int | None, Option(help="How often qcac or tangent convexifies.")] = None,
+    controls: Annotated[str | None, Option(help="Also set taps, shifts or both, separated by a comma.")] = None,
     repair: Annotated[bool, Option("--repair", help="Move to the nearest AC-feasible dispatch.")] = False,
     objective: Objective = "cost",
     out: Annotated[Path | None, Option(help="A folder for the tables of results.")] = None,
@@ -74,7 +75,7 @@ def solve(
     options |= given(
         solver=solver, rounds=rounds, model=None if model is None else opfnet.load_model(model), verify=not repair
     )
-    with held(out, "solve", solve_files(format, bool(len(grid.dc_lines))), case, loads, model) as folder:
+    with held(out, "solve", solve_files(format, grid), case, loads, model) as folder:
         if scenarios is not None and folder is not None and not repair:
             result = opfnet.solve(grid, scenarios, out=folder, format=format, **options)
             written = result.paths

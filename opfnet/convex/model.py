@@ -157,7 +157,7 @@ class Model:
         duals = {name: dual * level for name, dual in outcome.duals.items()}
         point.injection[:] = np.clip(outcome.outputs["injection"], batch.lower, batch.upper)
         point.price[0, self.rows["balance"]] = duals["balance"]
-        point.capability_dual[:] = duals.get("capability", 0)
+        point.row_dual[:] = duals.get("capability", 0)
         implied = self.write_network(outcome.outputs, duals, batch, answers)
         verdict = check(self.network, batch, implied)
         is_bound = self.status == Status.BOUND and not np.isnan(outcome.bound)

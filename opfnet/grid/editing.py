@@ -116,7 +116,7 @@ def _for_rows(name: str, value: Any, spec: Column, n: int) -> Array:
         value = spec.default
     try:
         if spec.ndim > 1 and isinstance(value, list) and value and np.ndim(value[0]) == spec.ndim - 1:
-            value = np.concatenate(_padded([np.array([entry]) for entry in value], spec))
+            value = np.concatenate(padded([np.array([entry]) for entry in value], spec))
         values = np.asarray(value, object if spec.dtype is Label else None)
         if spec.dtype in (int, bool) and not np.array_equal(values.astype(spec.dtype), values):
             raise ValueError("each must be True or False" if spec.dtype is bool else "each must be a whole number")
@@ -133,14 +133,14 @@ def _with_values(table: Table, rows: Array, changes: dict[str, Array]) -> Table:
     n, columns = max(len(table), rows.max(initial=-1) + 1), {}
     for name, values in changes.items():
         spec = table.specs()[name]
-        old, values = _padded([getattr(table, name), values], spec)
+        old, values = padded([getattr(table, name), values], spec)
         column = np.empty((n, *old.shape[1:]), object if spec.dtype in (Label, str) else old.dtype)
         column[: len(old)], column[rows] = old, values
         columns[name] = column
     return table.replace(**columns)
 
 
-def _padded(parts: list[Array], spec: Column) -> list[Array]:
+def padded(parts: list[Array], spec: Column) -> list[Array]:
     """All as wide as the widest."""
     if spec.ndim == 1:
         return parts

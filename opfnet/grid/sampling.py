@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice, require_count, require_number
+from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
@@ -73,5 +73,6 @@ def sample(case: Case, n: int, *, seed: int = 0, **options: Any) -> Scenarios:
 
     The options are the fields of `Sampler`: p, q, distribution, common, branch_outages and generator_outages.
     """
+    require_options("sample", options, [each.name for each in fields(Sampler)], ("n", "seed"))
     n = require_count("n", n, 1, MAX_VALUES // require_case(case).n_bus)
     return Sampler(**options).draw(case, n, np.random.default_rng(require_count("seed", seed, 0)))

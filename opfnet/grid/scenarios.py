@@ -112,11 +112,6 @@ class Scenarios:
         is_same = not (self.labels or changed) and "cost_linear" not in named
         return self if is_same else replace(self, labels={}, named=named, **changed)
 
-    def literally(self, case: Case) -> Scenarios:
-        """The same, with True putting any element into service: for arrays that a file stored after aligning them."""
-        switches = {name: getattr(case, QUANTITIES[name]).id for name in self.given() if name.endswith("_on")}
-        return replace(self, named=self.named | switches)
-
     def marks(self, name: str, table: Table) -> Array:
         """Which rows of `table` are named for a quantity."""
         marked = np.zeros(len(table), bool)

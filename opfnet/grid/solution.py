@@ -204,7 +204,7 @@ class Solution:
         rating = np.minimum(self.case.branches.rating_from, self.case.branches.rating_to)
         above = self._end_loading.max(axis=1) - 1
         is_broken = (above > 10 * FEASIBLE) & self.answers.is_infeasible()[:, None]
-        return np.multiply(above, rating, out=0 * above, where=is_broken)
+        return np.multiply(above, rating, out=np.zeros(above.shape), where=is_broken)
 
     @field
     def tap(self) -> Array:

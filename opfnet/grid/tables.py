@@ -120,7 +120,8 @@ class Table:
         lookups: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(4)]
         for k, values in enumerate((self.id, self.name)):
             for row, key in enumerate(values.tolist()):
-                if text := _spelling(key):
+                # Among ids that are numbers, a name that is one would be taken for the id of another row.
+                if (text := _spelling(key)) and not (k and text.isdecimal() and self.id.dtype.kind == "i"):
                     lookups[k][text].append(row)
                     lookups[k + 2][text.casefold()].append(row)
         return lookups

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from opfnet.grid.tables import Array, Table
 
 MAX_BUSES = 1_000_000
+BENT = 1e-4  #: a fall in the slope of a cost, relative to the slope, that is taken as it is
 
 
 def validate(case: Case) -> None:
@@ -88,7 +89,7 @@ def _ordered(table: Table, low: str, high: str) -> None:
 
 
 def _connected(case: Case, table: Table) -> None:
-    for name, spec in table.specs().items():
+    for name, spec in type(table).specs().items():
         if spec.rows_in is not None and len(table):
             rows, other = getattr(table, name).reshape(len(table), -1), getattr(case, spec.rows_in)
             least = 0 if spec.default is None and spec.ndim == 1 else -1
@@ -100,5 +101,5 @@ def _convex(table: Table, name: str) -> None:
     refuse(table, (steps[:, :, 0] <= 0).any(axis=1), "cost points in order of rising power", name)
     slopes = steps[:, :, 1] / steps[:, :, 0]
     # Points that were rounded for printing leave a straight line slightly bent.
-    falling = np.diff(slopes, axis=1) < -1e-4 * np.abs(slopes[:, 1:])
+    falling = np.diff(slopes, axis=1) < -BENT * np.abs(slopes[:, 1:])
     refuse(table, table.columns()["in_service"] & falling.any(axis=1), "a convex piecewise cost", name)

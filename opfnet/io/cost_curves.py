@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from opfnet.grid.tables import Array
+from opfnet.grid.validation import BENT
 
-_SLIGHT = 1e-4  #: a fall in slope, relative to the slope, that a Case takes as it is
 _MOST_ROUNDING = 0.01  #: of a curve's range of cost. Coarse numbers, such as 0, 10 and 19, are meant as they stand
 
 
@@ -45,7 +45,7 @@ def _slopes(points: Array) -> Array:
 
 def _is_dented(points: Array) -> Array:
     slopes = _slopes(points)
-    return np.asarray((np.diff(slopes) < -_SLIGHT * abs(slopes[..., 1:])).any(axis=-1))
+    return np.asarray((np.diff(slopes) < -BENT * abs(slopes[..., 1:])).any(axis=-1))
 
 
 def _last_digit(values: Array) -> float:

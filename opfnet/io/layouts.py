@@ -5,6 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opfnet.grid.case import Case
 
 FORMATS = ("csv", "parquet")
 REPORT = "report.html"
@@ -74,8 +78,13 @@ _OTHERS = {
 }
 
 
-def solve_files(format: str, has_dc_lines: bool) -> list[str]:
-    return [f"{table}.{format}" for table in TABLES["solve"] if table != "dc_lines" or has_dc_lines]
+def solve_tables(case: Case) -> list[str]:
+    optional = [table for table in ("dc_lines", "interfaces") if len(getattr(case, table))]
+    return ["summary", "buses", "generators", "branches", "binding", *optional]
+
+
+def solve_files(format: str, case: Case) -> list[str]:
+    return [f"{table}.{format}" for table in solve_tables(case)]
 
 
 def study_files(kind: str, format: str, without: Collection[str] = ()) -> list[str]:

@@ -52,7 +52,7 @@ def write_case(source: Case | Solution, path: PathLike, *, approximate: bool = F
         raise InputError(f"{path}: expected a name that ends in .m")
     # The prefix would make a reader apply PGLib's rules.
     name = re.sub(r"\W", "_", target.stem, flags=re.ASCII).replace(pglib.PREFIX, "")
-    written(case_text(source, name if name[:1].isalpha() else f"case{name}", approximate), target)
+    written(case_text(source, name if name[:1].isalpha() else f"case{name}", approximate), target, "case")
     return target
 
 

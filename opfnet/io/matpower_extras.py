@@ -15,7 +15,7 @@ import numpy as np
 
 from opfnet.errors import InputError, require_choice
 from opfnet.grid.case import Case
-from opfnet.grid.editing import _padded
+from opfnet.grid.editing import padded
 from opfnet.grid.tables import TABLES, Array, Column, Label, Table
 from opfnet.grid.validation import refuse
 from opfnet.io.matlab_values import text
@@ -91,7 +91,7 @@ def _merged(table: Table, n: int, own: Mapping[str, Any], given: Mapping[str, An
             unedited = f"{column} as it was written, since it stands in for another value"
             refuse(table, is_edited & _unequal(ours, then, spec), unedited)
         if is_edited.any() or len(now) > n:
-            ours, now = _padded([ours, now], spec)
+            ours, now = padded([ours, now], spec)
             columns[column] = merged = now.astype(object if spec.dtype in (Label, str) else now.dtype)
             merged[:n][~is_edited] = ours[~is_edited]
     return table.replace(**columns)
@@ -108,7 +108,7 @@ def _unequal(a: Array, b: Array, spec: Column) -> Array:
     """(n,) Conversions of units may cost the last digit."""
     if spec.dtype in (Label, str):
         return a.astype(str) != b.astype(str)
-    a, b = _padded([a.astype(float), b.astype(float)], spec)
+    a, b = padded([a.astype(float), b.astype(float)], spec)
     return ~np.isclose(a, b, 1e-13, 0, equal_nan=True).all(axis=tuple(range(1, spec.ndim)))
 
 

@@ -64,6 +64,8 @@ def _of_one_scenario(solution: Solution) -> tuple[Case, Solution | None]:
     solved = case.replace(
         buses=buses.replace(vm=vm, va=np.where(buses.is_reference, buses.va, get("va", buses.va))),
         generators=units.replace(pg=get("pg", units.pg), qg=get("qg", units.qg), vm=vm[held]),
+        branches=case.branches.replace(tap=np.ravel(solution.tap), shift=np.ravel(solution.shift)),
+        controls=(),
         dc_lines=lines.replace(
             **{name: get(f"dc_line_{name}", getattr(lines, name)) for name in ("p", "q_from", "q_to")},
             vm_from=np.where(np.isnan(lines.vm_from), np.nan, vm[lines.bus_from]),

@@ -47,6 +47,8 @@ def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
     status = np.ravel(solution.status)[0]
     if not (np.all(solution.solved) or (status == "infeasible" and _loses_only_islands(solution))):
         raise InputError(f"write_back: expected a state that serves all connected load, got the status {status}")
+    if solution.case.controls:
+        raise InputError("write_back: expected a solution without controls=, as the net's taps would not be its own")
     case, (model, own) = solution.case, _read(net)
     for table in ("buses", "generators", "branches", "dc_lines"):
         if not np.array_equal(getattr(case, table).id, getattr(own, table).id):

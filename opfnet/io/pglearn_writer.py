@@ -68,7 +68,7 @@ def _refuse_what_it_lacks(case: Case, scenarios: Scenarios) -> None:
     features = {
         "DC lines or piecewise costs": len(injections) > 2 * case.n_gen or not np.isnan(units.cost_points).all(),
         "cubic or reactive costs": units.cost[:, 3:].any() or injections.cost[case.n_gen :].any(),
-        "capability curves or dispatchable loads": len(injections.capability_limit) or injections.second_share.any(),
+        "capability curves, interfaces or dispatchable loads": len(network_of(case).rows) or injections.second_share.any(),
         "constant-current loads": case.buses.pd_current.any() or case.buses.qd_current.any(),
         "interfaces": case.interfaces.in_service.any(),
         "current limits": branches.limits_current.any() or (branches.rating_from != branches.rating_to).any(),

@@ -18,7 +18,7 @@ from opfnet.files import PathLike, atomic, writing
 from opfnet.grid import frames
 from opfnet.grid.solution import Solution
 from opfnet.io.folders import Folder, claim
-from opfnet.io.layouts import FORMATS, solve_files
+from opfnet.io.layouts import FORMATS, solve_files, solve_tables
 from opfnet.parallel import count_workers, in_order
 
 KIND = "solve"
@@ -28,14 +28,14 @@ _FORMULA, _NUMBER = r"'*[-+=@\t\r]", r"^[-+][\d.]*%?$"
 
 
 def write_results(solution: Solution, directory: PathLike, format: str = "csv") -> list[Path]:
-    """Write summary, buses, generators, branches, binding and, if the case has any, dc_lines. Return their paths.
+    """Write summary, buses, generators, branches, binding and, if the case has any, dc_lines and interfaces. Return their paths.
 
     They replace the results of an earlier solve, once all are whole, and no other file.
     """
     if not isinstance(solution, Solution):
         raise InputError(f"solution: expected the result of opfnet.solve, got {type(solution).__name__}")
     format = require_choice("format", format, FORMATS)
-    names = solve_files(format, bool(len(solution.case.dc_lines)))
+    names = solve_files(format, solution.case)
     with claim(directory, KIND, names) as folder, table_writer(folder, format) as append:
         return [append(name, frame) for name, frame in result_tables(solution)]
 
@@ -43,14 +43,13 @@ def write_results(solution: Solution, directory: PathLike, format: str = "csv") 
 def result_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each table of a solution with the name of its file, built one at a time."""
     case = solution.case
-    builders = [frames.summary, frames.buses, frames.generators, frames.branches, frames.binding]
-    for build in builders + ([frames.dc_lines] if len(case.dc_lines) else []):
-        frame = build(solution)
-        if "id" in frame and all(rows.id.dtype.kind == "i" for rows in (case.buses, case.generators, case.branches)):
+    for name in solve_tables(case):
+        frame = getattr(frames, name)(solution)
+        if "id" in frame and all(rows.id.dtype.kind == "i" for rows in (case.buses, case.generators, case.branches, case.interfaces)):
             frame["id"] = frame["id"].astype("int64")
         if solution.scenarios is not None:
             frame.index = frame.index.set_names(["scenario", *frame.index.names[1:]])
-        yield build.__name__, frame
+        yield name, frame
 
 
 @contextmanager

@@ -27,6 +27,7 @@ IDS = {
     "branches": "branch",
     "binding": None,
     "dc_lines": "DC_line",
+    "interfaces": "interface",
 }
 WHOLE_NUMBERS = ("scenario", "id", "bus_from", "bus_to", "iterations", *IDS.values())
 ROWS = 50_000  #: of a table, read or written at once

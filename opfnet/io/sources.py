@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opfnet.errors import InputError
-from opfnet.files import PathLike
+from opfnet.files import PathLike, note_input
 
 MAX_BYTES = 500_000_000
 
@@ -23,6 +23,7 @@ def reading(source: PathLike, suffixes: Collection[str]) -> Iterator[Path]:
         if not 0 < size <= MAX_BYTES:
             raise InputError(f"expected at most {MAX_BYTES:,} bytes, got {size:,}" if size else "the file is empty")
         yield path
+        note_input(path)
     except OSError as error:
         raise InputError(f"{source}: {error.strerror or first_line(error)}") from error
     except InputError as error:

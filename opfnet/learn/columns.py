@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
@@ -32,6 +33,8 @@ GROUPS = {
 def to_groups(solution: Solution, first_draw: int = 0) -> Block:
     """Sort the scenarios into groups. `draw` numbers them as they came."""
     assert solution.scenarios is not None
+    if solution.case.controls:
+        raise InputError("a data set holds no taps or shifts: expected a solution without controls=")
     units, groups = solution.case.generators, {}
     repriced = solution.scenarios.marks("cost_linear", units) & units.is_piecewise
     for group, statuses in GROUPS.items():
@@ -48,11 +51,14 @@ def to_groups(solution: Solution, first_draw: int = 0) -> Block:
 
 def _solved(solution: Solution) -> Columns:
     point, base, n_branch = solution.answers.point, solution.case.base_mva, solution.case.n_branch
+    rows = network_of(solution.case).rows
     duals = {name: getattr(solution, name) for name in ("price", "price_q", "vm_price", "angle_price")} | {
         "rating_price_from": point.rating_dual[:, :n_branch] / base,
         "rating_price_to": point.rating_dual[:, n_branch:] / base,
-        "capability_price": point.capability_dual / base,
+        "capability_price": point.row_dual[:, rows.of("generators")] / base,
     }
+    if len(rows.of("interfaces")):
+        duals["interface_price"] = point.row_dual[:, rows.of("interfaces")] / base
     primal = {name: getattr(solution, name) for name in ("cost", "vm", "va", *DISPATCH)}
     return primal | {name: values.astype(np.float32) for name, values in duals.items()}
 
@@ -93,7 +99,8 @@ def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
         vm_dual=joined("vm_price"),
         rating_dual=joined("rating_price_from", "rating_price_to") * base,
         angle_dual=np.degrees(joined("angle_price")),
-        capability_dual=joined("capability_price") * base,
+        row_dual=joined(*(name for name in ("capability_price", "interface_price") if name in columns)) * base,
+        setting=np.zeros((len(quantities), 0)),
     )
 
 

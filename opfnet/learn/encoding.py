@@ -19,7 +19,7 @@ FAR = 1e4  #: p.u.; stands in for an infinite limit
 MARGIN = 0.25  #: of the range in the training data; a scenario further outside it is an extrapolation
 #: The fields of a Point in the order of a model's outputs, which its file fixes.
 VOLTAGES = ("va", "vm")
-DUALS = ("price", "vm_dual", "rating_dual", "angle_dual", "capability_dual")
+DUALS = ("price", "vm_dual", "rating_dual", "angle_dual", "row_dual")
 OUTPUTS = (*VOLTAGES, "injection", *DUALS)
 
 
@@ -91,13 +91,12 @@ class Outputs:
             else:
                 field[:], field[:, put(learned - columns.start)] = put(constant), put(values, dtype=xp.float64)
             fields[name] = field
-        return Point(**fields)
+        return Point(**fields, setting=xp.empty((len(outputs), 0), dtype=xp.float64, device=outputs.device))
 
 
 def output_widths(network: Network) -> dict[str, int]:
     """The number of columns of each field in `Outputs`, in their order."""
-    widths = dict(zip(Point._fields, point_widths(network), strict=True))
-    return {name: widths[name] for name in OUTPUTS}
+    return {name: point_widths(network)[name] for name in OUTPUTS}
 
 
 def flatten(point: Point, dual_unit: float) -> Array:

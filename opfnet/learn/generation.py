@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
-from opfnet.exact.gpu import card_for
+from opfnet.methods.ac.attempts import card_for
 from opfnet.files import PathLike, require_replaceable
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch

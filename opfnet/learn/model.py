@@ -92,8 +92,9 @@ class Model:
         reference = np.broadcast_to(batch.reference, va.shape)
         va += network.va_reference[reference] - np.take_along_axis(va, reference, axis=1)
         np.clip(point.injection, batch.lower, batch.upper, out=point.injection)
-        for duals in (point.rating_dual, point.capability_dual):
-            np.maximum(duals, 0, out=duals)
+        np.maximum(point.rating_dual, 0, out=point.rating_dual)
+        lowest, highest = (np.where(np.isinf(limit), 0, far) for limit, far in ((batch.row_lower, -np.inf), (batch.row_upper, np.inf)))
+        np.clip(point.row_dual, lowest, highest, out=point.row_dual)
         return point, extrapolating
 
     def decode(self, projected: torch.Tensor, outputs: torch.Tensor, xp: ModuleType) -> Point:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from opfnet.compiling import cached
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -113,7 +113,7 @@ class _Factors:
         return columns[self.column_order]
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _substitute(start: Array, row: Array, value: Array, per_diagonal: Array, order: Array, columns: Array) -> None:
     for i in order:
         for k in range(columns.shape[1]):

@@ -20,6 +20,15 @@ from opfnet.grid.tables import Array
 from opfnet.parallel import checkpoint
 
 OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 200}
+#: About 1.5 times as fast as the defaults. Where they reach no verdict, those are tried.
+TUNED = OPTIONS | {
+    "mumps_pivot_order": 0,
+    "mumps_permuting_scaling": 0,
+    "mumps_scaling": 0,
+    "mumps_mem_percent": 50,
+    "fast_step_computation": "yes",
+    "mu_strategy": "adaptive",
+}
 # Ipopt scales its tests and relaxes its bounds, so a point that it accepts may still miss the checker's tolerances.
 STRICT = OPTIONS | {"tol": 1e-8, "constr_viol_tol": 1e-8, "bound_relax_factor": 1e-10, "max_iter": 500}
 WARM = {"warm_start_init_point": "yes", "mu_init": 1e-3}
@@ -37,7 +46,7 @@ def solve_with_ipopt(case: Case, batch: Batch, answers: Answers, start: Point | 
         for ours, theirs in ((batch.branch_on, base.branch_on), (batch.reference >= 0, base.reference >= 0))
     )
     with ONE_AT_A_TIME:
-        model = case.built(_Model, switching)
+        model = case.built(_Nlp, switching)
     for k in range(batch.n):
         checkpoint()
         rows = slice(k, k + 1)
@@ -66,11 +75,11 @@ def run(solver: casadi.Function, answers: Answers, **inputs: Array) -> dict[str,
     return {name: values.full().ravel() for name, values in result.items()} if stats["success"] else None
 
 
-class _Model(Polar):
+class _Nlp(Polar):
     def __init__(self, case: Case, switching: bool) -> None:
         super().__init__(case, switching)
         self.switching = switching
-        self.solvers: dict[tuple[bool, bool], casadi.Function] = {}
+        self.solvers: dict[frozenset, casadi.Function] = {}
         network, equations = self.network, self.equations
         injections, n_bus = network.injections, network.n_bus
 
@@ -118,10 +127,11 @@ class _Model(Polar):
             flow[(2 * network.n_branch + at).tolist()] = usable * (sizes[end] ** 2 * own.imag + size * casadi.sin(turn))
         return flow
 
-    def solver(self, strict: bool, warm: bool) -> casadi.Function:
-        if (strict, warm) not in self.solvers:
-            self.solvers[strict, warm] = ipopt(self.problem, (STRICT if strict else OPTIONS) | (WARM if warm else {}))
-        return self.solvers[strict, warm]
+    def solver(self, options: dict[str, Any], warm: bool) -> casadi.Function:
+        key = frozenset((options | WARM if warm else options).items())
+        if key not in self.solvers:
+            self.solvers[key] = ipopt(self.problem, dict(key))
+        return self.solvers[key]
 
     def solve(self, batch: Batch, answers: Answers, start: Point | None) -> None:
         """Solve a batch of one. If the checker rejects what Ipopt accepts, go on from there at tighter tolerances."""
@@ -134,18 +144,22 @@ class _Model(Polar):
         if scenario.reference.max() < 0:  # no generator runs
             answers.status[0] = Status.INFEASIBLE
             return
-        for strict in (False, True):
-            result = run(self.solver(strict, "lam_g0" in guess), answers, **problem, **guess)
-            if result is None:
-                return
-            point, flow = self.point(result), np.empty(answers.flow.shape)
-            verdict = check(self.network, batch, point, flow)
-            if verdict.optimal[0]:
-                answers.point.put(slice(None), point)
-                answers.flow[:], answers.shed[:], answers.imbalance[:] = flow, 0, 0
-                answers.status[0], answers.cost[:], answers.violation[:] = Status.OPTIMAL, *verdict[:2]
-                return
+        result = run(self.solver(TUNED, "lam_g0" in guess), answers, **problem, **guess)
+        if result is None and answers.status[0] == Status.FAILED:
+            result = run(self.solver(OPTIONS, "lam_g0" in guess), answers, **problem, **guess)
+        if result is not None and not self._accept(batch, answers, result):
             guess = {"x0": result["x"], "lam_x0": result["lam_x"], "lam_g0": result["lam_g"]}
+            if result := run(self.solver(STRICT, True), answers, **problem, **guess):
+                self._accept(batch, answers, result)
+
+    def _accept(self, batch: Batch, answers: Answers, result: dict[str, Array]) -> bool:
+        point, flow = self.point(result), np.empty(answers.flow.shape)
+        verdict = check(self.network, batch, point, flow)
+        if verdict.optimal[0]:
+            answers.point.put(slice(None), point)
+            answers.flow[:], answers.shed[:], answers.imbalance[:] = flow, 0, 0
+            answers.status[0], answers.cost[:], answers.violation[:] = Status.OPTIMAL, verdict.cost, verdict.violation
+        return bool(verdict.optimal[0])
 
     def _warm_start(self, start: Point) -> dict[str, Array]:
         start = Point(*(values[0] for values in start))

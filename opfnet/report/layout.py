@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from opfnet.compiling import cached
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
@@ -142,7 +142,7 @@ def _minimised(start: Array, terms: Terms, random: np.random.Generator) -> Array
     return points
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _descend(points: Array, ends: Array, distance: Array, weight: Array, rates: Array) -> None:
     for rate in rates:
         for k in range(len(distance)):

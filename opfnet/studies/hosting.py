@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.errors import InputError, require_count, require_number
-from opfnet.exact.analysis import cold_start
+from opfnet.methods.ac.analysis import cold_start
 from opfnet.formulating import formulate
 from opfnet.grid.batch import case_of, live_buses, make_batch, require_live
 from opfnet.grid.case import Case

@@ -15,6 +15,7 @@ from scipy import sparse
 from opfnet.convex.integers import require_scip
 from opfnet.errors import require_number
 from opfnet.formulating import Formulation, formulate
+from opfnet.grid.answers import Point
 from opfnet.grid.batch import case_of
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
@@ -128,10 +129,8 @@ def _by_integers(case: Case, shunts: Banks, method: str, base: Plan, time_limit:
 
 def _as_start(case: Case, continuous: Solution) -> Solution:
     """The voltages and prices of the case with condensers, as a solution of the case without."""
-    point = continuous.answers.point._replace(injection=np.full((1, len(network_of(case).injections)), np.nan))
-    point = point._replace(
-        capability_dual=point.capability_dual[:, : len(network_of(case).injections.capability_limit)]
-    )
+    kept = {name: values for name, values in continuous.answers.point._asdict().items() if name != "injection"}
+    point = Point.unknown(network_of(case), 1, **kept)
     return Solution(case, None, "ac", continuous.answers._replace(point=point))
 
 

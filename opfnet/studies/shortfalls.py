@@ -15,15 +15,17 @@ SHORTFALLS = {
     "surplus_q": ("MVAr", "too much"),
     "missing": ("MW", "missing"),
     "missing_q": ("MVAr", "missing"),
+    "overload": ("MVA", "above ratings"),
 }
 
 
 def shortfalls(solution: Solution) -> dict[str, Array]:
     """(n,) each of SHORTFALLS over all buses. It is NaN without a verdict, or where any bus's amount is unknown."""
     amounts = solution.unserved, solution.surplus, solution.surplus_q, -solution.surplus, -solution.surplus_q
+    sizes = *amounts, solution.overload
     return {
         name: np.where(solution.status == "failed", np.nan, np.maximum(values, 0).sum(axis=1) + 0.0)
-        for name, values in zip(SHORTFALLS, amounts, strict=True)
+        for name, values in zip(SHORTFALLS, sizes, strict=True)
     }
 
 

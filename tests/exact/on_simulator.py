@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import opfnet
-from opfnet.exact.gpu import card
+from opfnet.kernel.gpu import card
 from opfnet.learn import generation, starts
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.exact import ladder
+from opfnet.methods.ac import attempts
+from opfnet.methods.ac.solver import solve_exactly
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.network import network_of
 
@@ -41,7 +42,7 @@ def test_answers_depend_on_neither_workers_nor_order_nor_lanes():
     np.testing.assert_array_equal(opfnet.solve(case, draws[::-1]).pg[::-1], one.pg)
     np.testing.assert_allclose([opfnet.solve(case, draws[k]).cost[0] for k in range(9)], one.cost[:9], rtol=1e-6)
     eight = Answers.blank(network_of(case), 40)
-    ladder.solve_exactly(case, one[:40].batch, eight, None, 8)
+    solve_exactly(case, one[:40].batch, eight, None, 8)
     np.testing.assert_allclose(eight.cost, one.served_cost[:40], rtol=1e-5)
 
 
@@ -136,9 +137,9 @@ def test_scenarios_of_limits_costs_and_units_are_changed_cases():
 
 
 def test_ipopt_takes_what_the_kernel_cannot_finish(monkeypatch):
-    hurried = ladder.COLD._replace(max_iterations=1)
+    hurried = attempts.COLD._replace(max_iterations=1)
     for name, value in (("COLD", hurried), ("SHEDDING", hurried), ("RECOVERY", ())):
-        monkeypatch.setattr(ladder, name, value)
+        monkeypatch.setattr(attempts, name, value)
     solution = opfnet.solve(opfnet.load_case("case5_pjm"))
     assert (solution.status, solution.engine) == ("optimal", "ipopt")
     assert solution.cost == pytest.approx(17551.89, rel=1e-6)

@@ -12,9 +12,11 @@ import pytest
 import torch
 
 import opfnet
-from opfnet.exact.analysis import build_model, cold_start
-from opfnet.exact.kernel.memory import LAYOUTS, record_dtype
-from opfnet.exact.ladder import COLD
+from opfnet.kernel.memory import record_dtype
+from opfnet.kernel.problem import Trace
+from opfnet.methods.ac.analysis import build_problem, cold_start
+from opfnet.methods.ac.problem import Found
+from opfnet.methods.ac.attempts import COLD
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
 from opfnet.grid.network import network_of
@@ -32,16 +34,17 @@ def python(*words, **environment):
 def test_the_kernel_compiles_to_one_function_with_whole_loads(monkeypatch):
     from numba import cuda
 
-    from opfnet.exact.gpu.threads import WARP, build_kernel
+    from opfnet.kernel.gpu.threads import WARP, build_kernel
 
     # numba asks for the card whenever it compiles a function that the kernel calls.
     hopper = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     case = opfnet.load_case("case5_pjm")
-    warps = tuple(np.zeros((2, 2), record_dtype(layout, WARP)) for layout in LAYOUTS)
-    data = build_model(case, False), COLD, warps, make_batch(case), cold_start(case), Answers.blank(network_of(case), 1)
-    arguments = (*data, np.zeros(1, np.int8), np.zeros(2, np.int64), 1, True, 1)
-    ptx, _ = cuda.compile_ptx(build_kernel(), tuple(map(numba.typeof, arguments)), cc=(9, 0))
+    problem, blank = build_problem(case, False), Answers.blank(network_of(case), 1)
+    warps = problem.layouts._make(np.zeros((2, 2), record_dtype(layout, WARP)) for layout in problem.layouts)
+    data = problem, COLD, warps, (make_batch(case), cold_start(case)), Found(blank.point, blank.shed, blank.imbalance)
+    arguments = (*data, Trace.blank(1), np.zeros(2, np.int64), 1, True, 1)
+    ptx, _ = cuda.compile_ptx(build_kernel(type(problem)), tuple(map(numba.typeof, arguments)), cc=(9, 0))
     assert ptx.count(".entry") == 1 and "atom.global.add" in ptx and not re.search(r"\.func|\.local", ptx)
     assert ptx.count("ld.global.f64") > 20 * ptx.count("ld.global.u8")  # unaligned records are read a byte at a time
 
@@ -71,15 +74,14 @@ def test_bad_devices_are_refused(options, message):
 
 @pytest.mark.parametrize("name", ["case118_ieee", "case1354_pegase"])
 def test_plans_fit_the_memory_and_fill_a_large_card(name):
-    from opfnet.exact.block import work_sizes
-    from opfnet.exact.gpu.card import plan
+    from opfnet.kernel.gpu.card import plan
 
     case = opfnet.load_case(name)
-    sizes = work_sizes(build_model(case, True))
-    per_warp = sum(size * record_dtype(layout, 32).itemsize for size, layout in zip(sizes, LAYOUTS, strict=True))
+    problem = build_problem(case, True)
+    per_warp = sum(size * record_dtype(layout, 32).itemsize for size, layout in zip(problem.sizes(), problem.layouts, strict=True))
     for memory in (1e6, 1e8, 4e9, 8e10):
         for n in (1, 1000, 10**6):
-            streams, warps, chunk = plan(case, n, 8, 132, memory, 1e11)
+            streams, warps, chunk = plan(problem, 200 * case.n_bus, n, 8, 132, memory, 1e11)
             assert streams * warps * per_warp < memory and 1 <= chunk <= n and (warps > 0) == (memory > 3 * per_warp)
     assert streams * warps * 32 > 10_000
 

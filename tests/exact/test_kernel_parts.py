@@ -5,14 +5,15 @@ import pytest
 from numba import njit
 
 import opfnet
-from opfnet.exact.analysis import build_model, cold_start
-from opfnet.exact.kernel.assemble import assemble
-from opfnet.exact.kernel.factor import factor, solve
-from opfnet.exact.kernel.lanes import OPTIONS, cos_sin
-from opfnet.exact.kernel.memory import all_lanes, allocate
-from opfnet.exact.kernel.model import Settings
-from opfnet.exact.kernel.scenario import load
 from opfnet.grid.batch import make_batch
+from opfnet.grid.controls import with_controls
+from opfnet.kernel.control import begin
+from opfnet.kernel.factor import factor, solve
+from opfnet.kernel.lanes import OPTIONS, cos_sin
+from opfnet.kernel.memory import FOUR, all_lanes, allocate
+from opfnet.kernel.newton import assemble
+from opfnet.kernel.problem import Settings, load
+from opfnet.methods.ac.analysis import build_problem, cold_start
 
 
 @njit(**OPTIONS)
@@ -22,8 +23,9 @@ def factor_and_solve(schedule, work):
 
 
 @njit(**OPTIONS)
-def begin(model, settings, batch, start, work):
-    load(model, settings, batch, start, 0, work)
+def start(model, settings, inputs, work):
+    begin(work.control[0], 0)
+    load(model, settings, inputs, 0, work)
 
 
 @njit(**OPTIONS)
@@ -32,26 +34,26 @@ def evaluate(model, settings, work, fresh):
 
 
 def workspace(case):
-    model = build_model(case, False)
-    return model, allocate((*map(len, model[:4]), len(model.schedule.row), 1), 1)
+    model = build_problem(case, False)
+    return model, allocate(model.layouts, model.sizes(), 1)
 
 
 def blocks(model, work):
     """Each block's rows and columns in the dense matrix, and its entries."""
-    columns = np.repeat(np.arange(len(work.buses)), np.diff(model.schedule.start))
-    for i, j, entries in zip(model.schedule.row, columns, work.blocks.view(float).reshape(-1, 4, 4), strict=True):
+    columns = np.repeat(np.arange(len(work.nodes)), np.diff(model.graph.schedule.start))
+    for i, j, entries in zip(model.graph.schedule.row, columns, work.blocks.view(float).reshape(-1, 4, 4), strict=True):
         yield slice(4 * i, 4 * i + 4), slice(4 * j, 4 * j + 4), entries.T
 
 
 def dense(model, work):
-    lower = np.zeros((4 * len(work.buses),) * 2)
+    lower = np.zeros((4 * len(work.nodes),) * 2)
     for rows, columns, entries in blocks(model, work):
         lower[rows, columns] = entries
     return np.tril(lower) + np.tril(lower, -1).T
 
 
 def four(records):
-    return np.stack([records[name] for name in ("va", "vm", "p", "q")], axis=1).ravel()
+    return np.stack([records[name] for name in FOUR], axis=1).ravel()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -62,45 +64,50 @@ def test_indefinite_matrices_are_solved_and_their_inertia_counted(seed):
         entries[:] = random.normal(size=(4, 4)) * (10 if rows == columns else 1)
         if rows == columns:
             entries[np.diag_indices(4)] *= random.integers(0, 2, 4) * (seed % 3)  # zeros call for 2x2 pivots
-    for name in ("va", "vm", "p", "q"):
-        work.buses["step"][name] = random.normal(size=14)
-    matrix, right = dense(model, work), four(work.buses["step"])
-    factor_and_solve(model.schedule, work)
-    np.testing.assert_allclose(matrix @ four(work.buses["step"]), right, atol=1e-7)
+    for name in FOUR:
+        work.nodes["step"][name] = random.normal(size=14)
+    matrix, right = dense(model, work), four(work.nodes["step"])
+    factor_and_solve(model.graph.schedule, work)
+    np.testing.assert_allclose(matrix @ four(work.nodes["step"]), right, atol=1e-7)
     assert work.control["negative"][0] == (np.linalg.eigvalsh(matrix) < 0).sum()
 
 
 @pytest.mark.parametrize("limits_current", [False, True])
 def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
-    case = opfnet.load_case(root / "cases/oddities/parallel_reversed.m")
-    case = case.replace(
-        buses=case.buses.replace(gs=3, bs=7), branches=case.branches.replace(limits_current=limits_current)
+    case = (
+        opfnet.load_case(root / "cases/oddities/parallel_reversed.m")
+        .edit("buses", gs=3, bs=7, pd_current=4, qd_current=-2)
+        .edit("branches", limits_current=limits_current)
+        .edit("branches", [1, 4], tap=0.97, tap_min=0.9, tap_max=1.1, shift_min=-5, shift_max=5)
+        .add("interfaces", branches=[1, 2, 5], weights=[1, -1, 0.5], p_max=50)
     )
-    (model, work), random = workspace(case), np.random.default_rng(0)
-    begin(model, Settings(), make_batch(case), cold_start(case), work)
-    x = work.buses["x"]
-    for name in x.dtype.names:
-        x[name] += random.normal(0, 0.05, 6)
-    evaluate(model, Settings(), work, True)
+    case = with_controls(case, ["taps", "shifts"])
+    (problem, work), random = workspace(case), np.random.default_rng(0)
+    start(problem, Settings(), (make_batch(case), cold_start(case)), work)
+    x, n = work.nodes["x"], len(work.nodes)
+    for name in FOUR:
+        x[name] += random.normal(0, 0.05, n)
+    evaluate(problem, Settings(), work, True)
     # Infinite slacks keep the duals in the residuals, and take the condensed terms out of the matrix.
-    work.buses["va_free"], work.units["free"] = 1, 0
-    ends = [work.branches[end]["limit"] for end in ("near", "far")]
-    for limit in (*ends, *(part[side] for part in (work.buses, work.angles) for side in ("low", "high"))):
+    work.nodes["u_free"], work.units["free"], problem.graph.nodes["v_held"] = 1, 0, 0
+    ends = [rating["limit"] for rating in (work.branches["near"], work.branches["far"], work.ends["rating"])]
+    for limit in (*ends, *(part[side] for part in (work.nodes, work.angles) for side in ("low", "high"))):
         limit["s"] = 1e30
-    for name in work.buses["elastic"]["s"].dtype.names:
-        work.buses["elastic"]["s"][name] = 1e30
+    for name in work.nodes["elastic"]["s"].dtype.names:
+        work.nodes["elastic"]["s"][name] = 1e30
 
     def residuals():
-        evaluate(model, Settings(), work, False)
-        return four(work.buses["residual"]) / per_unknown()
+        evaluate(problem, Settings(), work, False)
+        return four(work.nodes["residual"]) / per_unknown()
 
     def per_unknown():
-        return np.stack([np.ones(6), x["vm"], np.ones(6), np.ones(6)], axis=1).ravel()
+        return np.stack([np.ones(n), x["v"], np.ones(n), np.ones(n)], axis=1).ravel()
 
     residuals()
-    matrix = dense(model, work) / np.outer(per_unknown(), per_unknown())
-    for k in range(24):
-        values, sides = x[x.dtype.names[k % 4]], []
+    matrix = dense(problem, work) / np.outer(per_unknown(), per_unknown())
+    assert n == 9
+    for k in range(4 * n):
+        values, sides = x[FOUR[k % 4]], []
         for step in (1e-6, -2e-6, 1e-6):
             values[k // 4] += step
             sides.append(residuals())

@@ -6,7 +6,8 @@ No feature changes when the objective or a row is multiplied by a positive numbe
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from functools import partial
+from opfnet.compiling import cached
 from scipy.sparse import csr_array
 
 from opfnet.discrete.branching.native import AT_UPPER, BASIC, INFINITY, Columns, Relaxation, Rows, read_inverse
@@ -74,7 +75,7 @@ class _Turned(NamedTuple):
     age: np.ndarray
 
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compiled = partial(cached, fastmath={"reassoc", "contract"})
 
 
 @_compiled

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite.binding import add_symbol
-from numba import njit, types
+from numba import types
+from opfnet.compiling import cached
 from scipy.sparse import csr_array
 
 from opfnet.errors import InputError, extra
@@ -102,7 +103,7 @@ class Relaxation(NamedTuple):
     gap: float  # from the LP's value to the value at which a node is cut off
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _read_columns(solver: int) -> tuple[np.ndarray, np.ndarray]:
     cols, best = lp_cols(solver), best_solution(solver)
     table, starts, n = np.empty((n_cols(solver), 17)), np.zeros(n_cols(solver) + 1, np.int32), 0
@@ -135,7 +136,7 @@ def _read_columns(solver: int) -> tuple[np.ndarray, np.ndarray]:
     return table[:n].T.copy(), starts[: n + 1]
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _read_rows(solver: int) -> np.ndarray:
     rows, table = lp_rows(solver), np.empty((n_rows(solver), 6))
     for i in range(len(table)):
@@ -152,7 +153,7 @@ def _read_rows(solver: int) -> np.ndarray:
     return table.T.copy()
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _read_entries(solver: int, positions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cols, entries, indices = lp_cols(solver), np.empty(starts[-1]), np.empty(starts[-1], np.int32)
     for j in range(len(positions)):
@@ -163,7 +164,7 @@ def _read_entries(solver: int, positions: np.ndarray, starts: np.ndarray) -> tup
     return entries, indices
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _read_inverse(solver: int, positions: np.ndarray) -> np.ndarray:
     basis, inverse = np.empty(n_rows(solver), np.intc), np.zeros((len(positions), n_rows(solver)))
     if basis_indices(solver, basis.ctypes.data) != OKAY:

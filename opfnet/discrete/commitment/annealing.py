@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from functools import partial
+from opfnet.compiling import cached
 from numpy.random import Generator
 
 from opfnet.grid.tables import Array
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always", error_model="numpy")
 
 FORESIGHT = 6  #: periods that the dispatch looks ahead, if a unit takes as long to climb
@@ -45,7 +45,7 @@ class Day(NamedTuple):
     reserve_price: float
 
 
-@compiled
+@cached
 def _settle(day: Day, g: int, wish: Array, cells: Array) -> None:
     """Fill a unit's cells. It follows `wish` as soon as its minimum times and its ramp down let it."""
     unit = day.units[g]
@@ -74,7 +74,7 @@ def _settle(day: Day, g: int, wish: Array, cells: Array) -> None:
         high = cells[t].high = min(cells[t].high, cells[t].top)
 
 
-@compiled
+@cached
 def _merit_order(day: Day, chosen: Array, order: Array) -> None:
     count = 0
     for j in range(len(chosen)):
@@ -114,7 +114,7 @@ def _prepare(day: Day, cells: Array, order: Array, slots: Array, t: int, ahead: 
     return _fill(order, slots, min(lack + max(reserve, 0.0), room), True)
 
 
-@compiled
+@cached
 def _price(day: Day, chosen: Array, cells: Array, order: Array, slots: Array) -> float:
     """$ above the declared costs of the units. `order` and `slots` are scratch."""
     _merit_order(day, chosen, order)
@@ -172,7 +172,7 @@ def _shift(random: Generator, wish: Array, was_on: bool) -> bool:
     return False
 
 
-@compiled
+@cached
 def _move(day: Day, candidates: Array, chosen: Array, cells: Array, wish: Array, random: Generator) -> None:
     """Change one slot: shift or redraw a spell of its unit, or give it to another candidate."""
     j, draw = _below(random, len(chosen)), random.random()
@@ -215,7 +215,7 @@ def _scratch(day: Day, slots: int) -> tuple[Array, Array, Array]:
     )
 
 
-@compiled
+@cached
 def prices(day: Day, chosen: Array, on: Array) -> Array:
     """Of each recourse of `chosen`, (recourses, slots), and `on`, (recourses, slots, periods)."""
     cells, order, slots = _scratch(day, chosen.shape[1])
@@ -227,7 +227,7 @@ def prices(day: Day, chosen: Array, on: Array) -> Array:
     return found
 
 
-@compiled
+@cached
 def anneal(day: Day, candidates: Array, best: Array, on: Array, heats: Array, random: Generator) -> float:
     """Take a step at each of `heats`, in $. `best` and `on` become the cheapest recourse met. Return its price."""
     tried, order, slots = _scratch(day, len(best))

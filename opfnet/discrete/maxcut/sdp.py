@@ -6,12 +6,13 @@ The search for multipliers runs in float32. Only `certify` needs to be right, an
 """
 
 import numpy as np
-from numba import njit
+from functools import partial
+from opfnet.compiling import cached
 from numpy.typing import NDArray
 
-fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+fast = partial(cached, fastmath=True)
 #: Sums may be reordered, which the error bounds allow. NaN keeps its meaning.
-careful = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+careful = partial(cached, fastmath={"reassoc", "contract"})
 
 f32 = np.float32
 LEAST_VIOLATION = 0.02
