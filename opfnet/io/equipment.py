@@ -15,20 +15,23 @@ import pyarrow as pa
 from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
-from opfnet.io.sheets import SUFFIXES, Sheet, read_keyed_sheet
 from opfnet.io.sources import damaged, reading
-from opfnet.io.tables import as_words, key_table, row_of
+from opfnet.io.tables.files import SUFFIXES, read_keyed_sheet
+from opfnet.io.tables.headings import key_columns, key_table, row_of
+from opfnet.io.tables.sheet import Sheet
+from opfnet.io.tables.units import in_mega
+from opfnet.io.tables.words import as_words
 
 T = TypeVar("T")
 
 MAX_STEPS = 1000
 
 # A header is matched as lower-case words. "step" alone is no size: pandapower keeps the present position there.
-_SIZE = r"(step ?size|size|step( in)? ?[mk]var|[mk]var( (per )?step)?)( (in )?[mk]var)?"
+_SIZE = r"(step ?size|size|step( in)? ?[mk]?var|[mk]?var( (per )?step)?)( (in )?[mk]?var)?"
 _STEPS = r"((n|no|nr|num|number|max)( of)? ?)?steps|max step|step count|count"
 _KIND = r"type|kind"
 _SERVICE = r"in service|status"
-_CAP = r"(pv )?(cap|capacity|limit|max|p ?max|pv|[mk]w)( (in )?[mk]w)?"
+_CAP = r"(pv )?(cap|capacity|limit|max|p ?max|pv|[gmk]?w)( (in )?[gmk]?w)?"
 
 
 class Shunts(NamedTuple):
@@ -83,22 +86,18 @@ def _columns(sheet: Sheet, pattern: str) -> list[int]:
 
 def _buses(case: Case, sheet: Sheet) -> tuple[int, Array]:
     """The column of buses, and their rows in the case."""
-    column = sheet.only([k for k, header in enumerate(sheet.header) if _is_bus(header)], "bus")
-    rows = [row_of(case, "buses", as_words(cell)) for cell in sheet.text(column).to_pylist()]
+    column = sheet.only(
+        key_columns(sheet.header, [k for k, header in enumerate(sheet.header) if _is_bus(header)]), "bus"
+    )
+    rows = [row_of(case.buses, cell) for cell in sheet.text(column).to_pylist()]
     sheet.require(column, [row is not None for row in rows], f"expected a bus of {case.name}")
     return column, np.array(rows)
-
-
-def _power(sheet: Sheet, column: int) -> Array:
-    """MW or MVAr, unless the header says kW or kvar."""
-    in_kilo = re.search(r"k(w|var)\b", as_words(sheet.header[column]))
-    return sheet.numbers([column])[:, 0] / (1000 if in_kilo else 1)
 
 
 def _shunts(case: Case, sheet: Sheet) -> Shunts:
     bus = _buses(case, sheet)[1]
     size, count = sheet.only(_columns(sheet, _SIZE), "mvar"), sheet.only(_columns(sheet, _STEPS), "steps")
-    mvar, steps = _power(sheet, size), sheet.numbers([count])[:, 0]
+    mvar, steps = in_mega(sheet, size, "q"), sheet.numbers([count])[:, 0]
     sheet.require(size, np.isfinite(mvar) & (mvar != 0), "expected the MVAr of one step, negative for a reactor")
     whole = (steps >= 0) & (steps <= MAX_STEPS) & (steps == steps.round())
     sheet.require(count, whole, f"expected a whole number from 0 to {MAX_STEPS:,}")
@@ -118,6 +117,6 @@ def _shunts(case: Case, sheet: Sheet) -> Shunts:
 def _caps(case: Case, sheet: Sheet) -> tuple[Array, Array]:
     (key, bus), column = _buses(case, sheet), sheet.only(_columns(sheet, _CAP), "cap")
     sheet.require(key, ~pd.Index(bus).duplicated(), "expected each bus once")
-    cap = _power(sheet, column)
+    cap = in_mega(sheet, column, "p")
     sheet.require(column, np.isfinite(cap) & (cap >= 0), "expected a finite number of at least 0")
     return bus, cap

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.io import sheets
+from opfnet.io.tables import files
 
 CASE = opfnet.load_case("case14_ieee")
 HOURS = pd.to_datetime(["2030-01-13 00:00", "2030-01-13 01:00"])
@@ -142,7 +142,7 @@ def test_damaged_and_missing_files(tmp_path, name):
 
 
 def test_size_limit(read, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_CELLS", 5)
+    monkeypatch.setattr(files, "MAX_CELLS", 5)
     with pytest.raises(opfnet.InputError, match="at most 5 cells"):
         read("2,3\n" + "1,2\n" * 3)
 
