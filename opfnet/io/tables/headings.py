@@ -126,6 +126,7 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
 
     extents = [max(k for k, cell in enumerate(row, 1) if cell) for row in rows]
     width = median_high(extents[len(rows) // 2 :])
+    nameless = None
     for k, row in enumerate(rows):
         cells = [cell for cell in row if cell]
         if as_unit(cells[-1]) and all(as_unit(cell) or as_words(cell) in ("unit", "units") for cell in cells):
@@ -135,6 +136,11 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
         heads_numbers = len(cells) > 1 and all(re.fullmatch(r"[-+\d.,:/ T]+", cell) for cell in below)
         if named and (named + labels == len(cells) or named > 2):
             return k
-        if extents[k] >= width and (named or heads_numbers or len(cells) > 3):
+        if extents[k] >= width and (named or heads_numbers):
             return k
-    return 0
+        # A wide row that names nothing is a title with commas in it, if a header follows it.
+        if nameless is None and extents[k] >= width and len(cells) > 3:
+            nameless = k
+        if nameless is not None and not any(role_of(cell) or key_table(cell) for cell in below):
+            return nameless
+    return nameless or 0
