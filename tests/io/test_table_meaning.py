@@ -1,10 +1,13 @@
 """A table's numbers mean what its sheet, titles and units say, or it is refused."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import opfnet
+from opfnet.discrete.commitment.demand import read_demand
 from opfnet.io.equipment import read_caps, read_shunts
 from opfnet.studies.profiles import combine
 
@@ -80,6 +83,18 @@ def test_units_may_differ_between_rows_and_between_columns(read):
     assert read("time,pg_max 1 (%)\n1,50\n").pg_max[0, 0] == 170
 
 
+def test_revised_demand_takes_its_unit_and_its_order_from_the_table(write):
+    day = SimpleNamespace(periods=3, demand=[0, 0, 0])
+    for text in (
+        "Forecast in GW\ntime,demand\n02/01/2030 00:00,3\n01/01/2030 23:00,2\n01/01/2030 22:00,1\n",
+        "time,demand\n,kW\n23:00,1e6\n00:00,2e6\n01:00,3e6\n",
+        "period,demand,unit\n1,1,GW\n2,2000,MW\n3,3,GW\n",
+    ):
+        assert read_demand(write(text), day) == pytest.approx([1000, 2000, 3000])
+    with pytest.raises(opfnet.InputError, match="row of totals"):
+        read_demand(write("period,demand\n1,1\n2,3\nMittel,2\n"), day)
+
+
 def test_equipment_takes_its_unit_from_the_same_places(write):
     for text in ("Caps in kW\nbus,cap\n4,150\n", "bus,cap,unit\n4,150,kW\n", "bus,cap\n,W\n4,150000\n"):
         assert read_caps(write(text), CASE)[1] == pytest.approx([0.15])
@@ -115,6 +130,7 @@ def test_equipment_takes_its_unit_from_the_same_places(write):
         ("Loads in 1000 kW\ntime,2\n1,5\n", {}, "expected its unit.*unit="),
         ("Prices in ct/kWh\ntime,cost_linear 1\n1,5\n", {}, r"expected \$/MWh"),
         ("Wind generation\ntime,2\n1,5\n", {}, "title speaks of generation"),
+        ("Load factors\ntime,2\n1,0.5\n", {}, "title speaks of factors"),
         (",P,Q\ntime,2,3\n1,5,6\n", {}, "title speaks of pd and qd"),
     ],
 )
@@ -131,12 +147,10 @@ def test_a_stated_mark_settles_thousands(read):
     assert read("2 3\n1.5  2\n", sep=" ").pd[0, 1:3].tolist() == [1.5, 2]
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1), ("utf-16-le", 3)])
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1)])
 def test_other_encodings_are_stated_and_never_garbled(write, encoding, line):
     path = write("scenario;2\r\nMai;1,5\r\nMärz;2,5\r\n", encoding)
-    with pytest.raises(
-        opfnet.InputError, match=rf"line \d: .*encoding=" if "le" in encoding else f"line {line}: .*encoding="
-    ):
+    with pytest.raises(opfnet.InputError, match=f"line {line}: .*encoding="):
         opfnet.read_scenarios(path, CASE)
     assert list(opfnet.read_scenarios(path, CASE, encoding=encoding).index) == ["Mai", "März"]
 

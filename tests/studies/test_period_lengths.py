@@ -69,14 +69,14 @@ SPELLINGS = {
 }
 
 
-def hours_of(source, **reading):
-    return step_hours(None, combine(CASE, source, None, None, None, **reading)[0])
+def hours_of(source):
+    return step_hours(None, combine(CASE, source, None, None, None)[0])
 
 
 def saved(frame, folder, suffix=".csv", **options):
     path = folder / f"loads{suffix}"
-    writer = {".csv": frame.to_csv, ".xlsx": frame.to_excel, ".parquet": frame.rename(columns=str).to_parquet}
-    writer[suffix](path, index=False, **options)
+    writer = {".xlsx": frame.to_excel, ".parquet": frame.rename(columns=str).to_parquet}
+    writer.get(suffix, frame.to_csv)(path, index=False, **options)
     return path
 
 
@@ -90,15 +90,16 @@ def test_no_energy_depends_on_how_the_times_are_spelled(spelling, tmp_path):
         frame = frame.iloc[[np.s_[:], np.s_[::-1], rng.permutation(len(frame))][rng.integers(3)]]
         labels = [name for name in frame if name != 3]
         long = frame.rename(columns={3: "pd"}).assign(bus=3)
-        for source in (
-            lambda: saved(frame, tmp_path),  # noqa: B023
-            lambda: saved(long, tmp_path, sep=";", decimal=","),  # noqa: B023
-            lambda: saved(frame, tmp_path, rng.choice([".xlsx", ".parquet"])),  # noqa: B023
-            lambda: pickle.loads(pickle.dumps(opfnet.read_scenarios(saved(frame, tmp_path), CASE))),  # noqa: B023
-            lambda: frame,  # noqa: B023
-            lambda: frame.set_index(labels)[3],  # noqa: B023
-        ):
-            scenarios = combine(CASE, source(), None, None, None)[0]
+        sources = [
+            saved(frame, tmp_path),
+            saved(long, tmp_path, ".txt", sep=";", decimal=","),
+            saved(frame, tmp_path, rng.choice([".xlsx", ".parquet"])),
+            pickle.loads(pickle.dumps(opfnet.read_scenarios(tmp_path / "loads.csv", CASE))),
+            frame,
+            frame.set_index(labels)[3],
+        ]
+        for source in sources:
+            scenarios = combine(CASE, source, None, None, None)[0]
             assert step_hours(None, scenarios) == pytest.approx(np.full(len(times), step / 60))
             assert scenarios.pd[:, 2].sum() == pytest.approx(frame[3].sum())
 
@@ -125,6 +126,7 @@ MONTHS = [24 * days for days in (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
         ({"date": span("2026-02-02", 5, "D").strftime("%m/%d/%Y")}, [24] * 5),
         ({"date": [46023, 46024, 46025]}, [24] * 3),
         ({"date": [20260131, 20260201]}, [24] * 2),
+        ({"quarter hour": [1, 2, 3]}, [0.25] * 3),
         ({"day": [1, 2, 3]}, [24] * 3),
         ({"week": [1, 2, 3]}, [168] * 3),
         (calendar(span("2026-02-27", 4, "D")), [24] * 4),
@@ -166,6 +168,10 @@ def test_uneven_periods_gaps_days_and_months(labels, hours, tmp_path):
         {"time": [0, 0.25, 0.5, 0.75]},
         {"hour": [0, 100, 200]},
         {"hour": [0, 0.15, 0.30, 0.45, 1]},
+        {"hour": [3, 18]},
+        {"scenario": ["peak", "noon"], "hour": [18, 12]},
+        {"time": ["15min", "30min"]},
+        {"day": [1, 10**18]},
         {"month": [1, 2, 3]},
         {"scenario": ["January", "February"]},
         {"scenario": ["winter 18:00", "summer 12:00"]},

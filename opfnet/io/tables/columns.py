@@ -62,7 +62,7 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
             keys.append(k)
         elif role_of(text) and not is_blank:
             labels.append(k)
-        elif not is_blank and (not heading.element or re.search(r"\d", text) or _is_named(case, text, heading)):
+        elif not is_blank and (not heading.element or heading.unit or re.search(r"\d", text) or _is_named(case, text, heading)):
             headings[k] = heading
         elif _is_text(sheet, k, k == used[0]):
             texts.append(k)

@@ -140,7 +140,7 @@ def _split(rows: Iterable[Row], find_header: HeaderFinder) -> tuple[_Head, Itera
     top = list(islice(filled, HEAD))
     if not top:
         raise InputError("expected a table, got only empty rows")
-    texts = [[_text(cell).strip() for cell in cells] for _, cells in top]
+    texts = [[(cell if isinstance(cell, str) else _text(cell)).strip() for cell in cells] for _, cells in top]
     first = last = find_header(texts)
     unit_rows = []
     if any(map(_is_unit_row, texts[first + 1 : first + 2])):

@@ -25,6 +25,7 @@ _NAMES = {name.replace("_", " "): name for name in QUANTITIES} | {
 }
 _NOUNS = {"bus": "bus|node", "generator": "generator|gen|unit", "branch": "branch"}
 _TABLES = {"bus": "buses", "generator": "generators", "branch": "branches"}
+_ENOUGH = 200  #: cells of a row that show whether it is the header
 _GAP = r"[\s_.:/()\[\]-]"
 _NO_LETTER = r"(?<![^\W\d_])", r"(?![^\W\d_])"
 
@@ -56,6 +57,8 @@ class Heading(NamedTuple):
 
 def parse(heading: str) -> Heading:
     """Its quantity may stand before or after the element, and its unit stands last."""
+    if heading.isdecimal():
+        return Heading(None, heading, None)
     element, unit = split_unit(heading[:200])
     before = _BEFORE.match(element)
     element = element[before.end() :] if before else element
@@ -69,6 +72,8 @@ def parse(heading: str) -> Heading:
 
 def row_of(table: Table, text: str) -> int | None:
     """The row that an id or name means, with or without a word such as "bus" before it."""
+    if text.isdecimal() and (row := table.find(text)) is not None:
+        return row
     text = unicodedata.normalize("NFC", text[:200])
     short = re.sub(rf"(?i)^(at{_GAP}+)?({_NOUNS[table.noun]}){_NO_LETTER[1]}[\s_.:#(\[-]*", "", text)
     rows = [table.find(key) for key in dict.fromkeys((text, short))]
@@ -107,6 +112,8 @@ def subjects(caption: str) -> set[str]:
     words = as_words(text)
     if words and set(words.split()) <= {"p", "q"}:
         return {_NAMES[letter] for letter in words.split()}
+    if re.search(r"\b((load|scaling) factors|multipliers)\b", words):
+        return {"factors"}
     found = {_NAMES[as_words(name)] for name in _IN_CAPTION.findall(re.sub(r"(?i)\bq\W*[1-4]\b|q[1-4]", " ", text))}
     rest = as_words(_IN_CAPTION.sub(" ", text))
     return found | {subject for subject, pattern in _SUBJECTS.items() if re.search(rf"\b({pattern})\b", rest)}
@@ -128,11 +135,11 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
     width = median_high(extents[len(rows) // 2 :])
     nameless = None
     for k, row in enumerate(rows):
-        cells = [cell for cell in row if cell]
+        cells = [cell for cell in row if cell][:_ENOUGH]
         if as_unit(cells[-1]) and all(as_unit(cell) or as_words(cell) in ("unit", "units") for cell in cells):
             continue
         named, labels = sum(map(names_values, cells)), sum(role_of(cell) is not None for cell in cells)
-        below = [cell for next_row in rows[k + 1 : k + 2] for cell in next_row if cell]
+        below = [cell for next_row in rows[k + 1 : k + 2] for cell in next_row if cell][:_ENOUGH]
         heads_numbers = len(cells) > 1 and all(re.fullmatch(r"[-+\d.,:/ T]+", cell) for cell in below)
         if named and (named + labels == len(cells) or named > 2):
             return k

@@ -113,7 +113,7 @@ def _cells(column: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_floating(column.type):
         return pd.Series([repr(value).removesuffix(".0") for value in column.to_pylist()], dtype=object)
     # Our own CSV files, like others', guard text that a spreadsheet would run as a formula.
-    return pc.replace_substring_regex(column.cast(pa.string()), r"^'([-+=@\t\r])", r"\1").to_pandas()
+    return pc.replace_substring_regex(column.cast(pa.string()), r"^'('*[-+=@\t\r])", r"\1").to_pandas()
 
 
 def _typed(texts: pd.Index, heading: str) -> pd.Index:

@@ -84,12 +84,17 @@ def _months(times: pd.DatetimeIndex) -> Array:
 def _lengths(steps: Array, unit: str) -> Array:
     """(len(steps) + 1,) a row lasts until the next one, but before a gap and at the end as long as the row before."""
     steps = steps.round(9)
+    if steps.min() <= 0:
+        raise InputError("some of the times are only seconds apart")
     starts = np.flatnonzero(np.r_[True, steps[1:] != steps[:-1]])
     runs = np.diff(np.r_[starts, len(steps)])
     run = np.repeat(runs, runs)
     values, counts = np.unique(steps, return_counts=True)
     usual = values[counts.argmax()] if values[0] != 23 or 24 not in values else 24.0
     is_period = (run >= RUN) | np.isin(steps, steps[run >= RUN].min(initial=usual))
+    # A few equal steps, as between two chosen hours, show periods only if such periods are in use.
+    if unit == "hours" and run.max() < RUN and usual != 168 and not np.isclose(24 / usual, round(24 / usual) or 1):
+        raise InputError(f"the times are {usual:g} hours apart, and too few to show that they are periods")
     known = pd.Series(np.where(is_period, steps, np.nan))
     before, after = known.ffill().bfill().to_numpy(), known.bfill().ffill().to_numpy()
     # When the clock changes, a day has 23 or 25 hours.
@@ -99,6 +104,6 @@ def _lengths(steps: Array, unit: str) -> Array:
     is_gap = ~is_period & (steps > before) & (np.abs(steps - (steps / finest).round() * finest) <= slack + 1e-9 * steps)
     # Several equal gaps in a row, unless the same periods surround them, may as well be longer periods.
     inside = (known.ffill() == known.bfill()).to_numpy()
-    if is_period.mean() < REGULAR or not (is_period | (is_gap & ((run == 1) | inside))).all() or steps.min() <= 0:
+    if is_period.mean() < REGULAR or not (is_period | (is_gap & ((run == 1) | inside))).all():
         raise InputError(f"the times are from {steps.min():g} to {steps.max():g} {unit} apart")
     return np.r_[np.where(is_period, steps, before), before[-1]]

@@ -33,7 +33,10 @@ class Sheet:
     stated: Stated = UNSTATED
 
     def text(self, column: int) -> pa.ChunkedArray:
-        return pc.fill_null(self.columns[column].cast(pa.string()), "")
+        cells = self.columns[column]
+        return (
+            cells if cells.type == pa.string() and not cells.null_count else pc.fill_null(cells.cast(pa.string()), "")
+        )
 
     def is_typed(self, column: int) -> bool:
         return is_numeric(self.columns[column].type)

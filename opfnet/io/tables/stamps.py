@@ -8,13 +8,20 @@ from datetime import timedelta, timezone
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 
-_CLOCK = r"(?P<hour>\d{1,4})(?:[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
-_ZONE = r"(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?|[a-z]{1,4}[td]|uhr|h)"
-_STAMP = rf"^(?P<date>.*?)(?:(?:^|[ t_,]+){_CLOCK} ?(?:(?P<half>[ap])\.?m\.?)? ?\(?{_ZONE}?\)?)?$"
-_RANGE = r"(?<=\d:\d\d)( ?[ap]m)?(?: [-–] | to |–|/(?=\d{4}-)).*\d:\d\d.*$"
+_HINT = r"(?i)\d[^\w%]+\w|\d{8}|\dh\d|\d[ap]m|[a-z]\W+\d{4}"  #: that any time or date has
+_ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+# Of a range such as 00:00 - 00:15 the start counts, so the clock ends before a second date.
+_HALVES = r"^(?P<date>.*?)(?:(?:^|[ t_,]+)(?P<clock>\d{1,4}(?:[:h]\d\d| ?[ap]\.?m).*?)(?:(?: - |–| to |/\d{4}-).*)?)?$"
+_CLOCK = (
+    r"^(?P<hour>\d{1,4})(?:[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
+    r" ?\(?(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?|[a-z]{1,4}[tz]|uhr|h)?\)? ?$"
+)
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? (?=.*\d{4})"
 _YEAR = r"(?:19|20|21)\d\d"
 #: The formats that may fit a date, by its shape once its marks are spaces.
@@ -37,25 +44,26 @@ _GRIDS = 3600, 1800, 900, 600, 300, 60  #: seconds; the steps in which tables co
 
 def read_text(texts: pd.Index) -> tuple[list[pd.Index], Array | None]:
     """Every way to read all the texts as times, and the words before the clock if those are no dates."""
-    if not re.search(r"\d", texts[0]) or len(texts[0]) > 100:
+    if not re.search(_HINT, texts[0]) or len(texts[0]) > 100:
         return [], None
-    if texts.str.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?").all():
+    if re.fullmatch(_ISO, texts[0]) and texts.str.fullmatch(_ISO).all():
         with suppress(ValueError, OverflowError):
             return [pd.to_datetime(texts, format="ISO8601")], None
-    # Of a range such as 00:00-00:15, its start counts.
-    starts = texts.str[:100].str.lower().str.replace(_RANGE, r"\1", regex=True)
-    starts = starts.str.replace(r"^(\d\d?:\d\d)-\d\d?:\d\d$", r"\1", regex=True)
-    parts = starts.str.extract(_STAMP)
-    if parts["date"].hasnans:
+    # A year has few distinct dates and few distinct times of day, and each is read once.
+    halves = pc.extract_regex(pc.utf8_lower(pa.array(texts, pa.string())), _HALVES)
+    if halves.null_count:
         return [], None
-    codes, dates = pd.factorize(parts["date"])
+    (day, dates), (time, clocks) = (pd.factorize(halves.field(name).to_pandas()) for name in ("date", "clock"))
+    parts = clocks.str.extract(_CLOCK)
     has_clock = parts["hour"].notna()
-    days = _days(dates)
-    if not days:
-        if not has_clock.any():
-            return _months(texts.str.lower()), None
-        return ([_clock(parts)], codes if len(dates) > 1 else None) if has_clock.all() else ([], None)
-    return [_zoned(day[codes] + _clock(parts), parts["zone"]) for day in days], None
+    if (has_clock != (clocks != "")).any():
+        return [], None
+    if days := _days(dates):
+        zones = parts["zone"].to_numpy()[time]
+        return [_zoned(reading[day] + _clock(parts)[time], zones) for reading in days], None
+    if not has_clock.any():
+        return [months[day] for months in _months(dates)], None
+    return ([_clock(parts)[time]], day if len(dates) > 1 else None) if has_clock.all() else ([], None)
 
 
 def read_numbers(values: Array, whole_days: bool) -> pd.DatetimeIndex | None:
@@ -76,6 +84,8 @@ def read_numbers(values: Array, whole_days: bool) -> pd.DatetimeIndex | None:
 def as_durations(values: Array, seconds: float) -> pd.TimedeltaIndex:
     """Counts of so many `seconds`. Rounded ones, as 0.33 for 20 minutes, are put back on their grid."""
     exact = values * seconds
+    if np.abs(exact).max() > _UNIX[1] * 2:
+        raise InputError(f"the times count up to {np.abs(values).max():g}, which is centuries")
     decimals = next((k for k in range(10) if np.allclose(values, values.round(k), rtol=1e-15, atol=0)), 10)
     error = 0.5001 * 10.0**-decimals * seconds
     if seconds >= 60 and decimals and np.abs(exact - (exact / 60).round() * 60).max() > 1e-3:
@@ -121,10 +131,10 @@ def _clock(parts: pd.DataFrame) -> pd.TimedeltaIndex:
     return pd.to_timedelta(3600 * hour + 60 * minute + second, unit="s")
 
 
-def _zoned(times: pd.DatetimeIndex, zones: pd.Series) -> pd.DatetimeIndex:
+def _zoned(times: pd.DatetimeIndex, zones: Array) -> pd.DatetimeIndex:
     """With one offset they keep it, and with several they become UTC. A zone's name gives no offset."""
     codes, names = pd.factorize(zones, use_na_sentinel=False)
-    matches = [re.fullmatch(r"(?=.)(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?", str(name)) for name in names]
+    matches = [re.fullmatch(r"(?=.)(?:z|utc|gmt)?(?:([-+])(\d\d?):?(\d\d)?)?", str(name)) for name in names]
     # Many offsets are none, but the ends of ranges.
     if len(names) > 3 or not all(matches):
         return times

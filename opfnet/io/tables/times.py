@@ -18,6 +18,8 @@ from opfnet.io.tables.words import as_words
 _ROLES = {
     "second": r"seconds?|secs?|s|sekunden?",
     "minute": r"minutes?|mins?|minuten",
+    "quarter hour": r"quarter hours?|viertelstunden?",
+    "half hour": r"half hours?",
     "hour": r"hours?|hrs?|h|he|stunden?|heure|hora",
     "date": r"date|date ?time|time ?stamp|datum|zeitstempel|fecha|epoch|unix ?(time)?|ms",
     "day": r"days?|tag|jour",
@@ -31,12 +33,13 @@ _ROLES = {
 }
 _BESIDE = r"id|no|nr|name|number|utc|gmt|local|cet|cest|est|of|the|in|ending|beginning|settlement|delivery|trading"
 _HEADING = re.compile(rf"(({'|'.join(_ROLES.values())}|{_BESIDE})( |$))+")
-_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
-_WITHIN = ("hour", "minute", "second")
+_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "half hour": 1800, "quarter hour": 900, "minute": 60, "second": 1}
+_WITHIN = ("hour", "half hour", "quarter hour", "minute", "second")
 _COUNTS = {"day": (24, 48, 72, 96, 144, 288, 1440), "hour": (2, 4, 6, 12, 60)}  #: of periods that fill one
 _MONTHS = {name.lower(): k for names in (calendar.month_abbr, calendar.month_name) for k, name in enumerate(names) if k}
 _WEEKDAYS = {name.lower() for name in (*calendar.day_abbr, *calendar.day_name)}
-_LIKE_A_TIME = r"\d:\d\d|\d[-/.]\d+[-/.]\d|\d{4}[- ]?[qw]\d|^\d+\.? \w+\.? \d{4}$"
+_NUMBER = r"-?\d{1,19}([.,]\d+)?([eE]([-+]?[01]?\d))?"
+_LIKE_A_TIME = r"\d:\d\d|\d[-/.]\d+[-/.]\d|\d{4}[- ]?[qw]\d|^\d+\.? \w+\.? \d{4}$|\d{8}t\d|^\d\d/\d\d$"
 
 
 class Times(NamedTuple):
@@ -58,14 +61,15 @@ def role_of(heading: str) -> str | None:
     # Alone, these are as likely to be a bus or a note.
     if words in ("s", "min", "ms", "start", "end", "from", "to") or not _HEADING.fullmatch(words):
         return None
-    words = re.sub(r"quarter (of (the )?)?hour|^time of (the )?day", lambda match: match[0].split()[0], words)
-    words = words.partition(" of ")[0]
+    words = words.partition(" of ")[0]  # the hour of the day is an hour
     return next((role for role, pattern in _ROLES.items() if re.search(rf"\b({pattern})\b", words)), None)
 
 
 def times_of(parts: pd.DataFrame) -> Times | None:
     """From a column for each part of the labels, under its heading. None if they are mere numbers or names."""
     dates, clock, counts, names, words = _by_kind(parts)
+    if 1 < len(parts) < 5 and (dates or counts or clock is not None) and any(labels.is_unique and labels.dtype == object for labels in names):
+        raise _unknown(parts)  # a few named moments, such as the peak and the night
     has_finer = clock is not None or bool(counts.keys() & {*_WITHIN, "period", "time"})
     if dates and dates[0].dtype.kind == "M" and (dates[0] != dates[0].normalize()).any():
         if counts.keys() & {"minute", "period"} and not names and not dates[0].is_unique:
@@ -132,13 +136,13 @@ def _counted_stamps(numbers: Array, role: str | None) -> list[pd.Index]:
 def _numbers(labels: pd.Index, role: str | None) -> Array | None:
     if labels.dtype.kind in "iuf":
         return labels.to_numpy(float) if np.isfinite(labels).all() else None
-    texts = labels.astype(str).str.strip().str.lower()
-    if role == "month" and texts.isin(_MONTHS).all():
-        return texts.map(_MONTHS).to_numpy(float)
-    number = r"-?\d{1,19}([.,]\d+)?(e\+?1?\d)?"
-    if not re.fullmatch(number, texts[0]) or not texts.str.fullmatch(number).all():
+    if labels.dtype.kind in "mM" or (role != "month" and not re.fullmatch(_NUMBER, str(labels[0]).strip())):
         return None
-    return texts.str.replace(",", ".").to_numpy(float)
+    codes, texts = pd.factorize(labels.astype(str))
+    texts = texts.str.strip().str.lower()
+    if texts.isin(_MONTHS).all():
+        return texts.map(_MONTHS).to_numpy(float)[codes]
+    return texts.str.replace(",", ".").to_numpy(float)[codes] if texts.str.fullmatch(_NUMBER).all() else None
 
 
 def _dates(counts: dict[str | None, Array], has_finer: bool) -> list[pd.Index]:
@@ -230,7 +234,8 @@ def _uncounted(counts: dict[str | None, Array], names: list[pd.Index], parts: pd
     for labels in names:
         texts = labels.astype(str).str.lower()
         is_calendar = role_of(str(labels.name)) in ("date", "day", "week", "month", "year")
-        is_calendar |= bool(len(texts) > 1 and texts.isin([*_MONTHS, *_WEEKDAYS]).all())
+        is_calendar |= role_of(str(labels.name)) in ("time", *_WITHIN) and bool(texts.str.match(r"\d").all())
+        is_calendar |= bool(len(texts) > 1 and texts.str.strip("0123456789-. ").isin([*_MONTHS, *_WEEKDAYS]).all())
         if is_calendar or 2 * texts.str.contains(_LIKE_A_TIME).sum() > len(texts):
             raise _unknown(parts)
     return None

@@ -90,11 +90,11 @@ class Units:
 
     def _holds_units(self, column: int) -> bool:
         sheet = self.sheet
-        if sheet.is_typed(column):
+        if sheet.is_typed(column) or sheet.header[column].isdecimal():
             return False
         is_called_so = re.search(r"\b(units|uom|unit of measure\w*)\b", as_words(sheet.header[column])) is not None
         first = sheet.text(column)[0].as_py()
-        if is_called_so and not re.search(r"\d", first):
+        if is_called_so and not re.fullmatch(r"[-+\d.,]+", first):
             return True
         # A lone W may be a scenario's name.
         return as_unit(first) is not None and (len(first) > 1 or as_words(sheet.header[column]) == "unit")

@@ -23,6 +23,8 @@ class Unit(NamedTuple):
 
 def as_words(text: str) -> str:
     """Lower-case words and numbers, so that "Pd_2", "pd 02" and "PD(2.0)" are the same."""
+    if text.isdecimal():  # as thousands of headings are
+        return text.lstrip("0") or "0"
     text = re.sub(r"(?<=\d)[.,]0+$", "", text.strip().lower())
     if re.fullmatch(r"\d([.,]\d+)?e\+\d\d?", text):  # as numpy.savetxt spells a bus number
         text = f"{float(text.replace(',', '.')):.15g}"
