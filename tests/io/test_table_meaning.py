@@ -1,5 +1,6 @@
 """A table's numbers mean what its sheet, titles and units say, or it is refused."""
 
+import random
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import opfnet
 from opfnet.discrete.commitment.demand import read_demand
 from opfnet.io.equipment import read_caps, read_shunts
-from opfnet.studies.profiles import combine
+from opfnet.studies.profiles import combine, step_hours
 
 CASE = opfnet.load_case("case14_ieee")
 HOURS = pd.date_range("2030-01-13", periods=3, freq="h", name="time")
@@ -166,6 +167,7 @@ def test_a_sheet_holds_what_its_name_says(book):
     notes = pd.DataFrame({"About": ["All values are in kW"]}, ["note"])
     for sheets, message in [
         ({"Load": LOADS[[9]], "Wind": wind}, "sheet 'Wind': .*generation"),
+        ({"Wind": wind.add_prefix("P ")}, "sheet 'Wind': .*generation"),
         ({"Wind": wind}, "sheet 'Wind': .*generation"),
         ({"Load": LOADS[[9]], "Erzeugung": wind}, "sheet 'Erzeugung': .*one of several"),
         ({"Load": LOADS, "Notes": notes}, "kW in the note"),
@@ -246,6 +248,13 @@ def test_elements_are_found_by_name(read, write):
             read(text, case)
 
 
+def test_numbers_that_are_names_are_not_mixed_with_ids(read):
+    case = CASE.replace(buses=CASE.buses.replace(id=np.arange(14), name=CASE.buses.id.astype(str)))
+    assert read("2,13\n7,8\n", case).pd[0, [2, 13]].tolist() == [7, 8]
+    with pytest.raises(opfnet.InputError, match="got 14, which is the name of bus 13"):
+        read("2,14\n7,8\n", case)
+
+
 def test_a_table_closes_only_the_branches_that_it_names(read):
     case = CASE.edit("branches", [7, 8], in_service=False)
     flows = opfnet.solve(case, read("hour,branch_on 7\n1,1\n2,0\n", case)).p_from[:, 6:8]
@@ -289,3 +298,24 @@ def test_availability_of_a_unit_that_is_off_does_not_vanish(root):
     switched = opfnet.Scenarios(generator_on=pd.DataFrame({3: [True, True]}))
     assert opfnet.time_series(case, switched, availability=wind).totals()["available_mwh"] == 95
     assert opfnet.time_series(case, loads, availability=pd.DataFrame({3: [0, 0]})).solved
+
+
+def test_mangled_tables_give_periods_or_one_line(write):
+    rng, outcomes = random.Random(0), set()
+    samples = [
+        "Loads in kWh\nYear,Month,Day,Hour,Minute,2\n2030,1,5,0,0,7\n2030,1,5,0,15,8\n2030,1,5,0,30,9\n",
+        "Datum;Zeit;2;Q 2\n;;kW;kvar\n05.01.30;23:30;1,5;2\n05.01.30;24:00;2,5;1\n",
+        "time,bus,load,unit\n1/5/2030 1:00 PM+01:00,2,7,kW\n1/5/2030 2:00 PM+01:00,2,8,MW\n",
+        "date\tperiod\t2\n46023\t47\t1.25\n46023\t48\t2\n46024\t1\t3\n",
+    ]
+    for _ in range(300):
+        text = rng.choice(samples)
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(len(text))
+            text = text[:at] + rng.choice([*",;\n.-e9 :²%W/0", "", "999999", "day"]) + text[at + rng.randrange(4) :]
+        try:
+            hours = step_hours(None, opfnet.read_scenarios(write(text), CASE))
+            outcomes.add(bool((np.isfinite(hours) & (hours > 0)).all()))
+        except opfnet.InputError as error:
+            outcomes.add("refused" if "\n" not in str(error) else str(error))
+    assert outcomes == {True, "refused"}

@@ -36,10 +36,11 @@ def read_demand(source: Any, day: Instance, start: int = 0) -> Array:
 
 def _whole_day(values: Any, day: Instance, start: int) -> Array:
     left = day.periods - start
+    if isinstance(values, pd.Series) and values.index.dtype.kind == "M":
+        values = values.sort_index(kind="stable")
     if not isinstance(values, Sequence | np.ndarray | pd.Series) or not np.iterable(values):
         raise InputError(f"demand: expected a file or a series of MW, got {type(values).__name__}")
-    is_dated = isinstance(values, pd.Series) and values.index.dtype.kind == "M"
-    given = list(values.sort_index(kind="stable") if is_dated else values)  # type: ignore[union-attr]
+    given = list(values)
     if len(given) not in (day.periods, left):
         rest = f", or the {left} after the first {start}" if start else ", or a start that says how many have passed"
         raise InputError(f"demand: expected all {day.periods} periods{rest}, got {len(given)}")

@@ -62,7 +62,9 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
             keys.append(k)
         elif role_of(text) and not is_blank:
             labels.append(k)
-        elif not is_blank and (not heading.element or heading.unit or re.search(r"\d", text) or _is_named(case, text, heading)):
+        elif not is_blank and (
+            not heading.element or heading.unit or re.search(r"\d", text) or _is_named(case, text, heading)
+        ):
             headings[k] = heading
         elif _is_text(sheet, k, k == used[0]):
             texts.append(k)
@@ -162,7 +164,12 @@ class _Values:
         return "pd" if quantity == "demand" else quantity
 
     def _quantity(self, column: int, heading: Heading) -> str:
-        quantity = heading.quantity or self._bare
+        quantity, text = heading.quantity or self._bare, self.sheet.header[column]
+        says_demand = re.search(r"\b(\w?loads?|demand|[pq]d)\b", as_words(text))
+        if self.named == {"generation"} and quantity in ("pd", "qd") and not says_demand:
+            raise InputError(
+                f"expected load or pg_max, as the name speaks of generation, got the heading {text[:40]!r}"
+            )
         if quantity != "demand":
             return quantity
         # Beside columns that call themselves reactive, the sheet's word of MVAr is about those.

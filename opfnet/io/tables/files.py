@@ -240,7 +240,7 @@ def _workbook(path: Path, find_header: HeaderFinder) -> list[Sheet]:
                 continue
             worksheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
             _require_size(worksheet.total_height * worksheet.total_width)
-            cells = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
+            cells: list[Any] = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
             rows: list[Row] = [(number, row) for number, row in enumerate(cells, 1) if row.count("") < len(row)]
             if not any(_is_number(cell) for _, row in rows[:HEAD] for cell in row):
                 notes += [" ".join(map(_text, row)).strip() for _, row in rows[:HEAD]]

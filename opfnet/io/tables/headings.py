@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 from statistics import median_high
 from typing import NamedTuple
+
+import numpy as np
 
 from opfnet.errors import InputError
 from opfnet.grid.case import Case
@@ -73,6 +76,12 @@ def parse(heading: str) -> Heading:
 def row_of(table: Table, text: str) -> int | None:
     """The row that an id or name means, with or without a word such as "bus" before it."""
     if text.isdecimal() and (row := table.find(text)) is not None:
+        # With ids from 0 and names from 1, only the last name is no id, and it shows that the table means names.
+        if str(table.id[row]) != text and _has_ids_for_names(table):
+            raise InputError(
+                f"expected the id of a {table.noun}, got {text}, which is the name of {table.noun} {table.id[row]}. "
+                "Other such names are also ids, so use ids throughout"
+            )
         return row
     text = unicodedata.normalize("NFC", text[:200])
     short = re.sub(rf"(?i)^(at{_GAP}+)?({_NOUNS[table.noun]}){_NO_LETTER[1]}[\s_.:#(\[-]*", "", text)
@@ -83,6 +92,12 @@ def row_of(table: Table, text: str) -> int | None:
     for key in (text, short):
         found = table.find(as_words(key)) if found is None else found
     return found
+
+
+@lru_cache(maxsize=3)
+def _has_ids_for_names(table: Table) -> bool:
+    ids = table.id.astype(str)
+    return bool((np.isin(table.name, ids) & (table.name != ids)).any())
 
 
 def two_readings(text: str, named: Table, row: int, numbered: Table, other_row: int) -> InputError:
@@ -143,9 +158,9 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
         heads_numbers = len(cells) > 1 and all(re.fullmatch(r"[-+\d.,:/ T]+", cell) for cell in below)
         if named and (named + labels == len(cells) or named > 2):
             return k
-        if extents[k] >= width and (named or heads_numbers):
+        if extents[k] >= width and ((named and 2 * (named + labels) >= len(cells)) or heads_numbers):
             return k
-        # A wide row that names nothing is a title with commas in it, if a header follows it.
+        # A wide row that names little is a title with commas in it, if a header follows it.
         if nameless is None and extents[k] >= width and len(cells) > 3:
             nameless = k
         if nameless is not None and not any(role_of(cell) or key_table(cell) for cell in below):

@@ -15,7 +15,7 @@ from opfnet.grid.tables import Array
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.times import Times, role_of, times_of
 
-_NUMBER = r"-?\d{1,15}(\.\d+)?"
+_NUMBER = r"-?[0-9]{1,15}(\.[0-9]+)?"
 
 
 class Spelled(str):

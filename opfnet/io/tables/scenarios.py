@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -102,7 +102,8 @@ def as_power(case: Case, index: pd.Index | None, block: Block) -> Array:
 
 
 def _scenarios(case: Case, index: pd.Index | None, blocks: list[Block]) -> Scenarios:
-    values, ids = {}, {}
+    values: dict[str, Any] = {}
+    ids = {}
     for quantity in dict.fromkeys(block.quantity for block in blocks):
         table, own = table_of(case, quantity), [block for block in blocks if block.quantity == quantity]
         values[quantity] = np.hstack([as_power(case, index, block) for block in own])

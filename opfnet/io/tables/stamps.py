@@ -102,7 +102,8 @@ def _spaced(dates: pd.Index) -> pd.Index:
 
 
 def _days(dates: pd.Index) -> list[pd.DatetimeIndex]:
-    spaced, found = _spaced(dates), []
+    spaced = _spaced(dates)
+    found: list[pd.DatetimeIndex] = []
     formats = next((formats for shape, formats in _DATES.items() if spaced.str.fullmatch(shape).all()), ())
     for spelling in formats:
         # Dates with points start with the day, and a short year leads only before dashes.

@@ -33,7 +33,15 @@ _ROLES = {
 }
 _BESIDE = r"id|no|nr|name|number|utc|gmt|local|cet|cest|est|of|the|in|ending|beginning|settlement|delivery|trading"
 _HEADING = re.compile(rf"(({'|'.join(_ROLES.values())}|{_BESIDE})( |$))+")
-_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3600, "half hour": 1800, "quarter hour": 900, "minute": 60, "second": 1}
+_SECONDS = {
+    "week": 604_800,
+    "day": 86_400,
+    "hour": 3600,
+    "half hour": 1800,
+    "quarter hour": 900,
+    "minute": 60,
+    "second": 1,
+}
 _WITHIN = ("hour", "half hour", "quarter hour", "minute", "second")
 _COUNTS = {"day": (24, 48, 72, 96, 144, 288, 1440), "hour": (2, 4, 6, 12, 60)}  #: of periods that fill one
 _MONTHS = {name.lower(): k for names in (calendar.month_abbr, calendar.month_name) for k, name in enumerate(names) if k}
@@ -68,7 +76,11 @@ def role_of(heading: str) -> str | None:
 def times_of(parts: pd.DataFrame) -> Times | None:
     """From a column for each part of the labels, under its heading. None if they are mere numbers or names."""
     dates, clock, counts, names, words = _by_kind(parts)
-    if 1 < len(parts) < 5 and (dates or counts or clock is not None) and any(labels.is_unique and labels.dtype == object for labels in names):
+    if (
+        1 < len(parts) < 5
+        and (dates or counts or clock is not None)
+        and any(labels.is_unique and labels.dtype == object for labels in names)
+    ):
         raise _unknown(parts)  # a few named moments, such as the peak and the night
     has_finer = clock is not None or bool(counts.keys() & {*_WITHIN, "period", "time"})
     if dates and dates[0].dtype.kind == "M" and (dates[0] != dates[0].normalize()).any():

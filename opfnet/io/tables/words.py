@@ -45,7 +45,8 @@ def as_unit(cell: str) -> Unit | None:
 
 def units_in(caption: str) -> tuple[list[Unit], list[Unit]]:
     """The units that a title declares, and those that belong to a figure in it, as in "peak 950 kW"."""
-    declared, quoted = [], []
+    declared: list[Unit] = []
+    quoted: list[Unit] = []
     for match in _ANYWHERE.finditer(caption):
         before, unit = caption[: match.start()].lower()[-40:], _unit(match)
         if re.search(r"([$€£]|usd|eur|gbp|ct) ?(/|per) ?$", before):
