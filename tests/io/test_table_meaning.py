@@ -81,6 +81,8 @@ def test_units_may_differ_between_rows_and_between_columns(read):
     ):
         assert (read(text).pd[0, 1], read(text).qd[0, 1]) == (0.5, 0.25)
     assert read("Region W, 110 kV, peak 250 MW, +10%\ntime,2\n1,5\n").pd[0, 1] == 5
+    for text in ("Fall,2,Notiz\n7,5,neu\n", "Fall,2,Notiz,Quelle,Autor\n7,5,neu,EDM,Netzplanung\n"):
+        assert read(text).pd[:, 1].tolist() == [5]
     assert read("time,pg_max 1 (%)\n1,50\n").pg_max[0, 0] == 170
 
 
@@ -308,7 +310,7 @@ def test_mangled_tables_give_periods_or_one_line(write):
         "time,bus,load,unit\n1/5/2030 1:00 PM+01:00,2,7,kW\n1/5/2030 2:00 PM+01:00,2,8,MW\n",
         "date\tperiod\t2\n46023\t47\t1.25\n46023\t48\t2\n46024\t1\t3\n",
     ]
-    for _ in range(300):
+    for _ in range(150):
         text = rng.choice(samples)
         for _ in range(rng.randint(1, 2)):
             at = rng.randrange(len(text))

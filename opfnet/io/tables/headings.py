@@ -158,7 +158,8 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
         heads_numbers = len(cells) > 1 and all(re.fullmatch(r"[-+\d.,:/ T]+", cell) for cell in below)
         if named and (named + labels == len(cells) or named > 2):
             return k
-        if extents[k] >= width and ((named and 2 * (named + labels) >= len(cells)) or heads_numbers):
+        is_thin = len(cells) > 3 and 2 * (named + labels) < len(cells) and not any(map(key_table, cells))
+        if extents[k] >= width and ((named and not is_thin) or heads_numbers):
             return k
         # A wide row that names little is a title with commas in it, if a header follows it.
         if nameless is None and extents[k] >= width and len(cells) > 3:
