@@ -68,7 +68,8 @@ def distinct(sheet: Sheet, columns: list[int]) -> tuple[Array, pd.DataFrame]:
         encoded = text.combine_chunks().dictionary_encode()
         own = encoded.indices.to_numpy().astype(np.int64)
         codes = own if k == columns[0] else pd.factorize(codes * len(encoded.dictionary) + own)[0]
-    first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    # Codes rise by one at each new row.
+    first = np.maximum.accumulate(codes).searchsorted(np.arange(codes.max() + 1))
     parts = pd.DataFrame({k: _cells(sheet.columns[k].take(first)) for k in columns})
     return codes, parts.set_axis([sheet.header[k] for k in columns], axis=1)
 

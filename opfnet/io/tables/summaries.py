@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from opfnet.grid.tables import Array
 from opfnet.io.tables.times import role_of
 
-_TOTALS = r"(?i)^\W*(grand |sub-?)?(totals?|sums?|summe|gesamt\w*|somme|suma|totale|totaal|σ)\W*$"
-_STATISTICS = r"(?i)^\W*(average|avg|mean|median|max(imum)?|min(imum)?|mittel(wert)?|durchschnitt|moyenne|media|ø)\W*$"
-_TIME = r"\d[:/]\d|\d[-.]\d+[-.]\d|\d{4}-\d\d|\d\W+[^\W\d]+\W+\d\d|^[^\W\d]+\W+\d+\W+\d{4}"
-_NUMBER = r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"
+_TOTALS = r"(?i)^[^\pL\d]*(grand |sub-?)?(totals?|sums?|summe|gesamt\w*|somme|suma|totale|totaal|σ)[^\pL\d]*$"
+_STATISTICS = r"(?i)^[^\pL\d]*(average|avg|mean|median|max(imum)?|min(imum)?|mittel(wert)?|durchschnitt|moyenne|media|ø)[^\pL\d]*$"
+_TIME = r"\d[:/]\d|\d[-.]\d+[-.]\d|\d{4}-\d\d|\d[-/., ]+\pL+[-/., ]+\d\d|^\pL+[-/., ]+\d+\W+\d{4}"
+_NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 EXPECTED = "expected a scenario; delete the row of totals, means or extremes"
 LAST = 10  #: rows at the end whose numbers are compared with those above
 
@@ -26,17 +28,19 @@ def summary_row(parts: pd.DataFrame, values: Array) -> int | None:
         if column.dtype.kind in "iufmM":
             continue
         codes, texts = pd.factorize(column.astype(str))
-        texts = pd.Index(texts)
-        is_time, is_number = texts.str.contains(_TIME)[codes], texts.str.fullmatch(_NUMBER)[codes]
+        texts = pa.array(texts, pa.string())
+        is_time, is_number, is_total, is_statistic = (
+            np.asarray(pc.match_substring_regex(texts, pattern))[codes]
+            for pattern in (_TIME, _NUMBER, _TOTALS, _STATISTICS)
+        )
         if (is_time | is_number).all():
             continue
         role = role_of(str(heading))
         among_times = _prevails(is_time) and (role != "name" or is_time.sum() > 2)
         if among_times or (_prevails(is_number) and role not in ("name", "index", None)):
             return int(np.argmin(is_time | is_number))
-        is_total, is_statistic = (texts.str.match(words)[codes] for words in (_TOTALS, _STATISTICS))
         # Where names differ only in a number, as s1 and s2 do, any other name stands out.
-        shapes = texts.str.replace(r"\d+", "0", regex=True)
+        shapes = np.asarray(pc.replace_substring_regex(texts, r"\d+", "0").dictionary_encode().indices)
         is_odd = (shapes != shapes[0])[codes] & ((shapes == shapes[0]).sum() > 1)
         for row in np.flatnonzero(is_total | (is_statistic & is_odd))[:1]:
             return int(row)
