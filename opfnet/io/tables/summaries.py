@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from opfnet.grid.tables import Array
 from opfnet.io.tables.times import role_of
 
-_TOTALS = r"(?i)^[^\pL\d]*(grand |sub-?)?(totals?|sums?|summe|gesamt\w*|somme|suma|totale|totaal|σ)[^\pL\d]*$"
-_STATISTICS = r"(?i)^[^\pL\d]*(average|avg|mean|median|max(imum)?|min(imum)?|mittel(wert)?|durchschnitt|moyenne|media|ø)[^\pL\d]*$"
+_ALONE = r"(?i)^[^\pL\d]*({})[^\pL\d]*$"
+_TOTALS = _ALONE.format(r"(grand |sub-?)?(totals?|sums?|summe|gesamt\w*|somme|suma|totale|totaal|σ)")
+_STATISTICS = _ALONE.format("average|avg|mean|median|max(imum)?|min(imum)?|mittel(wert)?|durchschnitt|moyenne|media|ø")
 _TIME = r"\d[:/]\d|\d[-.]\d+[-.]\d|\d{4}-\d\d|\d[-/., ]+\pL+[-/., ]+\d\d|^\pL+[-/., ]+\d+\W+\d{4}"
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 EXPECTED = "expected a scenario; delete the row of totals, means or extremes"
