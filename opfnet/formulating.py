@@ -80,6 +80,8 @@ class Formulation:
         self._last: tuple[Point, float] | None = None  #: the last solution, and the scale of its objective
         self.value = math.nan  #: of the objective at the last solution
         self.bound = math.nan  #: "soc" and "sdp": a value of the objective that no AC solution betters
+        self.rounds = 0  #: that the last solve took
+        self.converged = False  #: it ended at a point that another round would not change
         self.timed_out = False  #: the last solve was cut short by its time limit
 
     # Quantities
@@ -179,14 +181,15 @@ class Formulation:
 
     # Solving
 
-    def solve(self, *, rounds: int = 1, time_limit: float | None = None, gap: float = 1e-4) -> Solution:
-        """Solve around the base point. Injections become part of the demand in the solution's case or scenario.
+    def solve(self, *, rounds: int | None = None, time_limit: float | None = None, gap: float = 1e-4) -> Solution:
+        """Solve the model. Injections become part of the demand in the solution's case or scenario.
 
-        rounds: how often "qcac" and "tangent" convexify, each time around the last solution.
+        rounds: how often "qcac" and "tangent" convexify, each time around the last solution. By default until the
+            dispatch, the cost and the duals have converged; the status is "failed" if they never do.
         time_limit: seconds after which SCIP returns its best integers so far, and no further round starts.
         gap: the relative gap at which SCIP stops.
         """
-        additions, rounds = self._additions, require_count("rounds", rounds, 1, MAX_ROUNDS)
+        additions, rounds = self._additions, None if rounds is None else require_count("rounds", rounds, 1, MAX_ROUNDS)
         return self._run(additions, self._base, rounds, additions.objective is None, time_limit, gap)
 
     def refine(self, *, time_limit: float | None = None, gap: float = 1e-4) -> Solution:
@@ -197,7 +200,13 @@ class Formulation:
         return self._run(self._additions._replace(worth=worth), base, 1, True, time_limit, gap)
 
     def _run(
-        self, additions: Additions, base: Point | None, rounds: int, priced: bool, time_limit: float | None, gap: float
+        self,
+        additions: Additions,
+        base: Point | None,
+        rounds: int | None,
+        priced: bool,
+        time_limit: float | None,
+        gap: float,
     ) -> Solution:
         objective = self.cost if additions.objective is None else additions.objective
         seconds = math.inf if time_limit is None else require_number("time_limit", time_limit)
@@ -205,6 +214,7 @@ class Formulation:
         job = ExtendedJob(self.case, self._batch, additions, self._solver, self._penalty, limits)
         solution = Solution(self.case, self.scenario, self.method, job.run(self._kind, base, rounds, priced))
         self.value, self.bound, self.timed_out = math.nan, self._sign * job.bound, job.timed_out
+        self.rounds, self.converged = job.rounds, job.converged
         if not np.all(solution.solved):
             return self._explained(solution)
         self.value, self._last = self._sign * float(np.asarray(objective.value)), (solution.answers.point, job.worth)

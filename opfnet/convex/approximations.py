@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from opfnet.convex.model import Lifted, squares_below, weighted
+from opfnet.convex.model import DEFAULT_PENALTY, Lifted, Penalty, squares_below, weighted
 from opfnet.convex.program import Values
 from opfnet.convex.relaxations import pair_cone
 from opfnet.grid.answers import Point
@@ -44,7 +44,7 @@ class Approximation(Lifted):
 
     attempts = (QUICK, *Lifted.attempts)
 
-    def values(self, scenario: Batch, base: Point | None = None, penalty: float = 1.0) -> Values:
+    def values(self, scenario: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
         assert base is not None
         values, network = super().values(scenario), self.network
         vm = np.clip(np.nan_to_num(base.vm, nan=1), np.maximum(network.vm_min, 0.1), network.vm_max)
@@ -58,7 +58,7 @@ class Approximation(Lifted):
         values |= {"va": va, "voltage": voltage, "w": w, "c": c, "s": s, "flow": self.equations.flow @ lifted}
         return values | self.around(values, base, penalty)
 
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
+    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
         """The parameters of this model's own blocks."""
         raise NotImplementedError
 
@@ -97,21 +97,22 @@ class Rotating(Approximation):
         """The real and imaginary parts of z."""
         raise NotImplementedError
 
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
+    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
         n_bus, admittance = self.network.n_bus, self.admittance
+        factor, damping = penalty
         if not is_priced(base, self.live):
-            weight = UNPRICED_DROP_WEIGHT * admittance
+            weight = damping * UNPRICED_DROP_WEIGHT * admittance
         else:
             price = np.nan_to_num(base.price) / values["level"]
             # A drop draws reactive power, whose price is the least certain part of a prediction.
             reactive = np.abs(price[n_bus + self.pair_ends]).mean(axis=0)
             of_drop = self.price_of_drop(values, price, np.nan_to_num(base.rating_dual) / values["level"])
-            weight = (DROP_WEIGHT + reactive) * admittance + self.curvature(of_drop)
+            weight = damping * (DROP_WEIGHT + reactive) * admittance + self.curvature(of_drop)
         demand = max(np.hypot(*values["load"].reshape(2, -1)).mean(), LEAST_DEMAND)
         return {
-            "drop_weight": penalty * weight,
-            "excess_weight": np.full(len(weight), penalty * EXCESS_WEIGHT / demand),
-            "rise_weight": np.full(n_bus, penalty * RISE_WEIGHT * demand),
+            "drop_weight": factor * weight,
+            "excess_weight": np.full(len(weight), factor * EXCESS_WEIGHT / demand),
+            "rise_weight": np.full(n_bus, factor * damping * RISE_WEIGHT * demand),
         }
 
     def price_of_drop(self, values: Values, price: Array, rating_dual: Array) -> Array:
@@ -217,11 +218,11 @@ class PublishedQcac(Approximation):
         self.add_sectors(np.abs(equations.angle_min) <= np.pi / 2, np.abs(equations.angle_max) <= np.pi / 2)
         return w, self.c, self.s
 
-    def around(self, values: Values, base: Point, penalty: float) -> Values:
+    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
         return {
             "e": values["voltage"].real,
             "f": values["voltage"].imag,
-            "weight": np.array([PUBLISHED_WEIGHT * penalty]),
+            "weight": np.array([PUBLISHED_WEIGHT * penalty.factor * penalty.damping]),
         }
 
 

@@ -51,7 +51,7 @@ class Compiled(NamedTuple):
     shape: tuple[int, int]  #: of A
     slots: dict[str, slice]  #: where each parameter goes, by name
     spans: dict[str, Array]  #: the rows of each constraint and output
-    real: Array  #: (rows,) False for outputs, which ride along as rows that no solver should see
+    real: Array  #: (rows,) False for outputs, which are rows that no solver should see
     dims: Any  #: the sizes of the cones, as CVXPY gives them
 
 
@@ -96,8 +96,8 @@ def compile_problem(
     """`outputs` are affine expressions whose values at the solution are wanted."""
     stand_ins = _StandIns()
     goal = cp.Minimize(stand_ins.rewrite(objective))
-    riders = {name: cp.NonNeg(output) for name, output in outputs.items()}
-    named = {name: stand_ins.rewrite(constraint) for name, constraint in {**constraints, **riders}.items()}
+    wanted = {name: cp.NonNeg(output) for name, output in outputs.items()}
+    named = {name: stand_ins.rewrite(constraint) for name, constraint in {**constraints, **wanted}.items()}
     factors = [
         cp.NonNeg(cp.hstack(parts))
         for parts in (*zip(*stand_ins.products, strict=True), *zip(*stand_ins.squares, strict=True))
@@ -120,7 +120,7 @@ def compile_problem(
     real = np.ones(height + 1, bool)
     real[np.concatenate([rows[factor.id] for factor in factors])] = False
     matrix = sparse.diags_array(real * 1.0) @ matrix
-    real[np.concatenate([rows[named[name].id] for name in riders])] = False
+    real[np.concatenate([rows[named[name].id] for name in wanted])] = False
 
     # Every column is a product too: a variable is 1 times itself, and a parameter is itself times 1.
     unit = sparse.eye_array(one + 1, format="csr")

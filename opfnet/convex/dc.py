@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from opfnet.convex.model import UNLIMITED, Model, difference
+from opfnet.convex.model import UNLIMITED, ConvexModel, difference
 from opfnet.convex.program import Values
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch
@@ -13,7 +13,7 @@ from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 
 
-class Dc(Model):
+class Dc(ConvexModel):
     """p_from = (va_from - va_to - shift) / (x·tap)."""
 
     def add_network(self) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from opfnet.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent, is_priced
 from opfnet.convex.dc import Dc
-from opfnet.convex.model import Layout, Model
+from opfnet.convex.memory import reserved
+from opfnet.convex.model import ConvexModel, Layout, Penalty
 from opfnet.convex.program import Outcome, Values
 from opfnet.convex.relaxations import Sdp, Soc
 from opfnet.convex.solvers import CVXPY_LOCK, pose, require_solver, solve_posed
@@ -20,8 +21,8 @@ from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.parallel import checkpoint
 
-MODELS: dict[str, type[Model]] = {"qcac": Qcac, "tangent": Tangent, "soc": Soc, "sdp": Sdp, "dc": Dc}
-SPLITS: dict[str, type[Model]] = {"rotating": Qcac, "published": PublishedQcac}
+MODELS: dict[str, type[ConvexModel]] = {"qcac": Qcac, "tangent": Tangent, "soc": Soc, "sdp": Sdp, "dc": Dc}
+SPLITS: dict[str, type[ConvexModel]] = {"rotating": Qcac, "published": PublishedQcac}
 OPTIONS = {
     "qcac": ("solver", "rounds", "penalty", "split"),
     "tangent": ("solver", "rounds", "penalty"),
@@ -70,7 +71,7 @@ def solve_convex(
             job.finish(job.convexify(kind, base.take(slice(1) if len(base.va) == 1 else rows), rounds))
 
 
-def choose_model(method: str, split: str, penalty: float | None) -> tuple[type[Model], float]:
+def choose_model(method: str, split: str, penalty: float | None) -> tuple[type[ConvexModel], float]:
     """The model that the options name, and the checked factor on its weights."""
     kind = MODELS[require_choice("method", method, MODELS)]
     kind = SPLITS[require_choice("split", split, SPLITS)] if kind is Qcac else kind
@@ -81,12 +82,13 @@ class Job:
     """One scenario. It may take several convex solves, whose iterations and times add up."""
 
     def __init__(self, case: Case, batch: Batch, answers: Answers, solver: str, penalty: float) -> None:
-        self.case, self.batch, self.answers, self.solver, self.penalty = case, batch, answers, solver, penalty
+        self.case, self.batch, self.answers, self.solver = case, batch, answers, solver
+        self.penalty = Penalty(penalty)
         self.scenario = batch.row(0)
         self.layout = Layout.of(self.scenario)
         self.iterations, self.time = 0, 0.0
 
-    def convexify(self, kind: type[Model], base: Point, rounds: int) -> Answers:
+    def convexify(self, kind: type[ConvexModel], base: Point, rounds: int) -> Answers:
         """The last of `rounds` solutions, each around the one before."""
         if kind is Qcac and not is_priced(base, self.layout.reference >= 0):
             # The weights of the slacks come from prices, and the tangent model gives them cheaply.
@@ -104,12 +106,13 @@ class Job:
             found = following
         return found
 
-    def attempt(self, kind: type[Model], base: Point | None) -> Answers:
+    def attempt(self, kind: type[ConvexModel], base: Point | None) -> Answers:
         checkpoint()
         model, solve = prepared(self.case, kind, self.layout, self.solver)
-        began = time.perf_counter()
-        values = self.values(model, base)
-        outcome, found = solve(values), Answers.blank(model.network, 1)
+        with reserved(model.memory):
+            began = time.perf_counter()
+            values = self.values(model, base)
+            outcome, found = solve(values), Answers.blank(model.network, 1)
         found.status[:] = outcome.status
         if is_solved(found):
             model.write(outcome, self.batch, values, found)
@@ -117,7 +120,7 @@ class Job:
         self.time += time.perf_counter() - began
         return found
 
-    def values(self, model: Model, base: Point | None) -> Values:
+    def values(self, model: ConvexModel, base: Point | None) -> Values:
         return model.values(self.scenario, base and Point(*(field[0] for field in base)), self.penalty)
 
     def finish(self, found: Answers) -> None:
@@ -129,7 +132,7 @@ def is_solved(found: Answers) -> bool:
     return found.status[0] == Status.APPROXIMATE
 
 
-def prepared(case: Case, kind: type[Model], layout: Layout, solver: str) -> tuple[Model, Solve]:
+def prepared(case: Case, kind: type[ConvexModel], layout: Layout, solver: str) -> tuple[ConvexModel, Solve]:
     """A model and the function that solves it, compiled on first use."""
     key = (kind, solver, *(part.tobytes() for part in layout))
     with CVXPY_LOCK:
@@ -143,11 +146,11 @@ def prepared(case: Case, kind: type[Model], layout: Layout, solver: str) -> tupl
         return kept[key]
 
 
-def _no_models(case: Case) -> OrderedDict[tuple, tuple[Model, Solve]]:
+def _no_models(case: Case) -> OrderedDict[tuple, tuple[ConvexModel, Solve]]:
     return OrderedDict()
 
 
-def _solver_of(model: Model, solver: str) -> Solve:
+def _solver_of(model: ConvexModel, solver: str) -> Solve:
     if solver == "clarabel":
         program = model.program
         return lambda values: program.solve(values, model.idle(values), model.attempts)

@@ -15,11 +15,12 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.convex.approximations import Approximation, ElasticQcac, Qcac, Tangent
+from opfnet.convex.convergence import converge, has_converged
 from opfnet.convex.driver import Job, is_solved
 from opfnet.convex.integers import choose_integers, is_integer
-from opfnet.convex.model import Lifted, Model, price_level
+from opfnet.convex.model import ConvexModel, Lifted, price_level
 from opfnet.convex.program import SETTINGS, ConeData, Outcome, Values
-from opfnet.convex.solvers import CVXPY_LOCK, SOLVERS, assign, outcome_of, pose
+from opfnet.convex.solvers import CVXPY_LOCK, SOLVERS, assign, calling, outcome_of, pose
 from opfnet.errors import InputError
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
@@ -28,6 +29,8 @@ from opfnet.grid.network import network_of
 
 LEAST_WORTH = 0.1  #: of an objective's value for each p.u. of demand; the scale of one that puts no price on power
 CALIBRATIONS = 3
+MOST_SEARCHES = 10  #: for integers, in a solve that runs until it has converged
+PRIMAL = ("va", "vm", "injection")  #: the fields of a Point that are no duals
 
 
 class Additions(NamedTuple):
@@ -41,6 +44,13 @@ class Additions(NamedTuple):
 class Limits(NamedTuple):
     seconds: float
     gap: float
+
+
+class Round(NamedTuple):
+    """What a convex solve gives beside its answers."""
+
+    values: dict[cp.Variable, Any]  #: of the user's variables, and of the duals of the user's constraints
+    goal: float  #: the scaled objective
 
 
 class ExtendedJob(Job):
@@ -58,23 +68,31 @@ class ExtendedJob(Job):
         own += [] if additions.objective is None else [additions.objective]
         self.variables = {v.id: v for part in (*own, *additions.placeholders.values()) for v in part.variables()}
         self.has_integers = any(map(is_integer, self.variables.values()))
-        self.timed_out = self.refuted = False
-        self.bound = self.goal = np.nan  #: of the last solution: in the objective's units, and scaled
-        self.held: dict[cp.Variable, Any] = {}  #: values of the user's variables and duals in the last solution
+        self.timed_out = self.refuted = self.converged = False
+        self.rounds = 0
+        self.bound = np.nan  #: of the last solution, in the objective's units
+        self.last = Round({}, np.nan)
+        self.fixed: dict[cp.Variable, Any] = {}  #: values of the integers, while they are not searched for
 
-    def run(self, kind: type[Model], base: Point | None, rounds: int, priced: bool) -> Answers:
-        """`priced` says that the duals of `base` are those of this objective. The user's variables get their values."""
+    def run(self, kind: type[ConvexModel], base: Point | None, rounds: int | None, priced: bool) -> Answers:
+        """Solve for `rounds` rounds or, with None, until converged. The user's variables get their values.
+
+        `priced` says that the duals of `base` are those of this objective.
+        """
         with CVXPY_LOCK:
             if (self.layout.reference < 0).all() or self.scenario.stranded.any():
                 found, self.refuted = self.answers, True
             elif base is None:
                 found = self.attempt(kind, None)
+                self.rounds, self.converged = 1, is_solved(found) and not self.timed_out
             else:
-                found = self.convexify(kind, self._with_prices(kind, base, priced), rounds)
-            solved = is_solved(found)
+                base = self._with_prices(kind, base, priced)
+                found = self._until_converged(kind, base) if rounds is None else self._for_rounds(kind, base, rounds)
+            solved = is_solved(found) and (self.converged or self.timed_out or rounds is not None)
+            found = found if solved else Answers.blank(network_of(self.case), 1)
             duals = [dual for constraint in self.additions.constraints for dual in constraint.dual_variables]
             for variable in (*self.variables.values(), *duals):
-                variable.save_value(self.held.get(variable) if solved else None)
+                variable.save_value(self.last.values.get(variable) if solved else None)
         self.finish(found._replace(point=_scaled(found.point, self.worth / self.level)))
         if self.has_integers:
             self.answers.engine[:] = ENGINES.index("scip")
@@ -84,7 +102,48 @@ class ExtendedJob(Job):
             self.answers.status[:], self.answers.cost[:] = Status.BOUND, self.bound
         return self.answers
 
-    def _with_prices(self, kind: type[Model], base: Point, priced: bool) -> Point:
+    def _round(self, kind: type[ConvexModel], base: Point, damping: float = 1.0) -> Answers:
+        self.penalty, last = self.penalty._replace(damping=damping), self.last
+        found = self.convexify(kind, base, 1)
+        self.rounds += is_solved(found)
+        self.last = self.last if is_solved(found) else last  # not that of a model with slacks on the way
+        return found
+
+    def _for_rounds(self, kind: type[ConvexModel], base: Point, rounds: int) -> Answers:
+        network, found = network_of(self.case), self._round(kind, base)
+        while is_solved(found) and self.rounds < rounds and is_solved(following := self._round(kind, found.point)):
+            found, before = following, found
+            self.converged = has_converged(network, before, found, self.penalty.factor)
+        return found
+
+    def _until_converged(self, kind: type[ConvexModel], base: Point) -> Answers:
+        """A search for integers is dear, so they stay fixed while the rest converges, and are then chosen again.
+
+        That ends when a choice comes up for the second time. The answer is the best one that converged.
+        """
+
+        def next_round(found: Answers, damping: float) -> Answers:
+            return self._round(kind, found.point, damping)
+
+        found, tried, finished = self._round(kind, base), set(), []
+        for _ in range(MOST_SEARCHES):
+            if not is_solved(found):
+                break
+            self.fixed = {v: self.last.values[v] for v in self.variables.values() if is_integer(v)}
+            if (choice := tuple(tuple(np.ravel(value)) for value in self.fixed.values())) in tried:
+                break
+            tried.add(choice)
+            found, converged = converge(network_of(self.case), found, next_round, self.penalty.factor)
+            finished.append((converged, self.last, found))
+            if self.timed_out or not self.has_integers:
+                break
+            self.fixed = {}
+            found = self._round(kind, found.point)
+        if finished:
+            self.converged, self.last, found = min(finished, key=lambda each: (not each[0], each[1].goal))
+        return found
+
+    def _with_prices(self, kind: type[ConvexModel], base: Point, priced: bool) -> Point:
         """The weights of the slacks follow from prices, so an own objective needs its own, and their scale."""
         if priced:
             return _scaled(base, self.level / self.worth)
@@ -97,14 +156,14 @@ class ExtendedJob(Job):
                 break
             prices = np.nanmean(np.hypot(*found.point.price.reshape(2, -1))) / self.level
             demand = max(np.abs(self.scenario.load).sum(), 1e-3)
-            factor = max(prices, LEAST_WORTH * abs(self.goal) / demand) or 1.0
+            factor = max(prices, LEAST_WORTH * abs(self.last.goal) / demand) or 1.0
             self.worth *= factor
             if 0.2 < factor < 5:
                 priced_base = _scaled(found.point, 1 / factor)._replace(va=base.va, vm=base.vm)
                 return priced_base if kind is Qcac else base
         return base
 
-    def attempt(self, kind: type[Model], base: Point | None) -> Answers:
+    def attempt(self, kind: type[ConvexModel], base: Point | None) -> Answers:
         model = kind(self.case, self.layout)
         assert isinstance(model, Lifted)
         began, found = time.perf_counter(), Answers.blank(model.network, 1)
@@ -113,7 +172,7 @@ class ExtendedJob(Job):
         swaps = {variable: expressions[name] for name, variable in self.additions.placeholders.items()}
         outcome = self._solve(model, swaps)
         # Only these two are no relaxations, so that they may lack a solution where the grid has one.
-        self.refuted |= outcome.status == Status.INFEASIBLE and kind not in (Qcac, Tangent)
+        self.refuted |= outcome.status == Status.INFEASIBLE and kind not in (Qcac, Tangent) and not self.fixed
         found.status[:] = outcome.status
         if is_solved(found):
             self._write(model, outcome, values, found)
@@ -121,8 +180,8 @@ class ExtendedJob(Job):
         self.time += time.perf_counter() - began
         return found
 
-    def _write(self, model: Model, outcome: Outcome, values: Values, found: Answers) -> None:
-        for variable, value in self.held.items():
+    def _write(self, model: ConvexModel, outcome: Outcome, values: Values, found: Answers) -> None:
+        for variable, value in self.last.values.items():
             variable.save_value(value)
         batch = self.batch._replace(load=self.batch.load - self.additions.injected.value)
         model.write(outcome._replace(bound=np.nan), batch, values, found)  # `run` says whether it bounds the cost
@@ -130,32 +189,33 @@ class ExtendedJob(Job):
 
     def _solve(self, model: Lifted, swaps: dict[cp.Variable, Any]) -> Outcome:
         """Integers are chosen first. With those fixed, the conic solver gives an accurate point and its prices."""
-        balance, bound = model.constraints["balance"], np.inf
-        if self.has_integers:
+        balance, bound, integers = model.constraints["balance"], np.inf, self.fixed
+        if self.has_integers and not self.fixed:
             problem = self._pose(model, balance, swaps)[0]
             choice = choose_integers(problem, self.deadline, self.gap)
             self.timed_out |= choice.timed_out
             if choice.status != Status.APPROXIMATE:
                 return Outcome(choice.status, 0, {}, {})
-            swaps, bound = swaps | {v: cp.Constant(value) for v, value in choice.integers.items()}, choice.bound
+            integers, bound = choice.integers, choice.bound
         elif time.perf_counter() > self.deadline:
             self.timed_out = True
             return Outcome(Status.FAILED, 0, {}, {})
+        swaps = swaps | {variable: cp.Constant(value) for variable, value in integers.items()}
         problem, constraints, goal = self._pose(model, balance, swaps)
         verdict, dual_bound = _solve_conic(problem, self.solver, model.attempts[-2:])
         if verdict not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             proven = verdict == cp.INFEASIBLE and not self.has_integers
             return Outcome(Status.INFEASIBLE if proven else Status.FAILED, 0, {}, {})
-        self.goal = float(np.asarray(goal.value))
-        self.held = {variable: swaps.get(variable, variable).value for variable in self.variables.values()}
+        values = {variable: swaps.get(variable, variable).value for variable in self.variables.values()}
         for theirs, ours in zip(self.additions.constraints, constraints, strict=True):
             for dual, scaled in zip(theirs.dual_variables, ours.dual_variables, strict=True):
-                self.held[dual] = None if scaled.value is None else scaled.value * self.worth
+                values[dual] = None if scaled.value is None else scaled.value * self.worth
+        self.last = Round(values, float(np.asarray(goal.value)))
         outcome = outcome_of(model, problem, problem.solver_stats.num_iters or 0)
         return outcome._replace(bound=float(np.minimum(bound, dual_bound)))
 
     def _pose(
-        self, model: Model, balance: Any, swaps: dict[cp.Variable, Any]
+        self, model: ConvexModel, balance: Any, swaps: dict[cp.Variable, Any]
     ) -> tuple[cp.Problem, list[cp.Constraint], cp.Expression]:
         """The problem, and in it the user's constraints and the scaled objective."""
         additions, by_id = self.additions, {id(variable): swap for variable, swap in swaps.items()}
@@ -185,7 +245,7 @@ def _solve_conic(problem: cp.Problem, solver: str, attempts: tuple[dict[str, Any
     for options in [SETTINGS | attempt for attempt in attempts] if solver == "clarabel" else [dict(SOLVERS[solver])]:
         options.pop("verbose", None)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), calling(solver):
                 data, chain, inverse = problem.get_problem_data(solver.upper(), ignore_dpp=True, solver_opts=options)
                 found = chain.solve_via_data(problem, data, solver_opts=options)
                 problem.unpack_results(found, chain, inverse)
@@ -202,4 +262,4 @@ def _solve_conic(problem: cp.Problem, solver: str, attempts: tuple[dict[str, Any
 
 def _scaled(point: Point, factor: float) -> Point:
     """The point with its duals times `factor`."""
-    return Point(*point[:3], *(duals * factor for duals in point[3:]))
+    return point._replace(**{name: duals * factor for name, duals in point._asdict().items() if name not in PRIMAL})

@@ -43,7 +43,17 @@ class Layout(NamedTuple):
         return cls(scenario.branch_on, scenario.reference, *finite, np.count_nonzero(scenario.cost[:, 3:], axis=1) > 0)
 
 
-class Model:
+class Penalty(NamedTuple):
+    """Factors on the default weights of an approximation."""
+
+    factor: float = 1.0  #: on all of them
+    damping: float = 1.0  #: a further one, on those that only keep the step from the base point short
+
+
+DEFAULT_PENALTY = Penalty()
+
+
+class ConvexModel:
     """Minimise `cost + penalty` subject to `constraints`. A subclass adds the network to the dispatch."""
 
     status: ClassVar[Status] = Status.APPROXIMATE
@@ -60,6 +70,7 @@ class Model:
         self.outputs: dict[str, cp.Expression] = {}
         self.rows: Values = {}  #: the buses, branch ends or lines that the members of a constraint stand for
         self.penalty: cp.Expression = cp.Constant(0)
+        self.memory = 0  #: bytes that one solve takes, where that is too much to ignore
         self.add_dispatch()
         self.add_network()
 
@@ -120,7 +131,7 @@ class Model:
         limits = np.where(on, network.angle_min, -np.inf), np.where(on, network.angle_max, np.inf)
         self.add_range("angle", difference(network.ends, network.n_bus) @ self.va, *limits)
 
-    def values(self, scenario: Batch, base: Point | None = None, penalty: float = 1.0) -> Values:
+    def values(self, scenario: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
         """The parameters for a scenario and a base point, both without a scenario axis, and the price `level`."""
         layout, level = self.layout, price_level(self.case, scenario)
         free = scenario.lower < scenario.upper
@@ -190,7 +201,7 @@ class Model:
             )
 
 
-class Lifted(Model):
+class Lifted(ConvexModel):
     """The AC problem as a linear model of (w, c, s). A subclass says how those follow from voltages."""
 
     def add_network(self) -> None:

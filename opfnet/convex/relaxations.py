@@ -11,13 +11,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
+from opfnet.convex.memory import free_memory
 from opfnet.convex.model import Lifted, squares_below, stack
 from opfnet.errors import InputError
 from opfnet.grid.answers import Status
 from opfnet.grid.tables import Array
 
 FILL_STIFFNESS = 2.0  #: of two buses that share a clique and no branch
-MAX_SDP_ENTRIES = 100_000_000  #: in the dense blocks of the cliques; the solver needs about 60 bytes for each
+SDP_BYTES = 100  #: for each entry of the cliques' dense blocks; 82 to 101 were measured on PGLib from 162 buses up
+MAX_SDP_BYTES = 8e9
 
 
 class Soc(Lifted):
@@ -79,11 +81,7 @@ class Sdp(Soc):
         edges = list(zip(equations.pair_from.tolist(), equations.pair_to.tolist(), strict=True))
         position = {edge: k for k, edge in enumerate(edges)}
         cliques = maximal_cliques(n_bus, edges)
-        if (entries := sum((len(clique) * (2 * len(clique) + 1)) ** 2 for clique in cliques)) > MAX_SDP_ENTRIES:
-            raise InputError(
-                f"{self.case.name} is too large for method 'sdp': expected at most {MAX_SDP_ENTRIES:,} entries "
-                f"in the blocks of its cliques, got {entries:,}; 'soc' also gives a bound"
-            )
+        self._require_memory(cliques)
         if bridges := [position[clique[0], clique[1]] for clique in cliques if len(clique) == 2]:
             super().add_cones(np.array(bridges))
         for clique in cliques:
@@ -100,6 +98,21 @@ class Sdp(Soc):
             blocks = [_block(clique, position, stiffness, n_bus) for clique in cliques if len(clique) == size]
             matrices = cp.reshape(sparse.vstack(blocks) @ lifted, (len(blocks), 2 * size, 2 * size), order="C")
             self.constraints[f"cliques_of_{size}"] = cp.PSD(matrices)
+
+    def _require_memory(self, cliques: list[list[int]]) -> None:
+        """A clique of k buses has k(2k + 1) variables, and the solver holds a dense block of them."""
+        needed, free = SDP_BYTES * sum((len(clique) * (2 * len(clique) + 1)) ** 2 for clique in cliques), free_memory()
+        if needed > min(free, MAX_SDP_BYTES):
+            limit = (
+                f"the limit is {MAX_SDP_BYTES / 1e9:.3g} GB"
+                if needed > MAX_SDP_BYTES
+                else f"{free / 1e9:.3g} GB are free"
+            )
+            raise InputError(
+                f"{self.case.name} is too large for method 'sdp': it needs about {needed / 1e9:.3g} GB of memory, "
+                f"and {limit}; 'soc' also gives a bound"
+            )
+        self.memory = needed
 
 
 def pair_cone(w_from: Any, w_to: Any, c: Any, s: Any, stiffness: Array) -> cp.SOC:

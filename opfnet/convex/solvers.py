@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from opfnet.convex.model import Model
+from opfnet.convex.model import ConvexModel
 from opfnet.convex.program import Outcome, Values
 from opfnet.errors import InputError, require_choice
 from opfnet.grid.answers import Status
@@ -40,21 +41,38 @@ def _require_usable(name: str) -> None:
     try:
         with CVXPY_LOCK:
             cp.Problem(cp.Minimize(x), [x >= 1]).solve(solver=name.upper())
-    except Exception as error:  # MOSEK raises its own class, which exists only where it is installed
-        reason = " ".join(str(error).split())
-        state = "has no valid licence" if "licen" in reason.lower() else "does not run"
-        raise InputError(f"solver {name.upper()} {state}; leave out `solver` to use Clarabel ({reason})") from error
+    except Exception as error:  # whatever stops so small a problem stops every other
+        raise _unusable(name, error) from error
 
 
-def pose(model: Model, constraints: Iterable[cp.Constraint] = (), objective: cp.Expression | None = None) -> cp.Problem:
+@contextmanager
+def calling(solver: str) -> Iterator[None]:
+    """MOSEK raises its own errors through CVXPY, at any solve: a licence can run out or its server be busy."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] != "mosek":  # the class exists only where MOSEK is installed
+            raise
+        raise _unusable(solver, error) from error
+
+
+def _unusable(solver: str, error: Exception) -> InputError:
+    reason = " ".join(str(error).split())
+    state = "has no valid licence" if "licen" in reason.lower() else "does not run"
+    return InputError(f"solver {solver.upper()} {state}; leave out `solver` to use Clarabel ({reason})")
+
+
+def pose(
+    model: ConvexModel, constraints: Iterable[cp.Constraint] = (), objective: cp.Expression | None = None
+) -> cp.Problem:
     """The model as a CVXPY problem, with more constraints, and with `objective` in place of its cost if given."""
     goal = (model.cost if objective is None else objective) + model.penalty
     return cp.Problem(cp.Minimize(goal), [*model.constraints.values(), *constraints])
 
 
-def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) -> Outcome:
-    """Solve a problem from `pose`. `Model.write` turns the outcome into answers."""
-    with CVXPY_LOCK, warnings.catch_warnings():
+def solve_posed(model: ConvexModel, problem: cp.Problem, values: Values, solver: str) -> Outcome:
+    """Solve a problem from `pose`. `ConvexModel.write` turns the outcome into answers."""
+    with CVXPY_LOCK, warnings.catch_warnings(), calling(solver):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         assign(model, values)
         compiling: dict[str, Any] = {"canon_backend": "COO", "ignore_dpp": model.network.n_bus > COMPILED_BUSES}
@@ -69,12 +87,12 @@ def solve_posed(model: Model, problem: cp.Problem, values: Values, solver: str) 
         return outcome_of(model, problem, iterations)
 
 
-def assign(model: Model, values: Values) -> None:
+def assign(model: ConvexModel, values: Values) -> None:
     for name, parameter in model.parameters.items():
         parameter.value = values[name]
 
 
-def outcome_of(model: Model, problem: cp.Problem, iterations: int) -> Outcome:
+def outcome_of(model: ConvexModel, problem: cp.Problem, iterations: int) -> Outcome:
     """What the variables and constraints of a model hold once `problem` has a solution."""
     outputs = {name: np.array(expression.value) for name, expression in model.outputs.items()}
     duals = {name: _dual(constraint) for name, constraint in model.constraints.items()}
