@@ -13,6 +13,7 @@ from scipy import sparse
 from opfnet.convex.approximations import PublishedQcac
 from opfnet.convex.driver import MAX_ROUNDS, OPTIONS, choose_model
 from opfnet.convex.extended import Additions, ExtendedJob, Limits
+from opfnet.convex.model import require_no_constant_current
 from opfnet.convex.solvers import require_solver
 from opfnet.errors import InputError, require_choice, require_count, require_number
 from opfnet.grid.answers import Point
@@ -59,6 +60,7 @@ class Formulation:
     def __init__(
         self, case: Case, scenario: Scenarios | None, method: str, model: Model | None, start: Any, options: dict
     ) -> None:
+        require_no_constant_current(case)
         refuse_others(method, options, tuple(name for name in OPTIONS[method] if name != "rounds"))
         self._kind, self._penalty = choose_model(method, options.get("split", "rotating"), options.get("penalty"))
         self._solver = require_solver(options.get("solver", "clarabel"))
@@ -88,7 +90,7 @@ class Formulation:
 
     @property
     def cost(self) -> cp.Expression:
-        """$/h of the dispatch. It is convex, so it may be minimised or limited from above."""
+        """$/h of the dispatch, or MW if losses are the objective. It is convex: minimise it or limit it from above."""
         if not self._has_costs:
             raise InputError(f"{self.case.name} has no generator costs: call minimize or maximize with an objective")
         return self._additions.placeholders["cost"]

@@ -137,6 +137,8 @@ class Qcac(Rotating):
     """|z|² = u_from·u_to as a difference of convex functions: the cone, and the tangent of its concave side.
 
     That tangent is u_from + u_to - 2 Re z <= drop. The slack is penalised, so that this holds with equality.
+    The other equation, arg z = the change of the pair's angle, is linearised: Im z stands for arg z. That errs to
+    either side by the square of the step, so the model is neither a relaxation nor a restriction of the AC problem.
     """
 
     def relative_products(self, u_from: Any, u_to: Any) -> tuple[Any, Any]:
@@ -160,7 +162,7 @@ class Qcac(Rotating):
 
 
 class ElasticQcac(Qcac):
-    """QCAC with a slack on the angles too, so that it has a solution around any base point if the grid has one.
+    """QCAC with a slack on the linearised angles too. It has a solution around any base point if the grid has one.
 
     The penalty is exact: while no loop of the grid is worth more than it, `Qcac` gives the same answer sooner.
     """

@@ -1,4 +1,4 @@
-"""MATPOWER's DC model: no losses, no reactive power, and every voltage at 1 p.u."""
+"""MATPOWER's DC model: no losses, no reactive power, and every voltage, also that of a load, at 1 p.u."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Dc(ConvexModel):
         across = difference(network.ends, network.n_bus)
         susceptance = np.divide(1, branches.x * branches.tap, out=np.zeros(len(on)), where=on)
         self.flow = sparse.diags_array(susceptance) @ across @ self.va - susceptance * np.radians(branches.shift)
-        self.add_balances(across.T @ self.flow + network.shunt.real)
+        self.add_balances(across.T @ self.flow + network.shunt.real + network.current.real)
         rating = np.where(on, network.rating.min(axis=0), np.inf)
         self.add_range("rating", self.flow, -rating, rating)
         if network.n_branch:
@@ -51,7 +51,9 @@ class Dc(ConvexModel):
     def _share_reactive(self, voltage: Array, scenario: Batch) -> Array:
         """The injections that come closest to each balance at `voltage`, all at the same share of their range."""
         row = self.network.injections.row
+        by_current = self.network.current * np.abs(voltage) * self.live
         needed = self.equations.balance @ self.equations.lift(voltage) + scenario.load
+        needed += np.r_[by_current.real, by_current.imag]
         lower, upper = np.clip([scenario.lower, scenario.upper], -UNLIMITED, UNLIMITED)
         floor, room = (np.bincount(row, values, len(needed)) for values in (lower, upper - lower))
         return lower + (upper - lower) * np.clip((needed - floor) / np.maximum(room, 1e-12), 0, 1)[row]

@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from opfnet.convex.approximations import Approximation, ElasticQcac, Qcac, Tangent
+from opfnet.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent
 from opfnet.convex.convergence import converge, has_converged
 from opfnet.convex.driver import Job, is_solved
 from opfnet.convex.integers import choose_integers, is_integer
@@ -121,11 +121,13 @@ class ExtendedJob(Job):
 
         That ends when a choice comes up for the second time. The answer is the best one that converged.
         """
+        found, tried, finished = self._round(kind, base), set(), []
+        # The published split also penalises what neighbours do in common, and so creeps. All splits have one limit.
+        later = Qcac if kind is PublishedQcac else kind
 
         def next_round(found: Answers, damping: float) -> Answers:
-            return self._round(kind, found.point, damping)
+            return self._round(later, found.point, damping)
 
-        found, tried, finished = self._round(kind, base), set(), []
         for _ in range(MOST_SEARCHES):
             if not is_solved(found):
                 break
@@ -138,7 +140,7 @@ class ExtendedJob(Job):
             if self.timed_out or not self.has_integers:
                 break
             self.fixed = {}
-            found = self._round(kind, found.point)
+            found = self._round(later, found.point)
         if finished:
             self.converged, self.last, found = min(finished, key=lambda each: (not each[0], each[1].goal))
         return found

@@ -24,6 +24,7 @@ from opfnet.grid.checker import check
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
+from opfnet.grid.validation import refuse
 
 UNLIMITED = 1e3  #: p.u.; a limit beyond this is a file's way to say that there is none
 
@@ -205,6 +206,7 @@ class Lifted(ConvexModel):
     """The AC problem as a linear model of (w, c, s). A subclass says how those follow from voltages."""
 
     def add_network(self) -> None:
+        require_no_constant_current(self.case)
         network, n_bus = self.network, self.network.n_bus
         self.w, self.c, self.s = self.lift()
         self.lifted = self.outputs["lifted"] = stack(self.w, self.c, self.s)
@@ -293,6 +295,14 @@ class Lifted(ConvexModel):
         if "va" in outputs:
             point.angle_dual[0] = self.range_dual("angle", duals, network.n_branch)
         return point
+
+
+def require_no_constant_current(case: Case) -> None:
+    """Such a load draws power in proportion to |V|, which is not linear in w."""
+    buses = case.buses
+    expected = "no constant-current load, which only the methods 'ac', 'ipopt' and 'dc' model"
+    drawing = buses.in_service & ((buses.pd_current != 0) | (buses.qd_current != 0))
+    refuse(buses, drawing, expected, "pd_current", "qd_current")
 
 
 def weighted(weights: Any, terms: Any) -> cp.Expression:
