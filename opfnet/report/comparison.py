@@ -10,7 +10,7 @@ import pandas as pd
 
 from opfnet.files import PathLike, written
 from opfnet.grid.solution import Solution
-from opfnet.report.document import as_page
+from opfnet.report.document import Document
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -27,6 +27,7 @@ class Comparison:
     learned: bool  #: base points came from a model
     history: dict[str, list[float]]  #: the model's losses by epoch
     published: pd.DataFrame | None  #: the published figures, if this is the published experiment
+    beside_published: pd.DataFrame | None  #: those among ours, which include a run of the published split
     notes: list[str]  #: why a method was left out
     versions: dict[str, str]
     hardware: dict[str, Any]
@@ -43,12 +44,14 @@ class Comparison:
         """The table and the conditions of the run. What is missing or infinite is null."""
         content = {
             "case": self.exact.case.name,
+            "objective": self.exact.case.objective,
             "feasible": len(self.exact),
             "drawn": self.drawn,
             "feasible_share": self.feasible_share,
             "undecided": self.undecided,
             "methods": _by_row(self.table),
             "published": None if self.published is None else _by_row(self.published),
+            "beside_published": None if self.beside_published is None else _by_row(self.beside_published),
             "notes": self.notes,
             "versions": self.versions,
             "hardware": self.hardware,
@@ -57,12 +60,15 @@ class Comparison:
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One page that needs no other file and no network."""
-        return written(as_page(f"{self.exact.case.name}: methods compared", self._repr_html_()), path)
+        return written(self._document().page(), path)
 
     def _repr_html_(self) -> str:
-        from opfnet.report.page import render  # matplotlib is slow to import, and the table does without it
+        return self._document().fragment()
 
-        return render(self)
+    def _document(self) -> Document:
+        from opfnet.report.comparison_report import document_of  # matplotlib is slow to import
+
+        return document_of(self)
 
     def __repr__(self) -> str:
         shown = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]

@@ -10,20 +10,20 @@ import pandas as pd
 
 from opfnet.grid.answers import Status
 from opfnet.grid.case import Case
-from opfnet.grid.frames import AT_RATING
+from opfnet.grid.frames import AT_RATING, descriptions
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.solution import STATUS_NAMES, Solution
-from opfnet.grid.tables import Array
+from opfnet.grid.tables import Array, Table
 from opfnet.report.document import Card, Document, Section, figure
+from opfnet.report.wording import CELLS, LOST, cost_label, label, price_unit
 
 if TYPE_CHECKING:
     from opfnet.learn.dataset import Dataset
     from opfnet.learn.model import Model
 
-LOST = 1e-4  #: MW; less is the solver's tolerance
-CELLS = 500_000  #: scenarios times columns that are looked at in one go
 DRAWN = 300  #: buses; a larger case is not drawn unless the user asks
 ROWS = 6
+ENDS = ("bus", "bus_from", "bus_to")
 MEANINGS = {
     "optimal": "A local AC optimum, with its residuals checked.",
     "approximate": "Not a checked AC optimum. The violation tells how far it breaks the AC equations and limits.",
@@ -45,18 +45,22 @@ TOTALS = {
 def of_case(case: Case) -> Document:
     buses, units = case.buses, case.generators
     tables = {"buses": buses, "generators": units, "branches": case.branches, "DC lines": case.dc_lines}
+    tables |= {"switched shunts": case.shunts, "storage units": case.storage, "interfaces": case.interfaces}
     cards = []
     for name, table in tables.items():
         out = np.count_nonzero(~table.columns()["in_service"])
         if len(table):
             cards.append(Card(f"{len(table):,}", f"{name}, {out:,} out of service" if out else name))
     capacity = units.pg_max[units.in_service & buses.in_service[units.bus]].sum()
-    cards.append(Card(figure(case.pd[buses.in_service].sum()), "MW of demand"))
+    cards.append(Card(figure((buses.pd + buses.pd_current)[buses.in_service].sum()), "MW of demand"))
     cards.append(Card(figure(capacity) if np.isfinite(capacity) else "unlimited", "MW of capacity"))
     text = f"A case on a base of {case.base_mva:g} MVA{'' if case.has_costs else ', without costs'}."
+    text += " Its objective is the least losses." * (case.objective == "losses")
     if case.n_bus > DRAWN:
         return Document(case.name, f"{text} Its plot() draws the network.", cards)
-    picture = case.plot()
+    from opfnet.report.plots import plot_case  # matplotlib is slow to import, and the tables do without it
+
+    picture = plot_case(case)
     picture.axes[0].set_title("", loc="left")
     return Document(case.name, text, cards, [Section(figures={"The network": picture})])
 
@@ -77,23 +81,25 @@ def of_scenarios(scenarios: Scenarios) -> Document:
 
 
 def of_solution(solution: Solution) -> Document:
-    title = f"{solution.case.name} by {solution.method}"
+    case = solution.case
+    title, cost = f"{case.name} by {solution.method}", cost_label(case)
     if len(solution) != 1:
         return _of_batch(solution, title)
     row = solution.summary.iloc[0]
     cards, sections = [Card(row["status"], f"{row['engine']}, {_counted(row['iterations'], 'iteration')}")], []
     if np.all(solution.solved):
-        cards.append(Card(figure(row["cost"]), "$/h, a lower bound" if row["status"] == "bound" else "$/h"))
-        cards += _span(solution.price, "$/MWh") + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
+        cards.append(Card(figure(row["cost"]), f"{cost}, a lower bound" if row["status"] == "bound" else cost))
+        cards += _span(solution.price, price_unit(case)) + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
         cards += _span(row["violation"], "worst violation, p.u.")
-        sections = [_ranked("Largest outputs", solution.generators[["bus", "pg", "qg"]], "pg", "MW and MVAr.")]
-        flows = solution.branches[["bus_from", "bus_to", "p_from", "loading"]].query("loading > 0")
+        outputs = _of_rows(case, case.generators, pg=solution.pg, qg=solution.qg)
+        sections = [_ranked("Largest outputs", outputs, "pg", "MW and MVAr.")]
+        flows = _of_rows(case, case.branches, p_from=solution.p_from, loading=solution.loading).query("loading > 0")
         sections.append(_ranked("Most loaded branches", flows, "loading", "MW, and percent of the rating."))
     elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
-        cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], "$/h for what is served")
+        cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], f"{cost} for what is served")
         sections = _reasons(solution)
     if row["status"] == "optimal":
-        sections.append(_limits(solution, "price", "$/h saved"))
+        sections.append(_limits(solution, "price", f"{case.cost_unit} saved"))
     text = MEANINGS[row["status"]] + (" The scenario is unlike the model's training data." * bool(row["extrapolating"]))
     return Document(title, text, cards, _filled(sections))
 
@@ -106,9 +112,10 @@ def of_dataset(data: Dataset) -> Document:
     if len(data):
         most = max(CELLS // data.case.n_bus, 1)
         columns = data.read(rows=slice(most), names=["cost", "pg", "price"])
-        samples = {"cost, $/h": columns["cost"], "generation, MW": columns["pg"].sum(axis=1)}
+        samples = {_cost_heading(data.case): columns["cost"], "generation, MW": columns["pg"].sum(axis=1)}
+        samples[f"price, {price_unit(data.case)}"] = columns["price"]
         note = f"Of the first {most:,} solved scenarios." if most < len(data) else ""
-        sections.append(Section("Ranges", note, _ranges(samples | {"price, $/MWh": columns["price"]})))
+        sections.append(Section("Ranges", note, _ranges(samples)))
     return Document(f"Data set of {data.case.name}", _recipe("Made with", data.recipe), cards, sections)
 
 
@@ -123,7 +130,7 @@ def of_model(model: Model) -> Document:
     ]
     text = f"Layers: {' → '.join(map(str, widths))}."
     if model.rivals:
-        text += f" Rivals: {', '.join(model.rivals)}."
+        text += f" Baselines: {', '.join(model.rivals)}."
     options = {name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden")}
     recipes = _recipe("Trained with", options) + _recipe(" Data made with", model.recipe.get("data", {}))
     losses = {name: loss for name, loss in model.history.items() if loss}
@@ -132,22 +139,24 @@ def of_model(model: Model) -> Document:
 
 
 def _of_batch(solution: Solution, title: str) -> Document:
-    answers, text = solution.answers, f"{_counted(len(solution), 'scenario')}."
+    case, answers, text = solution.case, solution.answers, f"{_counted(len(solution), 'scenario')}."
     if not len(solution):
         return Document(title, text)
     counts = np.bincount(answers.status, minlength=len(Status))
     cards = [Card(f"{counts[k]:,}", str(STATUS_NAMES[k])) for k in np.argsort(-counts, kind="stable") if counts[k]]
     if solution.solved.any():
-        label = "$/h, mean lower bound" if counts[Status.BOUND] else "$/h, mean of the solved"
+        label = f"{cost_label(case)}, {'mean lower bound' if counts[Status.BOUND] else 'mean of the solved'}"
         cards.append(Card(figure(solution.cost[solution.solved].mean()), label))
         cards += _span(np.fmax.reduce(answers.violation[solution.solved]), "worst violation, p.u.")
+    if unknown := np.isnan(answers.shed[answers.status == Status.INFEASIBLE, 0]).sum():
+        cards.append(Card(f"{unknown:,}", "infeasible, by an unknown amount"))
     if answers.extrapolating.any():
         cards.append(Card(f"{answers.extrapolating.sum():,}", "unlike the model's training data"))
 
     rows, note = _sampled(len(solution), solution.case.n_bus)
     part = solution[rows]
     solved, lost = part[part.solved], part.unserved[part.status == "infeasible"]
-    samples = {"cost, $/h": solved.cost, "price, $/MWh": solved.price, "voltage, p.u.": solved.vm}
+    samples = {_cost_heading(case): solved.cost, f"price, {price_unit(case)}": solved.price, "voltage, p.u.": solved.vm}
     ranges = _ranges(samples | {"unserved if infeasible, MW": lost.sum(axis=1)})
     congested = _congestion(solved)
     first = solution[:ROWS].summary[["status", "cost", "unserved", "violation", "iterations", "engine"]]
@@ -160,19 +169,31 @@ def _of_batch(solution: Solution, title: str) -> Document:
 
 
 def _congestion(solved: Solution) -> pd.DataFrame:
-    branches, ids = solved.case.branches, solved.case.buses.id
     share = 100 * (solved.loading >= AT_RATING).sum(axis=0) / max(len(solved), 1)
-    columns = {"bus_from": ids[branches.bus_from], "bus_to": ids[branches.bus_to], "% of the solved": share}
-    return pd.DataFrame(columns, pd.Index(branches.id, name="branch"))[share > 0]
+    return _of_rows(solved.case, solved.case.branches, **{"% of the solved": share})[share > 0]
+
+
+def _of_rows(case: Case, table: Table, **values: Array) -> pd.DataFrame:
+    """Values of one scenario, beside what their rows are called and where they are."""
+    described = {name: column for name, column in descriptions(table).items() if name in ("name", "fuel")}
+    buses = np.array(list(map(label, case.buses.id, case.buses.name)))
+    ends = {name: buses[rows] for name, rows in table.columns().items() if name in ENDS}
+    numbers = {name: np.ravel(column) for name, column in values.items()}
+    return pd.DataFrame(described | ends | numbers, pd.Index(table.id, name=table.noun))
+
+
+def _cost_heading(case: Case) -> str:
+    return f"objective, {cost_label(case)}" if case.objective == "losses" else f"cost, {cost_label(case)}"
 
 
 def _reasons(solution: Solution) -> list[Section]:
     """Of one infeasible scenario, in the state that loses the least load."""
-    buses = solution.buses
-    stuck = buses[["surplus", "surplus_q"]]
-    stuck = stuck.assign(size=np.hypot(stuck["surplus"], stuck["surplus_q"])).query(f"size > {LOST}")
+    case, size = solution.case, np.hypot(solution.surplus, solution.surplus_q)
+    lost = _of_rows(case, case.buses, pd=solution.buses["pd"].to_numpy(), unserved=solution.unserved)
+    stuck = _of_rows(case, case.buses, surplus=solution.surplus, surplus_q=solution.surplus_q, size=size)
+    stuck = stuck.query(f"size > {LOST}")
     return [
-        _ranked("Unserved load", buses[["pd", "unserved"]].query(f"unserved > {LOST}"), "unserved", "MW."),
+        _ranked("Unserved load", lost.query(f"unserved > {LOST}"), "unserved", "MW."),
         _ranked("Power that cannot be balanced", stuck, "size", "MW and MVAr too many; negative is too few."),
         _limits(solution, "relief", "MW more served"),
     ]
@@ -180,16 +201,17 @@ def _reasons(solution: Solution) -> list[Section]:
 
 def _limits(solution: Solution, worth: str, gain: str) -> Section:
     """A row for each kind of limit, since their worths are in different units."""
-    kinds = solution.binding.sort_values(worth, ascending=False).groupby(["element", "limit"])
+    binding = solution.binding.sort_values(worth, ascending=False)
+    if "name" in binding:
+        binding = binding.assign(id=list(map(label, binding["id"], binding["name"])))
+    kinds = binding.groupby(["element", "limit"])
     table = kinds.agg(**{"count": ("id", "size"), "first": ("id", "first"), worth: (worth, "first")})
     table["unit"] = [f"{gain} per {EASED_IN[limit.partition('_')[0]]}" for _, limit in table.index]
-    return Section("Limits that bind", "How many of each kind, and the id of the one worth most.", table)
+    return Section("Limits that bind", "How many of each kind, and the one worth most.", table)
 
 
 def _ranked(title: str, table: pd.DataFrame, by: str, text: str) -> Section:
-    """The largest rows first, without the level that names the one scenario."""
-    if table.index.nlevels > 1:
-        table = table.droplevel(list(range(table.index.nlevels - 1)))
+    """The largest rows first."""
     return Section(title, text, table.sort_values(by, ascending=False, kind="stable"), rows=ROWS)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -28,9 +29,12 @@ class Card(NamedTuple):
 class Section:
     title: str = ""
     text: str = ""
-    table: pd.DataFrame | None = None  #: a named index is shown too; an empty table is not shown
-    figures: Mapping[str, Figure] = field(default_factory=dict)  #: by caption; over 7 inches wide, one fills its row
+    table: pd.DataFrame | None = None  #: a named index is shown too, and two levels of columns as groups
+    figures: Mapping[str, Figure] = field(default_factory=dict)  #: by caption; their widths decide how many share a row
     rows: int = 20  #: of the table, at most
+    formats: Mapping[Any, Callable[[float], str]] = field(default_factory=dict)  #: of some columns of fractions
+    marked: Hashable = None  #: the label of a row that stands out
+    terms: Mapping[str, str] = field(default_factory=dict)  #: definitions, after the table
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,14 @@ class Document:
 
     def fragment(self) -> str:
         """For a notebook."""
-        return fill("document.html", document=self)
+        return _fill("document.html", document=self)
 
     def page(self) -> str:
-        return as_page(self.title, self.fragment())
+        """One page that needs no other file and no network."""
+        return _fill("page.html", title=self.title, body=self.fragment())
 
 
-def as_page(title: str, fragment: str) -> str:
-    """One page that needs no other file and no network."""
-    return fill("page.html", title=title, body=fragment)
-
-
-def fill(template: str, **values: Any) -> str:
+def _fill(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
@@ -79,7 +79,7 @@ def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("opfnet.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"figure": figure, "decimals": decimals, "columns": _columns, "data_uri": _data_uri}
+    environment.filters |= {"columns": _columns, "groups": _groups, "data_uri": _data_uri}
     return environment
 
 
@@ -89,16 +89,27 @@ def _data_uri(picture: Figure) -> str:
     return as_data_uri(picture)
 
 
-def _columns(table: pd.DataFrame) -> list[tuple[str, str, list[str]]]:
+def _groups(table: pd.DataFrame) -> list[tuple[str, int]]:
+    """For two levels of columns, each upper heading and its width. The index gets an empty one."""
+    if table.columns.nlevels == 1:
+        return []
+    headings = [*("" for name in table.index.names if name is not None), *table.columns.get_level_values(0)]
+    return [(str(heading), len(list(columns))) for heading, columns in groupby(headings)]
+
+
+def _columns(table: pd.DataFrame, formats: Mapping[Any, Callable[[float], str]]) -> list[tuple[str, str, list[str]]]:
     """The heading, CSS class and cells of each column."""
     index = table.index
     labels = [(name, index.get_level_values(k), "name") for k, name in enumerate(index.names) if name is not None]
     columns = []
     for name, values, style in [*labels, *((name, values, "") for name, values in table.items())]:
-        cells = _numbers(values) if values.dtype.kind == "f" and not style else _texts(values)
+        if style or values.dtype.kind != "f":
+            cells = _texts(values)
+        else:
+            cells = list(map(formats[name], values)) if name in formats else _numbers(values)
         if not style and values.dtype.kind not in "fiu":
             style = "prose" if max(map(len, cells)) > PROSE else "text"
-        columns.append((str(name), style, cells))
+        columns.append((str(name[-1] if isinstance(name, tuple) else name), style, cells))
     return columns
 
 

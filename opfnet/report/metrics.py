@@ -9,7 +9,7 @@ from opfnet.grid.frames import scenario_index
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 
-LEAST_COST = 1e-3  #: $/h; errors are relative to at least this, as a case may have no cost at all
+LEAST_COST = 1e-3  #: $/h or MW; errors are relative to at least this, as a case may have no cost at all
 
 
 def score(solution: Solution, repaired: Solution, exact: Solution) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def summarise(scores: pd.DataFrame, solution: Solution, exact: Solution) -> dict
         ours, theirs = dispatches(solution, exact, name)
         row[f"correlation_{name}"] = correlation(ours, theirs)
         row[f"correlation_{name}_centred"] = correlation(_centred(ours), _centred(theirs))
-    return row | {"failures": int((~solution.solved).sum()), "time_ms": scores["time_ms"].mean()}
+    return row | {"failures": int((~solution.solved).sum()), "time_ms": scores["time_ms"].mean(skipna=False)}
 
 
 def dispatches(solution: Solution, exact: Solution, name: str) -> tuple[Array, Array]:

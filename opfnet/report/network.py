@@ -13,6 +13,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from scipy.spatial import KDTree
 
@@ -23,9 +24,11 @@ from opfnet.grid.sampling import require_case
 from opfnet.grid.tables import Array, Table
 from opfnet.report.document import figure
 from opfnet.report.figures import GREY, INK, canvas
-from opfnet.report.layout import bus_positions
+from opfnet.report.positions import positions_of
+from opfnet.report.wording import price_unit
 
-LABELLED = 150  #: buses; a larger grid has no room for ids
+LABELLED = 150  #: buses; a larger grid has no room for ids and names
+LONGEST_NAME = 24  #: characters
 LARGEST_MARKER = 18.0  #: points
 FEW = 0.3  #: of the buses
 NO_VALUE, MAGENTA = "#d5dae0", "#b80d8e"
@@ -48,7 +51,7 @@ def draw_network(
     bus_values: Any = None,
     loading: Any = None,
     *,
-    bus_label: str = "price, $/MWh",
+    bus_label: str | None = None,
     marked: Any = None,
     positions: Any = None,
     ax: Axes | None = None,
@@ -56,23 +59,27 @@ def draw_network(
 ) -> Figure:
     """Draw the buses and branches. Squares are buses with a generator, and what is NaN is grey.
 
-    bus_values: (n_bus,) in the order of the case's rows. `bus_label` says what they are.
+    bus_values: (n_bus,) in the order of the case's rows. `bus_label` says what they are; by default prices.
     loading: (n_branch,) percent of the rating.
     marked: rows of the branch table to draw as outages, or a mask of them.
-    positions: x and y by bus id, as a mapping or a DataFrame with two columns. By default they follow the topology.
+    positions: x and y by bus id or name, as a mapping or a DataFrame with two columns; or "topology". By default the
+        case's own coordinates if its buses have them, and else the topology.
     ax: axes of your own to draw in.
     """
     values = _column("bus_values", bus_values, require_case(case).buses)
     percent, outages = _column("loading", loading, case.branches), _mask(marked, case.n_branch)
-    points = bus_positions(case) if positions is None else _given_positions(case, positions)
+    points = positions_of(case, positions)
     if ax is None:
         ax = canvas(*((6.9, 4.4) if case.n_bus <= 40 else (9.6, 6.4)))[1]
     elif not isinstance(ax, Axes):
         raise InputError(f"ax: expected matplotlib Axes, got {type(ax).__name__}")
-    size = _frame(ax, points)
+    size, per_unit = _frame(ax, points)
     bus_scale, branch_scale = _bus_scale(values), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
     keys = _draw_links(ax, case, points, percent, branch_scale, outages, size)
     keys = _draw_buses(ax, case, points, values, bus_scale, size) + keys
+    if case.n_bus <= LABELLED:
+        _draw_names(ax, case, points, size, per_unit)
+    bus_label = f"price, {price_unit(case)}" if bus_label is None else bus_label
     bars = [(bus_scale, values, bus_label), (branch_scale, percent, "loading, % of rating")]
     _draw_bars(ax, [bar for bar in bars if not np.isnan(bar[1]).all()])
     placing: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 4, "borderaxespad": 0}
@@ -126,24 +133,8 @@ def _mask(marked: Any, n_branch: int) -> Array:
     return np.isin(np.arange(n_branch), rows)
 
 
-def _given_positions(case: Case, positions: Any) -> Array:
-    if not hasattr(positions, "items"):
-        raise InputError(f"positions: expected a mapping or DataFrame of x and y by bus id, got {type(positions)}")
-    pairs = zip(positions.index, positions.values, strict=True) if hasattr(positions, "columns") else positions.items()
-    by_id = {str(id_): point for id_, point in pairs}
-    points = np.empty((case.n_bus, 2))
-    for row, id_ in enumerate(case.buses.id.tolist()):
-        try:
-            points[row, 0], points[row, 1] = by_id.get(str(id_), ())
-        except (TypeError, ValueError):
-            points[row] = np.nan
-        if not np.isfinite(points[row]).all():
-            raise InputError(f"positions: expected a finite x and y for bus {id_}, got {by_id.get(str(id_))!r}")
-    return points
-
-
-def _frame(axes: Axes, points: Array) -> float:
-    """Fit the axes around the buses, and return the diameter in points that their markers have room for."""
+def _frame(axes: Axes, points: Array) -> tuple[float, float]:
+    """Fit the axes around the buses. Return the diameter that markers have room for, and a unit of x, in points."""
     low, high = points.min(axis=0), points.max(axis=0)
     margin = 0.03 * (high - low).max() or 1.0
     if len(points) < 10:
@@ -156,7 +147,8 @@ def _frame(axes: Axes, points: Array) -> float:
     distinct = np.unique(points, axis=0)
     nearest = np.quantile(KDTree(distinct).query(distinct, 2)[0][:, 1], 0.3, method="lower")
     least = np.clip(0.3 * np.sqrt(room.prod() / len(points)), 1.5, 5)  # below this, no colour can be told
-    return float(np.clip(0.72 * nearest * (room / (high - low + 2 * margin)).min(), least, LARGEST_MARKER))
+    per_unit = float((room / (high - low + 2 * margin)).min())
+    return float(np.clip(0.72 * nearest * per_unit, least, LARGEST_MARKER)), per_unit
 
 
 def _draw_links(
@@ -239,6 +231,22 @@ def _draw_ids(axes: Axes, ids: Array, points: Array, dark: Array, size: float) -
         else:
             above = (0, size / 2 + 2)
             axes.annotate(id_, (x, y), above, textcoords="offset points", size=min(size / 2, 8), color=INK, **style)
+
+
+def _draw_names(axes: Axes, case: Case, points: Array, size: float, per_unit: float) -> None:
+    """Below the markers, buses with a generator first. One that would cover another name or a bus is left out."""
+    buses, centres = case.buses, points * per_unit
+    named = np.flatnonzero((buses.name != "") & (buses.name != buses.id.astype(str)) & ~buses.is_inner)
+    font = 8.0 if case.n_bus <= 40 else 6.5
+    taken = np.hstack([centres, np.full(centres.shape, size / 3)])  # boxes: the middle, half the width and height
+    style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "in_layout": False, "zorder": 4}
+    style |= {"size": font, "color": INK, "path_effects": [withStroke(linewidth=1.6, foreground="white")]}
+    for row in named[np.argsort(~np.isin(named, case.generators.bus), kind="stable")]:
+        name, below = " ".join(buses.name[row].split())[:LONGEST_NAME], (0, -(size + font) / 2 - 1)
+        box = np.r_[centres[row] + below, 0.33 * font * len(name), 0.6 * font]
+        if not (np.abs(taken[:, :2] - box[:2]) < taken[:, 2:] + box[2:]).all(axis=1).any():
+            taken = np.vstack([taken, box])
+            axes.annotate(name, points[row], below, textcoords="offset points", **style)
 
 
 def _draw_bars(axes: Axes, bars: list[tuple[ScalarMappable, Array, str]]) -> None:

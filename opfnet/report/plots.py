@@ -14,21 +14,24 @@ from opfnet.grid.case import Case
 from opfnet.grid.frames import scenario_index
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
-from opfnet.report.displays import CELLS, LOST
 from opfnet.report.network import draw_network
+from opfnet.report.wording import CELLS, LOST, price_unit
 
-#: The fields of a solution that can colour the buses, and the label of each.
-LABELS = {
-    "price": "price, $/MWh",
-    "price_q": "reactive price, $/MVArh",
-    "vm": "voltage, p.u.",
-    "va": "angle, degrees",
-    "unserved": "unserved load, MW",
-}
+
+def _bus_labels(case: Case) -> dict[str, str]:
+    """The fields of a solution that can colour the buses, and the label of each."""
+    return {
+        "price": f"price, {price_unit(case)}",
+        "price_q": f"reactive price, {price_unit(case, 'MVAr')}",
+        "vm": "voltage, p.u.",
+        "va": "angle, degrees",
+        "unserved": "unserved load, MW",
+    }
 
 
 def plot_case(case: Case, **options: Any) -> Figure:
-    demand = np.where(case.buses.in_service & (case.pd != 0), case.pd, np.nan)
+    demand = case.pd + case.buses.pd_current
+    demand = np.where(case.buses.in_service & (demand != 0), demand, np.nan)
     return draw_network(case, demand, bus_label="demand, MW", title=case.name, **options)
 
 
@@ -37,16 +40,18 @@ def plot_solution(solution: Solution, scenario: Any = None, colour: str | None =
     if scenario is not None:
         row = _position(solution, scenario)
         title, solution = f"{title}, scenario {scenario_index(solution)[row]}", solution[row]
-    rows, kind = _shown_scenarios(solution)
-    colour = _default_colour(solution, rows) if colour is None else require_choice("colour", colour, LABELS)
+    (rows, kind), labels = _shown_scenarios(solution), _bus_labels(solution.case)
+    colour = _default_colour(solution, rows) if colour is None else require_choice("colour", colour, labels)
     values, loading = _mean_and_peak(solution, rows, colour)
     if colour == "unserved":
         values[values * len(rows) < LOST] = np.nan
-    label = LABELS[colour]
+    label = labels[colour]
     if len(solution) > 1:
         title, label = f"{title}: {len(rows):,} {kind} of {len(solution):,} scenarios, highest loading", f"mean {label}"
     else:
         title = f"{title}: {np.ravel(solution.status)[0]}"
+    if kind == "infeasible" and (unknown := np.isnan(solution.answers.shed[rows, 0]).sum()):
+        title += f"; the unserved load of {unknown:,} is unknown"  # a grey bus would say that there is none
     switches = None if solution.scenarios is None else solution.scenarios.branch_on
     marked = None if switches is None else ~switches.any(axis=0) & solution.case.branches.in_service
     return draw_network(solution.case, values, loading, bus_label=label, marked=marked, title=title, **options)
