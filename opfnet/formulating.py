@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.convex.approximations import PublishedQcac
-from opfnet.convex.driver import MAX_ROUNDS, OPTIONS, choose_model
+from opfnet.convex.driver import MAX_ROUNDS, choose_model
 from opfnet.convex.extended import Additions, ExtendedJob, Limits
 from opfnet.convex.model import require_no_constant_current
 from opfnet.convex.solvers import require_solver
-from opfnet.errors import InputError, require_choice, require_count, require_number
+from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch, one_scenario, require_live
 from opfnet.grid.case import Case
@@ -25,12 +25,12 @@ from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array, Table
 from opfnet.io import load_case
-from opfnet.solving import NEED_A_BASE, given_start, refuse_others, solve
+from opfnet.registry import METHODS, names_of
+from opfnet.solving import solve
+from opfnet.starting import given_start
 
 if TYPE_CHECKING:
     from opfnet.learn.model import Model
-
-METHODS = ("qcac", "tangent", "soc", "sdp")
 
 
 def formulate(
@@ -45,10 +45,11 @@ def formulate(
     """The convex model of the case, or of one scenario of it, to add to and then solve.
 
     method: "qcac", "tangent", "soc" or "sdp".
-    model, start: the base point of "qcac" and "tangent", as in `solve`; by default the case's own optimum.
+    model, start: the base point of "qcac" and "tangent", as in `solve`.
     options: `solver`, `penalty` and `split`, as in `solve`.
     """
-    return Formulation(require_case(case), scenario, require_choice("method", method, METHODS), model, start, options)
+    method = require_choice("method", method, names_of("is_extensible"))
+    return Formulation(require_case(case), scenario, method, model, start, options)
 
 
 class Formulation:
@@ -61,7 +62,10 @@ class Formulation:
         self, case: Case, scenario: Scenarios | None, method: str, model: Model | None, start: Any, options: dict
     ) -> None:
         require_no_constant_current(case)
-        refuse_others(method, options, tuple(name for name in OPTIONS[method] if name != "rounds"))
+        facts = METHODS[method]
+        require_options(
+            f"formulate with method {method!r}", options, [name for name in facts.options if name != "rounds"]
+        )
         self._kind, self._penalty = choose_model(method, options.get("split", "rotating"), options.get("penalty"))
         self._solver = require_solver(options.get("solver", "clarabel"))
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
@@ -69,11 +73,11 @@ class Formulation:
         self.scenario = one_scenario(case, scenario)
         self._batch, self._node = make_batch(self.case, self.scenario), network_of(case).node
         self._base = given_start(self.case, method, model, start, 1, self._batch)
-        if model is not None and method in NEED_A_BASE:
+        if model is not None and facts.needs_base:
             self._base = model.predict_batch(self._batch)[0]
 
         sizes = {"dispatch": network_of(case).injections.dispatch.shape[0], "w": case.n_bus, "flow": 4 * case.n_branch}
-        sizes["va"] = case.n_bus if method in NEED_A_BASE and self._kind is not PublishedQcac else 0
+        sizes["va"] = case.n_bus if facts.needs_base and self._kind is not PublishedQcac else 0
         placeholders = {name: cp.Variable(size, name=name) for name, size in sizes.items() if size}
         placeholders["cost"] = cp.Variable(name="cost")
         self._additions = Additions(placeholders, cp.Constant(np.zeros(2 * case.n_bus)), [], None, None)

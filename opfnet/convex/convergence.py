@@ -12,11 +12,11 @@ from collections.abc import Callable
 import numpy as np
 
 from opfnet.grid.answers import Answers, Status
+from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import Network
 from opfnet.grid.tables import Array
 
 MOST_ROUNDS = 100
-VIOLATION = 1e-6  #: p.u.
 STEP = 1e-5  #: p.u. and radians, of a bus's voltage magnitude and of the angle across a branch
 FLOW_STEP = 1e-5  #: of the active power on a branch, over the largest such flow
 LEAST_DAMPING, MOST_DAMPING = 0.02, 1000.0
@@ -34,7 +34,7 @@ def has_converged(network: Network, before: Answers, after: Answers, stiffness: 
     flow, earlier = (each.flow[0, : network.n_branch] for each in (after, before))
     shares = np.abs(flow - earlier) / max(np.abs(flow).max(initial=0), 1e-3)
     step = np.r_[step_between(network, before, after) / STEP, shares / FLOW_STEP]
-    return bool(after.violation[0] <= VIOLATION and np.abs(step).max() * max(stiffness, 1) <= 1)
+    return bool(after.violation[0] <= FEASIBLE and np.abs(step).max() * max(stiffness, 1) <= 1)
 
 
 def converge(
@@ -59,7 +59,7 @@ def converge(
         step = step_between(network, found, following)
         # A linearisation errs by the change of a flow times the step. A violation far above that is an open slack.
         explained = np.abs(following.flow - found.flow).max(initial=0) * np.abs(step).max()
-        if following.violation[0] > max(VIOLATION, 10 * explained):
+        if following.violation[0] > max(FEASIBLE, 10 * explained):
             if damping >= MOST_DAMPING:
                 return following, False
             damping = floor = 2.5 * damping

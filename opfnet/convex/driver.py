@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opfnet.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent, is_priced
+from opfnet.convex.approximations import ElasticQcac, PublishedQcac, Qcac, Tangent, is_priced
 from opfnet.convex.dc import Dc
 from opfnet.convex.memory import reserved
 from opfnet.convex.model import ConvexModel, Layout, Penalty
@@ -20,16 +20,10 @@ from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.parallel import checkpoint
+from opfnet.registry import METHODS
 
 MODELS: dict[str, type[ConvexModel]] = {"qcac": Qcac, "tangent": Tangent, "soc": Soc, "sdp": Sdp, "dc": Dc}
 SPLITS: dict[str, type[ConvexModel]] = {"rotating": Qcac, "published": PublishedQcac}
-OPTIONS = {
-    "qcac": ("solver", "rounds", "penalty", "split"),
-    "tangent": ("solver", "rounds", "penalty"),
-    "soc": ("solver",),
-    "sdp": ("solver",),
-    "dc": ("solver",),
-}
 MAX_ROUNDS = 1000
 KEPT_MODELS = 32  #: for each case; the least recently used goes first
 
@@ -56,7 +50,7 @@ def solve_convex(
     """
     kind, penalty = choose_model(method, split, penalty)
     solver, rounds = require_solver(solver), require_count("rounds", rounds, 1, MAX_ROUNDS)
-    if not issubclass(kind, Approximation):
+    if not METHODS[method].needs_base:
         base = None
     elif base is None:
         raise InputError(f"method {method!r}: expected a base point, got none")
@@ -73,7 +67,7 @@ def solve_convex(
 
 def choose_model(method: str, split: str, penalty: float | None) -> tuple[type[ConvexModel], float]:
     """The model that the options name, and the checked factor on its weights."""
-    kind = MODELS[require_choice("method", method, MODELS)]
+    kind = MODELS[method]
     kind = SPLITS[require_choice("split", split, SPLITS)] if kind is Qcac else kind
     return kind, 1.0 if penalty is None else require_number("penalty", penalty, 1e-6, 1e6)
 

@@ -9,6 +9,7 @@ import pytest
 
 import opfnet
 from opfnet.convex import approximations, model
+from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
@@ -55,6 +56,38 @@ def test_qcac_from_the_nominal_optimum_is_close_on_the_congested_case():
     assert len(exact) > 5
     assert default.max() < 0.03
     assert np.median(default) < np.median(published) / 5
+
+
+def test_the_inequalities_of_the_derivation_hold():
+    """Those of docs/convex.md, at random points on and inside the cone, near the base point and far from it."""
+    random = np.random.default_rng(0)
+    reach = 10 ** random.uniform(-3, 0, 20_000)
+    (u_from, u_to), angle = 1 + 0.9 * reach * random.uniform(-1, 1, (2, 20_000)), reach * random.uniform(-3, 3, 20_000)
+    radius = np.sqrt(u_from * u_to)
+    on_cone = radius * np.exp(1j * angle)
+    for z in (on_cone, on_cone * (1 - reach * random.random(20_000))):
+        drop, norm = u_from + u_to - 2 * z.real, np.hypot(2 * abs(z), u_from - u_to)
+        assert (2 * z.real <= norm).all() and (norm <= u_from + u_to + 1e-12).all()
+        assert (radius - abs(z) <= drop / 2 + 1e-12).all()
+        assert (z.imag**2 <= radius * drop + 1e-12).all()
+        assert (abs(z.imag - angle) <= abs(abs(z) - 1) * abs(angle) + abs(angle) ** 3 / 6 + 1e-12).all()
+    difference = np.sqrt(u_from) * np.exp(1j * angle) - np.sqrt(u_to)
+    np.testing.assert_allclose(u_from + u_to - 2 * on_cone.real, abs(difference) ** 2, atol=1e-12)
+    np.testing.assert_allclose(np.hypot(2 * abs(on_cone), u_from - u_to), u_from + u_to)
+    assert (0.9 + 0.1j).imag < np.angle(0.9 + 0.1j) and (1.1 + 0.1j).imag > np.angle(1.1 + 0.1j)
+
+
+def test_qcac_is_the_model_that_the_derivation_describes():
+    case = opfnet.load_case("case30_ieee")
+    base, scenario = opfnet.solve(case), make_batch(case, opfnet.Scenarios(pd=0.7 * case.pd)).row(0)
+    qcac = approximations.Qcac(case, model.Layout.of(scenario))
+    values = qcac.values(scenario, Point(*(field[0] for field in base.answers.point)))
+    found = qcac.program.solve(values, {}, ({},)).outputs
+    w, c, s = np.split(found["lifted"], [case.n_bus, case.n_bus + qcac.equations.n_pair])
+    z, (u_from, u_to) = (c + 1j * s) / (values["c"] + 1j * values["s"]), (w / values["w"])[qcac.pair_ends]
+    assert abs(z.imag).max() > 0.01
+    np.testing.assert_allclose(z.imag, qcac.across @ (found["va"] - values["va"]), atol=1e-9)
+    np.testing.assert_allclose(abs(z) ** 2, u_from * u_to, atol=1e-7)
 
 
 def test_a_common_rotation_of_the_base_point_changes_nothing():

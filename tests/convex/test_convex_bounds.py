@@ -1,5 +1,9 @@
 """The relaxations and the DC model against published figures, MATPOWER and PYPOWER."""
 
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
 
@@ -10,7 +14,7 @@ import pytest
 from pypower import api as pypower
 
 import opfnet
-from opfnet.convex import relaxations
+from opfnet.convex import memory, relaxations
 
 ODDITIES = Path(__file__).parents[2] / "cases" / "oddities"
 # Files that differ from plain.m only in their syntax have its cost, and are the same case.
@@ -70,9 +74,53 @@ def test_cliques_are_those_of_a_chordal_extension():
 
 
 def test_an_sdp_that_would_not_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(relaxations, "MAX_SDP_ENTRIES", 100)
-    with pytest.raises(opfnet.InputError, match="too large for method 'sdp'"):
-        opfnet.solve(opfnet.load_case("case14_ieee").replace(name="not yet built"), method="sdp")
+    monkeypatch.setattr(relaxations.Sdp, "program", property(lambda self: pytest.fail("it would take 8 GB")))
+    with pytest.raises(opfnet.InputError, match=r"too large for method 'sdp': it needs about 9.\d+ GB"):
+        opfnet.solve(opfnet.load_case("case9241_pegase"), method="sdp")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
+def test_an_sdp_is_refused_before_it_meets_the_limit_of_its_process():
+    """Without the refusal Clarabel aborts: this one takes 0.3 GB of address space."""
+    code = """if True:
+        import resource, psutil, opfnet, opfnet.convex
+        case = opfnet.load_case("case1354_pegase")
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 150_000_000,) * 2)
+        opfnet.solve(case, method="sdp", workers=1)
+    """
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.returncode == 1 and "GB are free; 'soc' also gives a bound" in ended.stderr
+
+
+def test_large_solves_take_turns(monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda: 250)
+    together = []
+
+    def solve(_):
+        with memory.reserved(100):
+            together.append(sum(memory._running))
+            time.sleep(0.02)
+
+    with ThreadPoolExecutor(5) as pool:
+        list(pool.map(solve, range(5)))
+    assert len(together) == 5 and max(together) <= 200
+
+
+@pytest.mark.parametrize("method", ["qcac", "tangent", "soc", "sdp"])
+@pytest.mark.parametrize("column", ["pd_current", "qd_current"])
+def test_a_constant_current_load_is_refused_by_name(method, column):
+    case = opfnet.load_case("case5_pjm").edit("buses", 3, **{column: 20})
+    for call in (opfnet.solve, opfnet.formulate):
+        with pytest.raises(opfnet.InputError, match=r"bus 3.*constant-current load"):
+            call(case, method=method)
+
+
+def test_dc_takes_a_constant_current_load_at_one_per_unit():
+    case = opfnet.load_case("case5_pjm")
+    current = opfnet.solve(case.edit("buses", 3, pd_current=20, qd_current=5), method="dc")
+    power = opfnet.solve(case.edit("buses", 3, pd=case.pd[2] + 20, qd=case.qd[2] + 5), method="dc")
+    assert current.pg.sum() == pytest.approx(case.pd.sum() + 20)
+    assert (current.cost, current.violation) == pytest.approx((power.cost, power.violation))
 
 
 def test_dc_matches_pypower():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.convex import OPTIONS, driver, program, solvers
+from opfnet.convex import driver, program, solvers
 from opfnet.convex.model import Layout
 from opfnet.convex.relaxations import Soc
 from opfnet.grid.answers import Answers, Point
@@ -24,7 +24,7 @@ def case():
     return opfnet.load_case("case14_ieee")
 
 
-@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("method", driver.MODELS)
 def test_scenarios_equal_the_cases_that_they_describe(method):
     case = opfnet.load_case("case24_ieee_rts")
     units, branch_on, unit_on = case.generators, np.arange(case.n_branch) != 6, np.arange(case.n_gen) != 22
@@ -44,28 +44,28 @@ def test_scenarios_equal_the_cases_that_they_describe(method):
     assert ours.pg[0, 22] == ours.qg[0, 22] == ours.p_from[0, 6] == 0
 
 
-@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("method", driver.MODELS)
 def test_an_infeasible_scenario_leaves_the_others_alone(case, method):
     result = opfnet.solve(case, opfnet.Scenarios(pd=np.outer([1, 3, 1], case.pd)), method=method)
     assert result.status[1] == "infeasible"
     assert result.cost[0] == result.cost[2] == opfnet.solve(case, method=method).cost
 
 
-@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("method", driver.MODELS)
 def test_a_blackout_is_infeasible(case, method):
     result = opfnet.solve(case, opfnet.Scenarios(generator_on=np.outer([0, 1], np.ones(5))), method=method)
     assert result.solved.tolist() == [False, True]
     assert result.unserved[0].sum() == pytest.approx(case.pd.sum())
 
 
-@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("method", driver.MODELS)
 def test_a_huge_limit_is_as_good_as_none(case, method):
     limits = np.outer([1e12, np.inf], np.ones(5))
     result = opfnet.solve(case, opfnet.Scenarios(qg_min=-limits, qg_max=limits), method=method)
     assert result.cost[0] == pytest.approx(result.cost[1], rel=1e-5)
 
 
-@pytest.mark.parametrize("method", OPTIONS)
+@pytest.mark.parametrize("method", driver.MODELS)
 def test_a_grid_that_is_one_fused_bus(method):
     case = opfnet.Case(
         name="plate",
@@ -163,6 +163,21 @@ def test_mosek_says_when_it_is_missing_or_unlicensed(case, monkeypatch):
     monkeypatch.setattr(cp.Problem, "solve", unlicensed)
     with pytest.raises(opfnet.InputError, match=r"^solver MOSEK has no valid licence.*\)$"):
         opfnet.solve(case, method="soc", solver="MOSEK")
+
+
+def test_an_error_of_mosek_after_the_first_probe_is_named_too(case, monkeypatch):
+    error = type("Error", (Exception,), {"__module__": "mosek"})
+
+    def expired(*arguments, **options):
+        raise error("rescode.err_license_expired(1001): The license has expired.")
+
+    monkeypatch.setattr(solvers, "_require_usable", lambda name: None)
+    monkeypatch.setattr(cp.Problem, "solve", expired)
+    monkeypatch.setattr(cp.Problem, "get_problem_data", expired)
+    with pytest.raises(opfnet.InputError, match=r"MOSEK has no valid licence.*expired"):
+        opfnet.solve(case, method="soc", solver="mosek")
+    with pytest.raises(opfnet.InputError, match=r"MOSEK has no valid licence.*expired"):
+        opfnet.formulate(case, method="soc", solver="mosek").solve()
 
 
 def test_ctrl_c_ends_a_long_solve():

@@ -22,7 +22,7 @@ def with_load(case, bus, mw):
 @pytest.mark.parametrize("method", ["qcac", "tangent", "soc", "sdp"])
 def test_without_additions_it_is_the_plain_method(case, method):
     draw = opfnet.sample(case, 1, p=0.1, q=0.1, seed=0)
-    ours, plain = opfnet.formulate(case, draw, method).solve(), opfnet.solve(case, draw, method=method)
+    ours, plain = opfnet.formulate(case, draw, method).solve(rounds=1), opfnet.solve(case, draw, method=method)
     assert ours.status.tolist() == plain.status.tolist()
     assert ours.cost == pytest.approx(plain.cost, rel=1e-5)
     assert ours.price == pytest.approx(plain.price, rel=1e-2)
@@ -36,7 +36,7 @@ def test_another_solver_gives_the_same_bound(case):
 
 def test_a_model_gives_the_base_point(case, model14):
     draw = opfnet.sample(case, 1, seed=2)
-    ours = opfnet.formulate(case, draw, model=model14).solve()
+    ours = opfnet.formulate(case, draw, model=model14).solve(rounds=1)
     assert ours.cost == pytest.approx(opfnet.solve(case, draw, method="qcac", model=model14).cost, rel=1e-5)
 
 

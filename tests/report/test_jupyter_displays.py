@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.grid.answers import Answers
+from opfnet.grid.answers import Answers, Status
 from opfnet.grid.network import network_of
-from opfnet.report import displays
+from opfnet.report import backend, displays
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,39 @@ def test_data_set_and_model(data14, model14):
     assert "→ 32 → 32 →" in shown(model14) and "1 buses held at zero current 600 scenarios" in shown(model14)
     assert "<img" in model14._repr_html_()
     assert "<img" not in replace(model14, history={}, recipe={})._repr_html_()
+
+
+def test_losses_are_never_in_dollars(case14):
+    case = opfnet.load_case(case14, objective="losses")
+    batch = opfnet.solve(case, opfnet.Scenarios(pd=np.outer([1, 9], case.pd)))
+    data, report = opfnet.Dataset.from_solution(batch), opfnet.compare(case, batch.scenarios, methods="ac")
+    for thing in (case, batch, batch[0], batch[1], data, report):
+        assert "$" not in shown(thing)
+    assert "272 MW generated" in shown(batch[0]) and "MW per MW" in shown(batch[0])
+    assert batch.plot(0, colour="price_q").axes[0].child_axes[0].get_ylabel().startswith("reactive price, MW per MVAr")
+
+
+def test_an_unknown_shortfall_is_not_shown_as_none(case14):
+    result = opfnet.solve(case14, opfnet.Scenarios(pd=np.outer([9, 9], case14.pd)))
+    result.answers.clear(slice(1))
+    result.answers.status[0] = Status.INFEASIBLE
+    assert "1 infeasible, by an unknown amount" in shown(result) and "lowest 0 " not in shown(result)
+    assert "the unserved load of 1 is unknown" in result.plot().axes[0].get_title("left")
+
+
+def test_rows_go_by_their_names(case14):
+    case = case14.edit("buses", [1, 2], name=["Glen Lyn", "Claytor"]).edit("generators", 1, name="Unit A", fuel="coal")
+    text = shown(opfnet.solve(case.edit("branches", 1, name="Tie")))
+    assert "1 Unit A coal 1 Glen Lyn" in text and "1 Tie 1 Glen Lyn 2 Claytor" in text
+
+
+def test_the_backend_goes_by_type(case14, data14, model14):
+    solution = opfnet.solve(case14)
+    for thing in (case14, data14.scenarios, solution, data14, model14):
+        assert backend.html(thing) == thing._repr_html_()
+    assert backend.plot(solution, colour="va").axes[0].child_axes[0].get_ylabel().startswith("angle")
+    with pytest.raises(opfnet.InputError, match="one of Case, Solution to show, got Dataset"):
+        backend.plot(data14)
 
 
 def test_users_text_is_escaped(case14, model14):

@@ -104,6 +104,26 @@ def test_too_many_buses_need_positions(case14, monkeypatch):
         assert sorted(units.tolist()) == frame.loc[[1, 2, 3, 6, 8]].to_numpy().tolist()
 
 
+def test_a_case_is_drawn_at_its_own_coordinates_and_with_its_names():
+    case = graph_case([1, 2, 3, 4], [(0, 3), (1, 3), (2, 3)])
+    where = {"Abel": (0, 0), "Adams": (6, 0), "Adler": (0, 3)}
+    case = case.edit("buses", [1, 2, 3], name=list(where), x=[0, 6, 0], y=[0, 0, 3])
+    star = case.edit("buses", 4, is_inner=True)
+    for figure in (star.plot(), star.edit("buses", x=np.nan).plot(positions=where)):
+        assert drawn(figure, "bus").get_offsets().tolist() == [[6, 0], [0, 3], [2, 1]]
+        assert set(where) <= {text.get_text() for text in figure.axes[0].texts}
+    for figure in (case.plot(), star.edit("buses", x=0, y=0).plot(), star.plot(positions="topology")):
+        assert np.array_equal(drawn(figure, "bus").get_offsets(), bus_positions(case)[1:])
+
+
+def test_names_do_not_cover_each_other():
+    case = opfnet.load_case("case118_ieee")
+    figure = case.edit("buses", name=[f"Substation {k}" for k in range(118)]).plot()
+    render(figure)
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts if text.get_text().startswith("Sub")]
+    assert len(boxes) > 15 and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
 def test_each_row_gets_its_own_colour_and_style(case14):
     values, loading = np.r_[np.arange(13.0), np.nan], np.r_[np.zeros(19), 100]
     case = case14.replace(branches=case14.branches.replace(in_service=np.arange(20) != 5))

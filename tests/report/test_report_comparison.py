@@ -110,7 +110,7 @@ class Page(HTMLParser):
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.text += data
+        self.text += f" {data}"
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(comparison, tmp_path):
@@ -133,7 +133,24 @@ def test_published_figures_stand_beside_that_experiment_only(case):
     assert comparison.table.index.tolist() == ["qcac", "soc"]
     page = Page(comparison._repr_html_())
     assert "html" not in page.tags
-    assert re.search(r"qcac, as published\s+1\.48\s", page.text)
+    split = opfnet.solve(congested, comparison.exact.scenarios, method="qcac", split="published")
+    error = np.median(100 * abs(split.cost / comparison.exact.cost - 1))
+    assert re.search(rf"qcac \(published split\) +{error:#.3g} .* qcac, as published +1\.48 ", page.text, re.S)
+
+
+def test_training_scenarios_are_refused(data14, model14):
+    with pytest.raises(opfnet.InputError, match="trained on 5 of the 5 scenarios"):
+        opfnet.compare(data14.case, data14.scenarios[:5], model=model14, methods="nn")
+
+
+def test_no_method_starts_at_the_optimum_that_scores_it():
+    """Around its own optimum, one round of QCAC takes the iterations of one convex solve."""
+    case = opfnet.load_case("case30_ieee")
+    nominal = opfnet.Scenarios(pd=case.pd)
+    seeded = opfnet.solve(case, nominal, method="qcac", start=opfnet.solve(case)).iterations[0]
+    assert opfnet.compare(case, nominal, methods="qcac").solutions["qcac"].iterations[0] > 3 * seeded
+    base = opfnet.formulate(case, nominal)._base
+    assert not np.array_equal(base.vm, opfnet.solve(case).answers.point.vm)
 
 
 def test_a_method_that_refuses_the_case_is_left_out_with_its_reason():
