@@ -31,7 +31,7 @@ MEANINGS = {
     "infeasible": "No dispatch was found that serves all the load within the limits.",
     "failed": "The solver ended with neither an answer nor a verdict.",
 }
-EASED_IN = {"rating": "MVA", "angle": "degree", "vm": "p.u.", "pg": "MW", "qg": "MVAr"}
+EASED_IN = {"rating": "MVA", "angle": "degree", "vm": "p.u.", "p": "MW", "pg": "MW", "qg": "MVAr"}
 #: For each quantity of scenarios, what is shown of each scenario.
 TOTALS = {
     **dict.fromkeys(("pd", "pg_min", "pg_max"), "total MW"),
