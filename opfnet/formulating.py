@@ -11,12 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.convex.approximations import PublishedQcac
+from opfnet.convex.convergence import has_converged
 from opfnet.convex.driver import MAX_ROUNDS, choose_model
 from opfnet.convex.extended import Additions, ExtendedJob, Limits
 from opfnet.convex.model import require_no_constant_current
 from opfnet.convex.solvers import require_solver
 from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
-from opfnet.grid.answers import Point
+from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import make_batch, one_scenario, require_live
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
@@ -83,7 +84,7 @@ class Formulation:
         self._additions = Additions(placeholders, cp.Constant(np.zeros(2 * case.n_bus)), [], None, None)
         self._injections: list[tuple[Array, cp.Expression]] = []  #: entries of (pd, qd), and MW or MVAr
         self._sign = 1.0
-        self._last: tuple[Point, float] | None = None  #: the last solution, and the scale of its objective
+        self._last: tuple[Answers, float] | None = None  #: the last solution, and the scale of its objective
         self.value = math.nan  #: of the objective at the last solution
         self.bound = math.nan  #: "soc" and "sdp": a value of the objective that no AC solution betters
         self.rounds = 0  #: that the last solve took
@@ -202,8 +203,12 @@ class Formulation:
         """One more round, around the last solution."""
         if self._last is None or self._base is None:
             raise InputError("refine: expected an earlier solution of this objective by 'qcac' or 'tangent', got none")
-        base, worth = self._last
-        return self._run(self._additions._replace(worth=worth), base, 1, True, time_limit, gap)
+        before, worth = self._last
+        solution = self._run(self._additions._replace(worth=worth), before.point, 1, True, time_limit, gap)
+        self.converged = bool(self.rounds) and has_converged(
+            network_of(self.case), before, solution.answers, self._penalty
+        )
+        return solution
 
     def _run(
         self,
@@ -223,7 +228,7 @@ class Formulation:
         self.rounds, self.converged = job.rounds, job.converged
         if not np.all(solution.solved):
             return self._explained(solution)
-        self.value, self._last = self._sign * float(np.asarray(objective.value)), (solution.answers.point, job.worth)
+        self.value, self._last = self._sign * float(np.asarray(objective.value)), (solution.answers, job.worth)
         if not self._has_costs:
             solution.answers.cost[:] = np.nan
         return self._with_injections(solution)

@@ -26,6 +26,7 @@ from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.parallel import progress_bar
 
 LEAST_WORTH = 0.1  #: of an objective's value for each p.u. of demand; the scale of one that puts no price on power
 CALIBRATIONS = 3
@@ -87,7 +88,8 @@ class ExtendedJob(Job):
                 self.rounds, self.converged = 1, is_solved(found) and not self.timed_out
             else:
                 base = self._with_prices(kind, base, priced)
-                found = self._until_converged(kind, base) if rounds is None else self._for_rounds(kind, base, rounds)
+                with progress_bar("formulate", rounds, False if rounds == 1 else None, " rounds") as self.advance:
+                    found = self._for_rounds(kind, base, rounds) if rounds else self._until_converged(kind, base)
             solved = is_solved(found) and (self.converged or self.timed_out or rounds is not None)
             found = found if solved else Answers.blank(network_of(self.case), 1)
             duals = [dual for constraint in self.additions.constraints for dual in constraint.dual_variables]
@@ -106,6 +108,7 @@ class ExtendedJob(Job):
         self.penalty, last = self.penalty._replace(damping=damping), self.last
         found = self.convexify(kind, base, 1)
         self.rounds += is_solved(found)
+        self.advance(1)
         self.last = self.last if is_solved(found) else last  # not that of a model with slacks on the way
         return found
 

@@ -54,6 +54,13 @@ def test_rounds_that_do_not_converge_are_a_failure_unless_they_were_counted(monk
     assert (model.solve(rounds=2).status[0], model.rounds, model.converged) == ("approximate", 2, False)
 
 
+def test_refining_ends_too():
+    model, gate, _, price = with_flowgate("case14_ieee", 0.85, [1], 0.9)
+    model.solve(rounds=1)
+    assert any(model.refine() is not None and model.converged for _ in range(20))
+    assert gate.dual_value == pytest.approx(price, rel=1e-3)
+
+
 def test_what_only_an_open_slack_allows_is_a_failure():
     """No voltages make the lines of this grid lose 40 MW, but a relaxation can."""
     model = opfnet.formulate(opfnet.load_case("case14_ieee"))
