@@ -16,9 +16,10 @@ from scipy import sparse
 
 from opfnet.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent
 from opfnet.convex.convergence import converge, has_converged
+from opfnet.convex.costs import price_level
 from opfnet.convex.driver import Job, is_solved
 from opfnet.convex.integers import choose_integers, is_integer
-from opfnet.convex.model import ConvexModel, Lifted, price_level
+from opfnet.convex.model import ConvexModel, Lifted
 from opfnet.convex.program import SETTINGS, ConeData, Outcome, Values
 from opfnet.convex.solvers import CVXPY_LOCK, SOLVERS, assign, calling, outcome_of, pose
 from opfnet.errors import InputError

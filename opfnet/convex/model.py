@@ -7,7 +7,6 @@ The objective is in units of the scenario's price level, so that prices are near
 from __future__ import annotations
 
 from functools import cached_property
-from math import comb
 from typing import Any, ClassVar, NamedTuple
 
 import cvxpy as cp
@@ -15,6 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from opfnet.convex.costs import price_level, shifted_cost
 from opfnet.convex.program import Outcome, Program, Values
 from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Point, Status
@@ -138,7 +138,7 @@ class ConvexModel:
         free = scenario.lower < scenario.upper
         # A higher power is convex only on one side, so such a cost is written from the lower limit.
         origin = np.where(~free | (layout.curved & layout.has_lower), scenario.lower, 0.0)
-        cost = _shifted(scenario.cost, origin) / level
+        cost = shifted_cost(scenario.cost, origin) / level
         cost[~free, 1:] = np.arange(1, cost.shape[1]) == 2  # holds the unused step at 0
         self._require_convex((cost[:, 2:] < 0).any(axis=1) | (layout.curved & ~layout.has_lower))
         return {
@@ -330,28 +330,3 @@ def spread(mask: Array, name: str) -> cp.Expression:
 
 def stack(*parts: Any) -> cp.Expression:
     return cp.hstack([part for part in parts if part.size])
-
-
-def price_level(case: Case, scenario: Batch) -> float:
-    """$/h for each p.u. of the unit that meets the demand in merit order; never far below that of a typical unit."""
-    active = (network_of(case).injections.row < case.n_bus) & (scenario.lower < scenario.upper)
-    demand = scenario.load[: case.n_bus].sum()
-    lower, upper = (
-        np.clip(limit[active], -abs(demand) - 1, abs(demand) + 1) for limit in (scenario.lower, scenario.upper)
-    )
-    marginal = _shifted(scenario.cost[active], (lower + upper) / 2)[:, 1]
-    if not marginal.any():
-        return 1.0
-    order = np.argsort(marginal)
-    last = order[min(np.searchsorted(lower.sum() + np.cumsum((upper - lower)[order]), demand), len(order) - 1)]
-    sizes = np.sort(np.abs(marginal[marginal != 0]))
-    return float(max(abs(marginal[last]), sizes[len(sizes) // 2] / 2))
-
-
-def _shifted(cost: Array, origin: Array) -> Array:
-    """The coefficients of each polynomial in the distance from its `origin`."""
-    shifted = cost.copy()
-    for power in range(1, cost.shape[1]):
-        for lower in range(power):
-            shifted[:, lower] += comb(power, lower) * cost[:, power] * origin ** (power - lower)
-    return shifted

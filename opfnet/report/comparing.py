@@ -59,7 +59,9 @@ def compare(
     if methods is None and "sdp" not in entries:
         notes.append(f"sdp is left out above {SDP_BUSES} buses unless it is named in the methods.")
     effort: dict[str, Any] = {"workers": workers, "progress": progress}
-    aside = effort | {"progress": None if progress else progress}  # a short step needs no bar of its own
+    aside: dict[str, Any] = effort | {
+        "progress": None if progress else progress
+    }  # a short step needs no bar of its own
 
     verdicts = solve(case, scenarios, **effort)
     scenarios = replace(scenarios, index=scenario_index(verdicts))
@@ -112,7 +114,8 @@ def compare(
 
 def _run(case: Case, scenarios: Scenarios, options: dict[str, Any]) -> Solution:
     if METHODS[options["method"]].chunk is None:  # it runs compiled code on whole chunks
-        solve(case, scenarios[:WARM_UP], **options | {"progress": False})
+        quietly: dict[str, Any] = options | {"progress": False}
+        solve(case, scenarios[:WARM_UP], **quietly)
     return solve(case, scenarios, **options)
 
 

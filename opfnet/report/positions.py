@@ -31,13 +31,13 @@ def _given(case: Case, positions: Any) -> Array:
             f"positions: expected a mapping or DataFrame of x and y by bus, or 'topology', got {type(positions)}"
         )
     pairs = zip(positions.index, positions.values, strict=True) if hasattr(positions, "columns") else positions.items()
-    by_row = {row: point for key, point in pairs if (row := case.buses.find(key)) is not None}
+    by_row = {found: point for key, point in pairs if (found := case.buses.find(key)) is not None}
     points = np.full((case.n_bus, 2), np.nan)
     for row, point in by_row.items():
         with suppress(TypeError, ValueError):
             points[row, 0], points[row, 1] = point
     points = _with_inner_buses(case, points)
-    for row in np.flatnonzero(~np.isfinite(points).all(axis=1)):
+    for row in np.flatnonzero(~np.isfinite(points).all(axis=1)).tolist():
         raise InputError(f"positions: expected a finite x and y for bus {case.buses.id[row]}, got {by_row.get(row)!r}")
     return points
 

@@ -32,7 +32,7 @@ def published_figures(case: Case, scenarios: Scenarios) -> pd.DataFrame | None:
 
 def beside(ours: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
     """The rows of a comparison that have a published counterpart, each method's followed by that."""
-    rows = {}
+    rows: dict[str, pd.Series] = {}
     for method, figures in published.iterrows():
         if labels := [label for label in ((method, SPLIT) if method == "qcac" else (method,)) if label in ours.index]:
             rows |= {label: ours.loc[label, published.columns] for label in labels}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.convex import approximations, model
+from opfnet.convex import approximations, costs, model
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.equations import build_equations
@@ -164,7 +164,7 @@ def test_the_published_split_is_the_published_model():
             f[0] == 0,
         ),
     ]
-    cost, level = batch.cost[:, 1] @ injection, model.price_level(case, batch)
+    cost, level = batch.cost[:, 1] @ injection, costs.price_level(case, batch)
     slack = cp.sum(xi) + cp.sum(xi_c) + cp.sum(xi_s)
     cp.Problem(cp.Minimize(cost / level + 0.1 * approximations.PUBLISHED_WEIGHT * slack), constraints).solve("CLARABEL")
 
