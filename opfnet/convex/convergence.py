@@ -19,6 +19,7 @@ from opfnet.grid.tables import Array
 MOST_ROUNDS = 100
 STEP = 1e-5  #: p.u. and radians, of a bus's voltage magnitude and of the angle across a branch
 FLOW_STEP = 1e-5  #: of the active power on a branch, over the largest such flow
+NOISY_ROUNDS = 20  #: from here on ten times those will do: where the cost is flat, the solver's own error is a step
 LEAST_DAMPING, MOST_DAMPING = 0.02, 1000.0
 
 
@@ -29,12 +30,12 @@ def step_between(network: Network, before: Answers, after: Answers) -> Array:
     return np.nan_to_num(np.r_[(after.point.vm - before.point.vm)[0], turn * carries])
 
 
-def has_converged(network: Network, before: Answers, after: Answers, stiffness: float) -> bool:
+def has_converged(network: Network, before: Answers, after: Answers, stiffness: float, leeway: float = 1.0) -> bool:
     """`stiffness` is the factor on the default penalties. Above 1 a step is short only because it was held back."""
     flow, earlier = (each.flow[0, : network.n_branch] for each in (after, before))
     shares = np.abs(flow - earlier) / max(np.abs(flow).max(initial=0), 1e-3)
     step = np.r_[step_between(network, before, after) / STEP, shares / FLOW_STEP]
-    return bool(after.violation[0] <= FEASIBLE and np.abs(step).max() * max(stiffness, 1) <= 1)
+    return bool(after.violation[0] <= FEASIBLE and np.abs(step).max() * max(stiffness, 1) <= leeway)
 
 
 def converge(
@@ -47,14 +48,14 @@ def converge(
     """
     damping, least, last_step = 1.0, LEAST_DAMPING / max(penalty, 1), None
     floor = least
-    for _ in range(MOST_ROUNDS):
+    for count in range(MOST_ROUNDS):
         following = next_round(found, damping)
         if following.status[0] != Status.APPROXIMATE:
             if damping >= 1:
                 break
             damping = floor = 1.0
             continue
-        if has_converged(network, found, following, penalty * damping):
+        if has_converged(network, found, following, penalty * damping, 1 if count < NOISY_ROUNDS else 10):
             return following, True
         step = step_between(network, found, following)
         # A linearisation errs by the change of a flow times the step. A violation far above that is an open slack.

@@ -44,11 +44,11 @@ class Comparison:
         """The table and the conditions of the run. What is missing or infinite is null."""
         content = {
             "case": self.exact.case.name,
-            "objective": self.exact.case.objective,
             "feasible": len(self.exact),
             "drawn": self.drawn,
             "feasible_share": self.feasible_share,
             "undecided": self.undecided,
+            "objective": self.exact.case.objective,
             "methods": _by_row(self.table),
             "published": None if self.published is None else _by_row(self.published),
             "beside_published": None if self.beside_published is None else _by_row(self.beside_published),
