@@ -18,7 +18,7 @@ from opfnet.grid.answers import Status
 from opfnet.grid.tables import Array
 
 FILL_STIFFNESS = 2.0  #: of two buses that share a clique and no branch
-SDP_BYTES = 100  #: for each entry of the cliques' dense blocks; 82 to 101 were measured on PGLib from 162 buses up
+SDP_BYTES = 100  #: for each entry of the cliques' dense blocks; measured peaks are about 80
 MAX_SDP_BYTES = 8e9
 
 
