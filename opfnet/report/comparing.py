@@ -59,9 +59,8 @@ def compare(
     if methods is None and "sdp" not in entries:
         notes.append(f"sdp is left out above {SDP_BUSES} buses unless it is named in the methods.")
     effort: dict[str, Any] = {"workers": workers, "progress": progress}
-    aside: dict[str, Any] = effort | {
-        "progress": None if progress else progress
-    }  # a short step needs no bar of its own
+    # A short step needs no bar of its own.
+    aside: dict[str, Any] = effort | {"progress": None if progress else progress}
 
     verdicts = solve(case, scenarios, **effort)
     scenarios = replace(scenarios, index=scenario_index(verdicts))
