@@ -13,9 +13,9 @@ import numpy as np
 from common import header, row, timed
 
 import opfnet
-from opfnet.methods.ac.analysis import build_problem
-from opfnet.kernel.memory import allocate
 from opfnet.kernel.entry import lanes_for
+from opfnet.kernel.memory import allocate
+from opfnet.methods.ac.analysis import build_problem
 
 SEED = 20270102
 QUIET = {"workers": 1, "progress": False}
@@ -30,7 +30,7 @@ def ipopt(case, scenarios=None, **options):
 def pypower(name):
     from pypower.api import opf, ppoption
 
-    from opfnet.io import pglib
+    from opfnet.io.cases import pglib
 
     text = open(pglib.files()[name]).read()  # noqa: SIM115
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import opfnet
-from opfnet.io import pglib
+from opfnet.io.cases import pglib
 
 
 def report(label, function, *arguments, repeats=3):

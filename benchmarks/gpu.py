@@ -49,8 +49,11 @@ def traffic(case):
 
     At least: each of its four steps reads a number once and writes it once. At most: nothing is ever in a cache.
     """
+
     def with_attributes(parts):
-        return parts._make(part.view(np.recarray) if getattr(part, "ndim", 0) and part.dtype.names else part for part in parts)
+        return parts._make(
+            part.view(np.recarray) if getattr(part, "ndim", 0) and part.dtype.names else part for part in parts
+        )
 
     model = with_attributes(build_problem(case, False))
     model = model._replace(graph=with_attributes(model.graph))

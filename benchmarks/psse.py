@@ -16,7 +16,7 @@ from common import header, row
 import opfnet
 from opfnet.grid.equations import admittance_matrix
 from opfnet.grid.network import network_of, sum_columns
-from opfnet.io.groups import first_of_group
+from opfnet.io.cases.groups import first_of_group
 
 ROUNDING = abs(0.5e-5 + 1j * np.radians(0.5e-4))
 

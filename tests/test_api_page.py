@@ -9,9 +9,9 @@ import typer
 
 import opfnet
 from opfnet.cli import app
-from opfnet.convex.driver import OPTIONS
 from opfnet.grid.sampling import Sampler
 from opfnet.learn.training import Training
+from opfnet.methods.convex.driver import OPTIONS
 from opfnet.report.network import draw_network
 
 PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")

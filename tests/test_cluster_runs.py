@@ -19,11 +19,11 @@ import pytest
 from distributed import Client, LocalCluster
 
 import opfnet
-from opfnet import cluster
 from opfnet.cli import main
-from opfnet.methods.ac.attempts import chunk_size
-from opfnet.io.saved import read_results
 from opfnet.learn.columns import GROUPS
+from opfnet.methods.ac.attempts import chunk_size
+from opfnet.results.saved import read_results
+from opfnet.support import cluster
 
 
 def loopback_cluster(n_workers):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.solving import METHODS
+from opfnet.run.solving import METHODS
 
 CASE = opfnet.load_case("case14_ieee")
 STATUS = {"ac": "optimal", "ipopt": "optimal", "soc": "bound", "sdp": "bound"}

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet import convex, solving, starting
-from opfnet.registry import METHODS
+from opfnet.methods import convex
+from opfnet.methods.registry import METHODS
+from opfnet.run import solving, starting
 
 CASE = opfnet.load_case("case14_ieee")
 DRAWS = opfnet.sample(CASE, 24, p=0.9, seed=1)

@@ -8,8 +8,8 @@ import typer
 
 import opfnet
 from opfnet.cli import branching, learning, maxcut, planning, replan, solving, studies
-from opfnet.errors import InputError
-from opfnet.files import own_inputs
+from opfnet.support.errors import InputError
+from opfnet.support.files import own_inputs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):

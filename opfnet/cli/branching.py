@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from opfnet.cli.options import Seed
 from opfnet.cli.output import AsJson, check_file, plain
-from opfnet.errors import InputError, require_choice, require_count
+from opfnet.support.errors import InputError, require_choice, require_count
 
 RootCuts = Annotated[bool, Option("--root-cuts", help="Cuts only at the root, and no restarts.")]
 

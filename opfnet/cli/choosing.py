@@ -7,7 +7,7 @@ from typer import Option
 
 import opfnet
 from opfnet.cli.options import spelling
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case

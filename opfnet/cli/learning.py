@@ -27,12 +27,12 @@ from opfnet.cli.options import (
     spelling,
 )
 from opfnet.cli.output import check_file, held
-from opfnet.errors import InputError, require_count
+from opfnet.support.errors import InputError, require_count
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case
-    from opfnet.io.folders import Folder
     from opfnet.learn.dataset import Dataset
+    from opfnet.results.folders import Folder
 
 Tests = Annotated[int, Option(help="Feasible scenarios to compare on.")]
 ReportFolder = Annotated[Path, Option(help="The folder for report.html, report.csv and report.json.")]

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from opfnet.cli.options import Seed
 from opfnet.cli.output import AsJson, plain
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 
 def maxcut(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 CaseName = Annotated[str, Argument(metavar="CASE", help="A PGLib name, or a .m, .json or .raw file.")]
 Objective = Annotated[str, Option(help="What to minimise: cost or losses.")]

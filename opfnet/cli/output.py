@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from opfnet.errors import InputError, require_choice
-from opfnet.files import PathLike, note_input, require_replaceable, writing
+from opfnet.support.errors import InputError, require_choice
+from opfnet.support.files import PathLike, note_input, require_replaceable, writing
 
 if TYPE_CHECKING:
-    from opfnet.io.folders import Folder
+    from opfnet.results.folders import Folder
     from opfnet.studies.study import Study
 
 Out = Annotated[Path | None, typer.Option(help="A folder for the tables and report.html.")]
@@ -40,7 +40,7 @@ def held(out: Path | None, kind: str, names: Collection[str], *inputs: PathLike 
     if out is None:
         yield None
         return
-    from opfnet.io.folders import claim
+    from opfnet.results.folders import claim
 
     _note_inputs(inputs)
     with claim(out, kind, names) as folder:
@@ -50,13 +50,13 @@ def held(out: Path | None, kind: str, names: Collection[str], *inputs: PathLike 
 def held_for_study(
     out: Path | None, kind: str, format: str, *inputs: PathLike | None, without: Collection[str] = ()
 ) -> AbstractContextManager["Folder | None"]:
-    from opfnet.io.layouts import study_files
+    from opfnet.results.layouts import study_files
 
     return held(out, kind, study_files(kind, checked_format(format), without), *inputs)
 
 
 def checked_format(format: str) -> str:
-    from opfnet.io.layouts import FORMATS
+    from opfnet.results.layouts import FORMATS
 
     return require_choice("--format", format, FORMATS)
 

@@ -9,12 +9,14 @@ import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
 from opfnet.cli.options import CaseName, Decimal, Encoding, Objective, Sep, Unit
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 
 def reactive(
     case: CaseName,
-    shunts: Annotated[Path | None, Option(help="Columns bus, mvar (of a step; reactors below 0) and steps. [default: the case's]")] = None,
+    shunts: Annotated[
+        Path | None, Option(help="Columns bus, mvar (of a step; reactors below 0) and steps. [default: the case's]")
+    ] = None,
     loads: OneOf = None,
     row: Row = None,
     decimal: Decimal = None,

@@ -24,14 +24,14 @@ from opfnet.cli.options import (
     spelling,
 )
 from opfnet.cli.output import AsJson, Format, checked_format, held, plain
-from opfnet.registry import METHODS, require_method
+from opfnet.methods.registry import METHODS, require_method
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from opfnet.grid.case import Case
     from opfnet.grid.scenarios import Scenarios
-    from opfnet.grid.solution import Solution
+    from opfnet.results.solution import Solution
 
 SCALARS = ("status", "cost", "served_cost", "violation", "iterations", "engine", "time", "extrapolating")
 VECTORS = ("vm", "va", "price", "unserved", "surplus", "surplus_q", "pg", "qg")
@@ -61,7 +61,7 @@ def solve(
     scheduler: Scheduler = None,
 ) -> None:
     """Solve a case, or each scenario of a table. The exact solver checks that what is approximated can be served."""
-    from opfnet.io.layouts import solve_files
+    from opfnet.results.layouts import solve_files
 
     grid, method, format = (
         opfnet.load_case(case, objective=objective),
@@ -73,7 +73,11 @@ def solve(
     options: dict[str, Any] = {"method": method, "workers": workers, "device": device, "scheduler": scheduler}
     # A repair is a check of its own, and can mend even a gross violation.
     options |= given(
-        solver=solver, rounds=rounds, model=None if model is None else opfnet.load_model(model), verify=not repair
+        solver=solver,
+        rounds=rounds,
+        controls=controls,
+        model=None if model is None else opfnet.load_model(model),
+        verify=not repair,
     )
     with held(out, "solve", solve_files(format, grid), case, loads, model) as folder:
         if scenarios is not None and folder is not None and not repair:
@@ -135,7 +139,7 @@ def _account(solution: "Solution") -> str:
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
         return "\n".join(lines if solution.status == "optimal" else [*lines, _checked(solution.method)])
-    from opfnet.studies.reasons import TRACE
+    from opfnet.results.reasons import TRACE
 
     lines = [solution.status, _reason(solution)]
     missing = solution.buses[["unserved", "surplus", "surplus_q"]]
@@ -158,8 +162,8 @@ def _checked(method: str) -> str:
 
 def _reason(solution: "Solution", method: str | None = None) -> str:
     """Why one scenario is not solved. `method` found it infeasible, if `solution` is another's."""
-    from opfnet.studies.reasons import explain
-    from opfnet.verdicts import gross_violation
+    from opfnet.methods.verdicts import gross_violation
+    from opfnet.results.reasons import explain
 
     facts, violation = METHODS.get(solution.method), solution.answers.violation[0]
     if solution.summary["status"].iloc[0] == "failed" and facts is not None and facts.approximates_ac:

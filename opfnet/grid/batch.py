@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, nominal, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
+from opfnet.support.errors import InputError
 
 
 class Batch(NamedTuple):

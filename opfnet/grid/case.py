@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from opfnet.errors import require_choice
 from opfnet.grid.editing import edited, extended
 from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Interfaces, Shunts, Storage, Table
 from opfnet.grid.validation import validate
+from opfnet.support.drawing import Displayed, plot
+from opfnet.support.errors import require_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Case:
+class Case(Displayed):
     """A checked, immutable grid. Solvers are built once for each Case object, so keep it between solves."""
 
     name: str
@@ -136,20 +137,21 @@ class Case:
 
     def plot(self, *, positions: Any = None, ax: Axes | None = None) -> Figure:
         """The network, coloured by demand. `positions` gives x and y by bus id; by default they follow the topology."""
-        from opfnet.report.plots import plot_case  # matplotlib is slow to import, and a plain solve does without it
-
-        return plot_case(self, positions=positions, ax=ax)
+        return plot(self, positions=positions, ax=ax)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_built": {}}
 
-    def _repr_html_(self) -> str:
-        from opfnet.report.displays import of_case
-
-        return of_case(self).fragment()
-
     def __repr__(self) -> str:
         return f"<Case {self.name}: {self.n_bus} buses, {self.n_gen} generators, {self.n_branch} branches>"
+
+
+def minimising_losses(case: Case) -> Case:
+    """The case in which every MW generated costs 1."""
+    free: dict[str, Any] = {"cost": None, "cost_points": None}
+    generators = case.generators.replace(**free | {"cost": np.array([0, 1, 0])}, q_cost=None, q_cost_points=None)
+    dc_lines = case.dc_lines.replace(**free)
+    return case.replace(generators=generators, dc_lines=dc_lines, has_costs=True, objective="losses")
 
 
 def _identity(case: Case) -> dict[str, Array]:

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from opfnet.compiling import cached
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.network import Network
 from opfnet.grid.tables import Array
+from opfnet.support.compiling import cached
 
 FEASIBLE = 1e-6  #: p.u. or radians
 STATIONARY = 1e-4  #: of the largest price, for each p.u. of admittance at a bus or at least one
@@ -96,7 +96,9 @@ def _grid(network: Network) -> CheckedGrid:
 
     rows, controls = network.rows, network.controls
     return CheckedGrid(
-        **{name: np.ascontiguousarray(getattr(network, name)) for name in CheckedGrid._fields if hasattr(network, name)},
+        **{
+            name: np.ascontiguousarray(getattr(network, name)) for name in CheckedGrid._fields if hasattr(network, name)
+        },
         supply=entries(network.injections.supply),
         of_injections=entries(rows.of_injections),
         of_flows=entries(rows.of_flows),
@@ -164,7 +166,9 @@ def _apply_rows_and_settings(grid: CheckedGrid, row_dual: Array, setting: Array,
     for column in flows:
         sums.flow_price[column % n_end] = 0.0
     for at in range(len(rows)):
-        sums.flow_price[flows[at] % n_end] += weights[at] * row_dual[rows[at]] * (1.0 + 0j if flows[at] < n_end else -1j)
+        sums.flow_price[flows[at] % n_end] += (
+            weights[at] * row_dual[rows[at]] * (1.0 + 0j if flows[at] < n_end else -1j)
+        )
     nominal = grid.settings[0]
     for c in range(n_control):
         shift = setting[n_control + c] - nominal[n_control + c]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
+from opfnet.support.errors import InputError, require_choice
 
 CONTROLS = {"taps": "tap", "shifts": "shift"}  #: the column that each sets
 
@@ -46,7 +46,9 @@ def _controlled(case: Case, controls: tuple[str, ...]) -> Case:
                 f"controls: no branch of {case.name} has a range of {name}; "
                 f'give one with case.edit("branches", ids, {column}_min=..., {column}_max=...)'
             )
-        refuse(branches, np.isfinite(low) != np.isfinite(high), "both ends of a range", f"{column}_min", f"{column}_max")
+        refuse(
+            branches, np.isfinite(low) != np.isfinite(high), "both ends of a range", f"{column}_min", f"{column}_max"
+        )
         stepped = (high > low) & (getattr(branches, f"{column}_step") > 0)
         refuse(branches, stepped, f"{column}_step 0, as {name} are set continuously", f"{column}_step")
     return case.replace(controls=controls)
@@ -58,4 +60,6 @@ def build_controls(case: Case) -> Controls:
     lower, upper = np.stack([branches.tap_min, branches.shift_min]), np.stack([branches.tap_max, branches.shift_max])
     free = (upper > lower) & np.array([[name in case.controls] for name in CONTROLS])
     rows, units = np.flatnonzero(free.any(axis=0)), np.array([[1], [np.pi / 180]])
-    return Controls(rows, *((np.where(free, ends, nominal)[:, rows] * units).ravel() for ends in (nominal, lower, upper)))
+    return Controls(
+        rows, *((np.where(free, ends, nominal)[:, rows] * units).ravel() for ends in (nominal, lower, upper))
+    )

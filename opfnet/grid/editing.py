@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array, Column, Label, Table
+from opfnet.support.errors import InputError
 
 #: Words for several columns at once, with the share of the value that each gets.
 SHORTHANDS = {

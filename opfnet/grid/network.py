@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opfnet.grid.case import Case
-from opfnet.grid.injections import Injections, build_injections
 from opfnet.grid.controls import Controls, build_controls
+from opfnet.grid.injections import Injections, build_injections
 from opfnet.grid.rows import Rows, build_rows
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse

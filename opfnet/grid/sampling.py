@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError, require_choice, require_count, require_number, require_options
 
 MAX_VALUES = 1_000_000_000  #: scenarios times buses in one call; 16 GB of demands
 

@@ -25,7 +25,9 @@ def on_fitting_base(solve: F) -> F:
     """For a function `solve(case, batch, answers, start, ...)`. Its `violation` stays in p.u. of the base it used."""
 
     @wraps(solve)
-    def rebased(case: Case, batch: Batch, answers: Answers, start: Point | None = None, *more: Any, **named: Any) -> None:
+    def rebased(
+        case: Case, batch: Batch, answers: Answers, start: Point | None = None, *more: Any, **named: Any
+    ) -> None:
         fitting = case.built(_fitting)
         if fitting is None:
             return solve(case, batch, answers, start, *more, **named)
@@ -59,7 +61,9 @@ def _fitting(case: Case) -> Case | None:
 
 
 def _scaled_batch(batch: Batch, factor: float) -> Batch:
-    powers = {name: getattr(batch, name) * factor for name in ("load", "lower", "upper", "row_lower", "row_upper", "stranded")}
+    powers = {
+        name: getattr(batch, name) * factor for name in ("load", "lower", "upper", "row_lower", "row_upper", "stranded")
+    }
     return batch._replace(**powers, cost=batch.cost / factor ** np.arange(batch.cost.shape[2]))
 
 

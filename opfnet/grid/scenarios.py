@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array, Table
+from opfnet.support.drawing import Displayed
+from opfnet.support.errors import InputError
 
 #: For each quantity that a scenario may set, the table whose rows are its columns.
 QUANTITIES = {
@@ -28,7 +29,7 @@ QUANTITIES = {
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Scenarios:
+class Scenarios(Displayed):
     """Arrays with a row for each scenario and a column for each row of the case's table.
 
     What is left out keeps the case's value, except that without `qd` each bus keeps its power factor.
@@ -119,11 +120,6 @@ class Scenarios:
             ids = np.atleast_1d(self.named[name])
             marked[np.isin(table.id, ids) if ids.dtype.kind == table.id.dtype.kind else table.rows_of(ids)] = True
         return marked
-
-    def _repr_html_(self) -> str:
-        from opfnet.report.displays import of_scenarios
-
-        return of_scenarios(self).fragment()
 
     def __repr__(self) -> str:
         return f"<Scenarios: {len(self)} of {', '.join(self.given())}>"

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 Array = np.ndarray
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opfnet.errors import InputError, require_number
+from opfnet.support.errors import InputError, require_number
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case
@@ -63,7 +63,7 @@ def validate(case: Case) -> None:
     _ordered(storage, "qg_min", "qg_max")
     _finite(interfaces, "weights")
     _ordered(interfaces, "p_min", "p_max")
-    refuse(interfaces, (interfaces.branches < 0).all(axis=1), "at least one branch")
+    refuse(interfaces, interfaces.branches.max(axis=1, initial=-1) < 0, "at least one branch")
 
 
 def refuse(table: Table, bad: Array, expected: str, *shown: str) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from opfnet.errors import InputError
-from opfnet.files import PathLike, note_input
+from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike, note_input
 
 MAX_BYTES = 500_000_000
 

@@ -15,12 +15,12 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_features
 from numba.core import event
 
-from opfnet.compiling import cached
 from opfnet.kernel.lanes import OPTIONS
 from opfnet.kernel.loop import IDLE, iterate
 from opfnet.kernel.memory import Work, allocate
 from opfnet.kernel.problem import Problem, Settings, Trace
-from opfnet.parallel import checkpoint
+from opfnet.support.compiling import cached
+from opfnet.support.parallel import checkpoint
 
 BLOCKS_BETWEEN_CHECKPOINTS = 1_000_000  #: about a tenth of a second
 
@@ -71,7 +71,9 @@ def _first_kernel(width: int, arguments: tuple) -> Callable:
     with _building:
         if (kind, width) not in _kernels:
             kernel = _build(kind, width)
-            with event.install_listener("numba:compile", _Announcer(kernel, f"{kind.title}{' for batches' * (width > 1)}")):
+            with event.install_listener(
+                "numba:compile", _Announcer(kernel, f"{kind.title}{' for batches' * (width > 1)}")
+            ):
                 kernel(*arguments, 0, 0)
             _kernels[kind, width] = kernel
     return _kernels[kind, width]
@@ -81,7 +83,15 @@ def _build(kind: type, width: int) -> Callable:
     digest = source_digest(kind)
 
     def kernel(
-        problem: Any, settings: Any, work: Any, inputs: Any, outputs: Any, trace: Any, queue: Any, taken: int, rounds: int
+        problem: Any,
+        settings: Any,
+        work: Any,
+        inputs: Any,
+        outputs: Any,
+        trace: Any,
+        queue: Any,
+        taken: int,
+        rounds: int,
     ) -> int:
         return iterate(problem, settings, work, inputs, outputs, trace, queue, taken, rounds) if digest else -1
 

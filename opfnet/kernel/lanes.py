@@ -44,7 +44,8 @@ def method(function: F) -> F:
     def choose(problem: Any, *arguments: Any) -> Callable:
         return getattr(problem.instance_class, name)
 
-    overload(call, jit_options={"forceinline": True, **OPTIONS}, strict=False)(choose)
+    options: Any = {"forceinline": True, **OPTIONS}
+    overload(call, jit_options=options, strict=False)(choose)
     return cast(F, call)
 
 

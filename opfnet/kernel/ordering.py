@@ -9,8 +9,8 @@ import qdldl
 from scipy import sparse
 from scipy.sparse.csgraph import depth_first_order
 
-from opfnet.compiling import cached
 from opfnet.kernel.factor import Schedule
+from opfnet.support.compiling import cached
 
 Array = np.ndarray
 

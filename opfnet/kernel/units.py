@@ -1,4 +1,4 @@
-"""The units' part of each pass. A unit is condensed into the prices' corner of the blocks of the nodes that it feeds."""
+"""The units' part of each pass. A unit is condensed into the prices' corner of its nodes' blocks."""
 
 from __future__ import annotations
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from opfnet.errors import InputError
-from opfnet.stored import ArrayFormat, flattened, grouped, is_filled
+from opfnet.support.errors import InputError
+from opfnet.support.stored import ArrayFormat, flattened, grouped, is_filled
 
 CHECKPOINT = ArrayFormat("checkpoint", 1)
 

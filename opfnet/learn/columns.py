@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
+from opfnet.results.solution import Solution
+from opfnet.support.errors import InputError
 
 Columns = dict[str, Array]
 Block = dict[str, Columns]  #: some rows of each group

@@ -13,12 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opfnet.errors import InputError, require_choice, require_number
-from opfnet.files import PathLike
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
-from opfnet.hdf5 import Hdf5Format, Writer
 from opfnet.learn.columns import (
     GROUPS,
     INPUTS,
@@ -29,13 +25,18 @@ from opfnet.learn.columns import (
     to_solution,
     with_demand_of_version_1,
 )
-from opfnet.stored import flattened
+from opfnet.results.solution import Solution
+from opfnet.support.drawing import Displayed
+from opfnet.support.errors import InputError, require_choice, require_number
+from opfnet.support.files import PathLike
+from opfnet.support.hdf5 import Hdf5Format, Writer
+from opfnet.support.stored import flattened
 
 DATA_SET = Hdf5Format("data set", 2)
 SPLITS = ("train", "validation", "test", "all")
 
 
-class Dataset:
+class Dataset(Displayed):
     """`len` counts the solved scenarios. Draws that were infeasible, or that failed, are kept apart from them."""
 
     def __init__(self, path: PathLike) -> None:
@@ -130,16 +131,11 @@ class Dataset:
 
     def to_pglearn(self, folder: PathLike, *, test: float = 0.2) -> Path:
         """Write PGLearn's layout into a new folder. The last share `test` of the solved scenarios is the test split."""
-        from opfnet.io.pglearn_writer import write_pglearn
+        from opfnet.io.datasets.pglearn_writer import write_pglearn
 
         test = require_number("test (a fraction)", test, 0, 0.5)
         draws = {group: self.read(group, names=["draw"])["draw"] for group in GROUPS}
         return write_pglearn(self.solution, self.infeasible, draws, test, self.recipe, folder)
-
-    def _repr_html_(self) -> str:
-        from opfnet.report.displays import of_dataset
-
-        return of_dataset(self).fragment()
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.case.name}: {len(self):,} solved of {self.drawn:,} drawn>"
@@ -187,7 +183,7 @@ def load_dataset(path: PathLike, *, split: str | None = None) -> Dataset:
         if split not in (None, "all", own := data.recipe.get("split", "train")):
             raise InputError(f"{path}: expected the split {split!r}, but the file holds {own!r}")
         return data
-    from opfnet.io import opfdata, pglearn
+    from opfnet.io.datasets import opfdata, pglearn
 
     source, module = ("PGLearn", pglearn) if pglearn.is_data_set(path) else ("OPFData", opfdata)
     found = module.splits(path)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
@@ -16,6 +15,7 @@ from opfnet.learn.columns import to_point, to_scenarios
 from opfnet.learn.dataset import Dataset
 from opfnet.learn.encoding import DUALS, VOLTAGES, Inputs, Outputs, describe, flatten, output_widths
 from opfnet.learn.projection import Projection, injecting
+from opfnet.support.errors import InputError
 
 VALUES_IN_A_PART = 500_000
 

@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice, require_count, require_number, require_options
-from opfnet.methods.ac.attempts import card_for
-from opfnet.files import PathLike, require_replaceable
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import Sampler, require_case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.learn.columns import Block, to_groups, to_scenarios
 from opfnet.learn.dataset import DATA_SET, Dataset
 from opfnet.learn.draws import SAMPLING, Draws
 from opfnet.learn.unfinished import Blocks, Unfinished
-from opfnet.parallel import count_workers, progress_bar
-from opfnet.pipeline import Workers
-from opfnet.registry import require_method
-from opfnet.solving import solve
-from opfnet.stored import is_filled
+from opfnet.methods.ac.attempts import card_for
+from opfnet.methods.registry import require_method
+from opfnet.results.solution import Solution
+from opfnet.run.pipeline import Workers
+from opfnet.run.solving import solve
+from opfnet.support.errors import InputError, require_choice, require_count, require_number, require_options
+from opfnet.support.files import PathLike, require_replaceable
+from opfnet.support.parallel import count_workers, progress_bar
+from opfnet.support.stored import is_filled
 
 MAX_SCENARIOS = 100_000_000
 

@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from opfnet.errors import InputError
-from opfnet.files import PathLike
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
@@ -24,14 +22,18 @@ from opfnet.learn.draws import first_draws
 from opfnet.learn.encoding import Inputs, Outputs, fingerprint
 from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection
-from opfnet.stored import ArrayFormat, flattened, grouped
+from opfnet.learn.starts import Starts
+from opfnet.support.drawing import Displayed
+from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike
+from opfnet.support.stored import ArrayFormat, flattened, grouped
 
 MODEL = ArrayFormat("model", 2)
 SHIPPED = Path(__file__).parent / "shipped"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Displayed):
     """Predicts the optimum of a scenario of `case`: voltages, dispatch and duals. Give it to `opfnet.solve`."""
 
     case: Case
@@ -93,9 +95,15 @@ class Model:
         va += network.va_reference[reference] - np.take_along_axis(va, reference, axis=1)
         np.clip(point.injection, batch.lower, batch.upper, out=point.injection)
         np.maximum(point.rating_dual, 0, out=point.rating_dual)
-        lowest, highest = (np.where(np.isinf(limit), 0, far) for limit, far in ((batch.row_lower, -np.inf), (batch.row_upper, np.inf)))
+        lowest, highest = (
+            np.where(np.isinf(limit), 0, far) for limit, far in ((batch.row_lower, -np.inf), (batch.row_upper, np.inf))
+        )
         np.clip(point.row_dual, lowest, highest, out=point.row_dual)
         return point, extrapolating
+
+    def on_gpu(self) -> Any:
+        """Itself if torch has no GPU, or if its starts have gaps, which are filled on the host."""
+        return Starts(self, "cuda") if torch.cuda.is_available() and np.isfinite(self.outputs.mean).all() else self
 
     def decode(self, projected: torch.Tensor, outputs: torch.Tensor, xp: ModuleType) -> Point:
         """What the network returns as a Point of arrays or, with torch for `xp`, of tensors."""
@@ -113,11 +121,6 @@ class Model:
             groups[f"network{k}"] = {key: _compact(w) for key, w in model.network.state_dict().items()}
         metadata = {"case": self.case.name, "recipe": json.dumps(self.recipe), "networks": json.dumps(networks)}
         return MODEL.save(path, arrays | flattened(groups), **metadata)
-
-    def _repr_html_(self) -> str:
-        from opfnet.report.displays import of_model
-
-        return of_model(self).fragment()
 
     def __repr__(self) -> str:
         weights = sum(values.numel() for values in self.network.parameters())

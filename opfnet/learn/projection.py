@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from opfnet.compiling import cached
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -15,6 +14,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.equations import admittance_matrix
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
+from opfnet.support.compiling import cached
 
 MOST_DENSE = 30_000_000  #: entries of a basis on a GPU; a larger projection is done on the host
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.tables import Array
-from opfnet.learn.model import Model
+
+if TYPE_CHECKING:
+    from opfnet.learn.model import Model
 
 
 class Starts:
@@ -36,8 +37,3 @@ class Starts:
         if stream is not None:
             stream.synchronize()
         return point, extrapolating
-
-
-def on_gpu(model: Model) -> Any:
-    """The model itself if torch has no GPU, or if its starts have gaps, which are filled on the host."""
-    return Starts(model, "cuda") if torch.cuda.is_available() and np.isfinite(model.outputs.mean).all() else model

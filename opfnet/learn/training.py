@@ -15,9 +15,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from opfnet.errors import InputError, require_count, require_number, require_options
-from opfnet.files import PathLike
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 from opfnet.learn.checkpoint import Progress
 from opfnet.learn.dataset import Dataset, load_dataset
@@ -27,7 +24,10 @@ from opfnet.learn.loss import Loss
 from opfnet.learn.model import Model
 from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection
-from opfnet.parallel import progress_bar
+from opfnet.results.solution import Solution
+from opfnet.support.errors import InputError, require_count, require_number, require_options
+from opfnet.support.files import PathLike
+from opfnet.support.parallel import progress_bar
 
 LEAST_SCENARIOS = 10
 DEFAULT_STEPS = 2500

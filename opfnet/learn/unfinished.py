@@ -10,11 +10,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.learn.columns import Block
 from opfnet.learn.dataset import write_blocks
-from opfnet.stored import ArrayFormat, JsonFormat, flattened, grouped, is_filled
+from opfnet.support.errors import InputError
+from opfnet.support.stored import ArrayFormat, JsonFormat, flattened, grouped, is_filled
 
 RECIPE = JsonFormat("recipe of an unfinished data set", 2)
 PART = ArrayFormat("part of an unfinished data set", 2)

@@ -10,14 +10,14 @@ import casadi
 import numpy as np
 from scipy import sparse
 
-from opfnet.methods.polar import Polar
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
-from opfnet.parallel import checkpoint
+from opfnet.methods.polar import Polar
+from opfnet.support.parallel import checkpoint
 
 OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 200}
 #: About 1.5 times as fast as the defaults. Where they reach no verdict, those are tried.
@@ -164,13 +164,17 @@ class _Nlp(Polar):
     def _warm_start(self, start: Point) -> dict[str, Array]:
         start = Point(*(values[0] for values in start))
         setting = np.where(np.isnan(start.setting), self.network.controls.nominal, start.setting)
-        guess = {"x0": np.nan_to_num(np.concatenate([start.va, np.nan_to_num(start.vm, nan=1), start.injection, setting]))}
+        guess = {
+            "x0": np.nan_to_num(np.concatenate([start.va, np.nan_to_num(start.vm, nan=1), start.injection, setting]))
+        }
         if np.isnan(start.price).all():
             return guess
         of_ratings = start.rating_dual[self.rated] / (2 * self.rating)
         return guess | {
             "lam_x0": np.nan_to_num(np.concatenate([0 * start.va, start.vm_dual, 0 * start.injection, 0 * setting])),
-            "lam_g0": np.nan_to_num(np.concatenate([start.price, of_ratings, start.angle_dual[self.angled], start.row_dual])),
+            "lam_g0": np.nan_to_num(
+                np.concatenate([start.price, of_ratings, start.angle_dual[self.angled], start.row_dual])
+            ),
         }
 
 

@@ -13,10 +13,10 @@ from pyomo.common.collections import ComponentMap
 from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.repn.plugins.nl_writer import NLWriter
 
-from opfnet.errors import InputError
-from opfnet.methods.ipopt import ONE_AT_A_TIME, STRICT, ipopt, run
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.checker import FEASIBLE
+from opfnet.methods.ipopt import ONE_AT_A_TIME, STRICT, ipopt, run
+from opfnet.support.errors import InputError
 
 # The checker does not know the user's constraints, so Ipopt must not settle for breaking them.
 # Values stay inside their bounds, since Pyomo refuses to fix a variable outside them.

@@ -37,7 +37,11 @@ class Polar:
         rating = np.where(np.tile(on, 2)[self.rated], ~self.is_current * self.rating**2, np.inf)
         angle_min = np.where(on, network.angle_min, -np.inf)[self.angled]
         angle_max = np.where(on, network.angle_max, np.inf)[self.angled]
-        vm_min, vm_max, controls = np.where(live, network.vm_min, 1), np.where(live, network.vm_max, 1), network.controls
+        vm_min, vm_max, controls = (
+            np.where(live, network.vm_min, 1),
+            np.where(live, network.vm_max, 1),
+            network.controls,
+        )
         return {
             "lbx": np.concatenate([network.va_reference - va_room, vm_min, scenario.lower, controls.lower]),
             "ubx": np.concatenate([network.va_reference + va_room, vm_max, scenario.upper, controls.upper]),

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError, require_choice, require_count
 from opfnet.grid.batch import check_scenarios
 from opfnet.grid.case import Case
-from opfnet.grid.frames import scenario_index
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
-from opfnet.parallel import count_workers
-from opfnet.registry import METHODS
-from opfnet.repairing import repair
+from opfnet.methods.registry import METHODS
 from opfnet.report import environment
 from opfnet.report.comparison import Comparison
 from opfnet.report.metrics import score, summarise
 from opfnet.report.published import SPLIT, beside, published_figures
-from opfnet.solving import solve
-from opfnet.starting import require_model
+from opfnet.results.frames import scenario_index
+from opfnet.results.solution import Solution
+from opfnet.run.repairing import repair
+from opfnet.run.solving import solve
+from opfnet.run.starting import require_model
+from opfnet.support.errors import InputError, require_choice, require_count
+from opfnet.support.parallel import count_workers
 
 YARDSTICK = "ipopt"  #: the first row, and the one that speeds are measured against
 SDP_BUSES = 300  #: above this, "sdp" takes seconds for each scenario and runs only when it is asked for

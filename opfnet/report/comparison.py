@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from opfnet.files import PathLike, written
-from opfnet.grid.solution import Solution
 from opfnet.report.document import Document
+from opfnet.results.solution import Solution
+from opfnet.support.files import PathLike, written
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from opfnet.registry import METHODS
+from opfnet.methods.registry import METHODS
 from opfnet.report import figures, published
 from opfnet.report.document import Card, Document, Section, decimals, figure
 from opfnet.report.metrics import dispatches

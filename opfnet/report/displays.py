@@ -10,12 +10,12 @@ import pandas as pd
 
 from opfnet.grid.answers import Status
 from opfnet.grid.case import Case
-from opfnet.grid.frames import AT_RATING, descriptions
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
-from opfnet.grid.solution import STATUS_NAMES, Solution
 from opfnet.grid.tables import Array, Table
 from opfnet.report.document import Card, Document, Section, figure
 from opfnet.report.wording import CELLS, LOST, cost_label, label, price_unit
+from opfnet.results.frames import AT_RATING, descriptions
+from opfnet.results.solution import STATUS_NAMES, Solution
 
 if TYPE_CHECKING:
     from opfnet.learn.dataset import Dataset

@@ -7,7 +7,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from opfnet.parallel import count_workers
+from opfnet.support.parallel import count_workers
 
 PACKAGES = ("opfnet", "numpy", "scipy", "numba", "casadi", "cvxpy", "clarabel", "torch")
 

@@ -10,14 +10,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from opfnet.compiling import cached
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
+from opfnet.support.compiling import cached
+from opfnet.support.errors import InputError
 
 MOST_BUSES = 100_000
 ALL_PAIRS = 1500  #: up to this many buses, an island's stress has a term for every pair

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opfnet.grid.frames import scenario_index
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
+from opfnet.results.frames import scenario_index
+from opfnet.results.solution import Solution
 
 LEAST_COST = 1e-3  #: $/h or MW; errors are relative to at least this, as a case may have no cost at all
 

@@ -17,15 +17,15 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from scipy.spatial import KDTree
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
-from opfnet.grid.frames import AT_RATING
 from opfnet.grid.sampling import require_case
 from opfnet.grid.tables import Array, Table
 from opfnet.report.document import figure
 from opfnet.report.figures import GREY, INK, canvas
 from opfnet.report.positions import positions_of
 from opfnet.report.wording import price_unit
+from opfnet.results.frames import AT_RATING
+from opfnet.support.errors import InputError
 
 LABELLED = 150  #: buses; a larger grid has no room for ids and names
 LONGEST_NAME = 24  #: characters

@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from pandas.errors import InvalidIndexError
 
-from opfnet.errors import InputError, require_choice
 from opfnet.grid.case import Case
-from opfnet.grid.frames import scenario_index
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 from opfnet.report.network import draw_network
 from opfnet.report.wording import CELLS, LOST, price_unit
+from opfnet.results.frames import scenario_index
+from opfnet.results.solution import Solution
+from opfnet.support.errors import InputError, require_choice
 
 
 def _bus_labels(case: Case) -> dict[str, str]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.report.layout import bus_positions
+from opfnet.support.errors import InputError
 
 
 def positions_of(case: Case, positions: Any) -> Array:

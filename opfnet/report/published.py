@@ -8,7 +8,7 @@ import pandas as pd
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
-from opfnet.io import load_case
+from opfnet.io.cases import load_case
 
 CASE = "case118_ieee__api"
 SOURCE = 'Can Li’s seminar "Machine Learning for Combinatorial and Global Optimization" (Purdue University)'

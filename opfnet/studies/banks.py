@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.batch import live_buses, make_batch, require_live
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
-from opfnet.io.equipment import read_shunts
+from opfnet.io.tables.equipment import read_shunts
+from opfnet.support.errors import InputError
 
 
 class Banks(NamedTuple):

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.batch import case_of, live_buses, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array, Table
-from opfnet.registry import METHODS
+from opfnet.methods.registry import METHODS
 from opfnet.report.document import Card, Section, figure
-from opfnet.solving import prepare, solve
+from opfnet.results.reasons import explain
+from opfnet.results.solution import Solution
+from opfnet.run.solving import prepare, solve
 from opfnet.studies.inputs import as_scenarios, rows_of
 from opfnet.studies.labels import units_of
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.reasons import explain
 from opfnet.studies.shortfalls import SHORTFALLS, occurring, shortfalls
 from opfnet.studies.study import Study
+from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError, require_count, require_number
-from opfnet.methods.ac.analysis import cold_start
-from opfnet.formulating import formulate
 from opfnet.grid.batch import case_of, live_buses, make_batch, require_live
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
-from opfnet.io import load_case
-from opfnet.io.equipment import read_caps
-from opfnet.parallel import progress_bar
+from opfnet.io.cases import load_case
+from opfnet.io.tables.equipment import read_caps
+from opfnet.methods.ac.analysis import cold_start
 from opfnet.report.document import Card, Section
-from opfnet.solving import solve
+from opfnet.results.reasons import explain
+from opfnet.results.solution import Solution
+from opfnet.run.formulating import formulate
+from opfnet.run.solving import solve
 from opfnet.studies.labels import labelled
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
+from opfnet.support.errors import InputError, require_count, require_number
+from opfnet.support.parallel import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

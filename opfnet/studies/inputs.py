@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Table
@@ -20,6 +19,7 @@ from opfnet.io.tables.stated import UNSTATED, Stated
 from opfnet.io.tables.summaries import EXPECTED, summary_row
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.units import STATED, Measure
+from opfnet.support.errors import InputError
 
 
 def as_scenarios(name: str, given: Any, case: Case, quantity: str, over_time: bool = True) -> Scenarios:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.grid.frames import descriptions
 from opfnet.grid.tables import Array, Table
+from opfnet.results.frames import descriptions
 
 
 def labelled(table: Table, columns: dict[str, Any], rows: Array | slice = slice(None)) -> pd.DataFrame:

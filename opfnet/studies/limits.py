@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.errors import require_number
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.validation import refuse
 from opfnet.report.document import Card
+from opfnet.support.errors import require_number
 
 SUPPLY_BAND = 0.9, 1.1  #: p.u.; what EN 50160 allows a supply voltage
 NO_BAND = 0.0, 2.0  #: p.u.; how pandapower says that a bus has no limit

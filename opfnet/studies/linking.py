@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError
 
 
 def profile(case: Case, scenarios: Scenarios, name: str) -> Array:

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from opfnet.grid.case import Case
-from opfnet.grid.solution import Solution
 from opfnet.report.figures import BLUE, GREY, INK, ORANGE, canvas
+from opfnet.results.solution import Solution
 
 SIZE = 4.8, 3.0
 LABELS = 12  #: on an axis of buses, at most

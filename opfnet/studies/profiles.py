@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.batch import check_scenarios
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios, nominal
@@ -21,6 +20,7 @@ from opfnet.io.tables.periods import period_hours
 from opfnet.io.tables.scenarios import MAX_SHARE, Profile
 from opfnet.io.tables.stated import Stated
 from opfnet.studies.inputs import as_profile, named_rows, rows_of
+from opfnet.support.errors import InputError
 
 
 def combine(

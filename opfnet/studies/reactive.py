@@ -12,24 +12,24 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from opfnet.convex.integers import require_scip
-from opfnet.errors import require_number
-from opfnet.formulating import Formulation, formulate
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import case_of
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
-from opfnet.parallel import progress_bar
+from opfnet.methods.convex.integers import require_scip
 from opfnet.report.document import Card, Section, figure
-from opfnet.solving import solve
+from opfnet.results.reasons import explain
+from opfnet.results.solution import Solution
+from opfnet.run.formulating import Formulation, formulate
+from opfnet.run.solving import solve
 from opfnet.studies.banks import Banks, banks_of
 from opfnet.studies.labels import labelled
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.reasons import explain
 from opfnet.studies.study import Study
+from opfnet.support.errors import require_number
+from opfnet.support.parallel import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

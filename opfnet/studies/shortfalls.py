@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
+from opfnet.results.solution import Solution
 
 #: By column, its unit and what a headline calls it. `missing` is what is still short when all demand is shed.
 SHORTFALLS = {

@@ -7,12 +7,12 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opfnet.errors import require_choice
-from opfnet.files import PathLike, written
-from opfnet.io.folders import claim
-from opfnet.io.layouts import FORMATS, REPORT
-from opfnet.io.results import table_writer
 from opfnet.report.document import Card, Document, Section
+from opfnet.results.folders import claim
+from opfnet.results.layouts import FORMATS, REPORT
+from opfnet.results.writing import table_writer
+from opfnet.support.errors import require_choice
+from opfnet.support.files import PathLike, written
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

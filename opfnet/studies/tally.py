@@ -11,16 +11,16 @@ import pandas as pd
 from opfnet.grid.answers import Answers
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
-from opfnet.grid.frames import AT_RATING, NEAR
 from opfnet.grid.network import network_of
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array
-from opfnet.registry import METHODS
-from opfnet.solving import solve
+from opfnet.methods.registry import METHODS
+from opfnet.methods.verdicts import gross_violation
+from opfnet.results.frames import AT_RATING, NEAR
+from opfnet.results.reasons import explain
+from opfnet.results.solution import Solution
+from opfnet.run.solving import solve
 from opfnet.studies.linking import profile
-from opfnet.studies.reasons import explain
 from opfnet.studies.shortfalls import shortfalls
-from opfnet.verdicts import gross_violation
 
 WIDE = ("price", "pg", "loading")  #: kept for each period and element
 PRICED = ("revenue", "rating_price")  #: summed over the periods that were solved, as only they have prices

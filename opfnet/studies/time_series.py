@@ -11,19 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.answers import Answers
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.solution import Solution
 from opfnet.grid.tables import Array, Table
-from opfnet.registry import METHODS, require_method
+from opfnet.methods.registry import METHODS, require_method
 from opfnet.report.document import Card, Section, figure, money
-from opfnet.solving import prepare
-from opfnet.starting import require_model
+from opfnet.results.solution import Solution
+from opfnet.run.solving import prepare
+from opfnet.run.starting import require_model
 from opfnet.studies.labels import labelled, units_of
 from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.linking import profile, ramp_excess, refuse_storage
@@ -31,6 +30,7 @@ from opfnet.studies.profiles import combine, step_hours
 from opfnet.studies.shortfalls import SHORTFALLS
 from opfnet.studies.study import Study
 from opfnet.studies.tally import Tally, digest, ratio
+from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,8 +14,8 @@ from opfnet.grid.tables import Array
 from opfnet.report.document import Section
 from opfnet.report.figures import BLUE, GREY, ORANGE, bars, canvas
 from opfnet.report.network import colour_range, draw_network
+from opfnet.results.reasons import branch_names
 from opfnet.studies.labels import units_of
-from opfnet.studies.reasons import branch_names
 from opfnet.studies.shortfalls import SHORTFALLS, occurring
 
 if TYPE_CHECKING:

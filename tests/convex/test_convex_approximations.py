@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.convex import approximations, costs, model
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
+from opfnet.methods.convex import approximations, costs, model
 
 
 def voltages(solution):

@@ -14,7 +14,7 @@ import pytest
 from pypower import api as pypower
 
 import opfnet
-from opfnet.convex import memory, relaxations
+from opfnet.methods.convex import memory, relaxations
 
 ODDITIES = Path(__file__).parents[2] / "cases" / "oddities"
 # Files that differ from plain.m only in their syntax have its cost, and are the same case.

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.convex import driver, program, solvers
-from opfnet.convex.model import Layout
-from opfnet.convex.relaxations import Soc
 from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.tables import Branches, Buses, Generators
+from opfnet.methods.convex import driver, program, solvers
+from opfnet.methods.convex.model import Layout
+from opfnet.methods.convex.relaxations import Soc
 
 ODDITIES = Path(__file__).parents[2] / "cases" / "oddities"
 

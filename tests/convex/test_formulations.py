@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.convex import integers
+from opfnet.methods.convex import integers
 
 
 @pytest.fixture(scope="module")

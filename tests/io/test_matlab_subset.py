@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opfnet import InputError
-from opfnet.io import matlab
+from opfnet.io.cases.matlab import interpreter as matlab
 
 
 def x_after(code):

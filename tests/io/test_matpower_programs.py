@@ -8,7 +8,7 @@ import pytest
 from pypower.api import case9
 
 import opfnet
-from opfnet.io.cost_curves import convex_points
+from opfnet.io.cases.cost_curves import convex_points
 
 CASES = Path(__file__).parents[2] / "cases"
 PLAIN = (CASES / "oddities" / "plain.m").read_text()

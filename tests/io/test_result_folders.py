@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet import files
-from opfnet.io import folders
-from opfnet.io.layouts import TABLES
+from opfnet.results import folders
+from opfnet.results.layouts import TABLES
+from opfnet.support import files
 
 RELEASED = Path(__file__).parent / "released_results"
 CASES = Path(__file__).parents[2] / "cases"

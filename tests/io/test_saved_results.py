@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.io import saved as module
-from opfnet.io.saved import read_results
+from opfnet.results import saved as module
+from opfnet.results.saved import read_results
 
 
 @pytest.fixture(scope="module")

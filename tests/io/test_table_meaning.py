@@ -9,7 +9,7 @@ import pytest
 
 import opfnet
 from opfnet.discrete.commitment.demand import read_demand
-from opfnet.io.equipment import read_caps, read_shunts
+from opfnet.io.tables.equipment import read_caps, read_shunts
 from opfnet.studies.profiles import combine, step_hours
 
 CASE = opfnet.load_case("case14_ieee")

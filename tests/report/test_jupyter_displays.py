@@ -129,4 +129,4 @@ def test_users_text_is_escaped(case14, model14):
 def test_a_plain_solve_imports_no_display():
     code = "import opfnet, sys; opfnet.solve(opfnet.load_case('case14_ieee')); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "opfnet.grid.solution" in loaded and not {"opfnet.report", "matplotlib", "jinja2"} & set(loaded)
+    assert "opfnet.results.solution" in loaded and not {"opfnet.report", "matplotlib", "jinja2"} & set(loaded)

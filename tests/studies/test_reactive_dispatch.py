@@ -7,7 +7,7 @@ import pytest
 
 import opfnet
 from opfnet.cli import main
-from opfnet.io.equipment import read_shunts
+from opfnet.io.tables.equipment import read_shunts
 
 
 def cost_with(case, shunts, steps, method="ac"):

@@ -14,8 +14,8 @@ from opfnet.discrete.branching.instances import Instance, Settings, configure, o
 from opfnet.discrete.branching.native import INFINITY, scip
 from opfnet.discrete.branching.node import Node, pseudocosts, strong_branching
 from opfnet.discrete.branching.rewards import BOUNDS, COUNTERS, BoundIntegral
-from opfnet.errors import InputError, require_choice, require_count, require_number
-from opfnet.parallel import uninterrupted
+from opfnet.support.errors import InputError, require_choice, require_count, require_number
+from opfnet.support.parallel import uninterrupted
 
 Choice = str | Callable[[Any], Any]
 #: A name or a function, or a list of them, which gives a list.

@@ -3,15 +3,15 @@
 No feature changes when the objective or a row is multiplied by a positive number.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from functools import partial
-from opfnet.compiling import cached
 from scipy.sparse import csr_array
 
 from opfnet.discrete.branching.native import AT_UPPER, BASIC, INFINITY, Columns, Relaxation, Rows, read_inverse
 from opfnet.discrete.branching.node import Node
+from opfnet.support.compiling import cached
 
 VARIABLE_FEATURES = (
     *("integral", "basic", "at_upper", "has_lower", "has_upper", "above_lower", "below_upper", "fraction"),

@@ -9,8 +9,8 @@ import numpy as np
 
 from opfnet.discrete.branching.native import scip
 from opfnet.discrete.commitment import Mip
-from opfnet.errors import InputError, require_count
 from opfnet.io.sources import damaged, reading
+from opfnet.support.errors import InputError, require_count
 
 Instance = Any  #: a Mip, the path of an MPS or LP file, or a pyscipopt.Model
 Settings = Mapping[str, Any]

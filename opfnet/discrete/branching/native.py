@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite.binding import add_symbol
 from numba import types
-from opfnet.compiling import cached
 from scipy.sparse import csr_array
 
-from opfnet.errors import InputError, extra
+from opfnet.support.compiling import cached
+from opfnet.support.errors import InputError, extra
 
 scip = extra("pyscipopt", "Learning in branch and bound", "discrete")
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from opfnet.discrete.branching import stored
 from opfnet.discrete.branching.graph import CANDIDATE_FEATURES, CONSTRAINT_FEATURES, VARIABLE_FEATURES, Graph
-from opfnet.errors import InputError
-from opfnet.files import PathLike
+from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike
 
 SHIPPED = Path(__file__).with_name("policy.safetensors")
 

@@ -14,9 +14,9 @@ from opfnet.discrete.branching.environments import Branching
 from opfnet.discrete.branching.graph import CANDIDATE_FEATURES, CONSTRAINT_FEATURES, VARIABLE_FEATURES, Graph, graph
 from opfnet.discrete.branching.instances import PSEUDOCOST, Instance, Settings, require_settings
 from opfnet.discrete.branching.node import Node, strong_gains
-from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike
-from opfnet.parallel import progress_bar, uninterrupted
+from opfnet.support.errors import InputError, require_count
+from opfnet.support.files import PathLike
+from opfnet.support.parallel import progress_bar, uninterrupted
 
 MAX_SAMPLES = 100_000
 #: Strong branching on this many candidates of many nodes teaches more than on all candidates of a few.

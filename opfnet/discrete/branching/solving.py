@@ -10,9 +10,9 @@ from opfnet.discrete.branching.instances import Instance, Settings, configure, o
 from opfnet.discrete.branching.native import INFINITY, scip
 from opfnet.discrete.branching.node import Node
 from opfnet.discrete.branching.policy import Policy, load_policy
-from opfnet.errors import InputError, require_number
-from opfnet.files import PathLike
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import InputError, require_number
+from opfnet.support.files import PathLike
+from opfnet.support.parallel import progress_bar
 
 
 @dataclass(frozen=True)

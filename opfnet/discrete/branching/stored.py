@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.files import PathLike
-from opfnet.stored import ArrayFormat, Arrays
+from opfnet.support.files import PathLike
+from opfnet.support.stored import ArrayFormat, Arrays
 
 # Both depend on the graph's features, so a change to those needs a new version.
 POLICY = ArrayFormat("branching policy", 1)

@@ -11,9 +11,9 @@ from scipy import sparse
 from opfnet.discrete.branching.graph import Graph
 from opfnet.discrete.branching.policy import Policy, forward, layer_shapes, load_policy
 from opfnet.discrete.branching.samples import Sample, require_samples
-from opfnet.errors import require_count
-from opfnet.files import PathLike
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import require_count
+from opfnet.support.files import PathLike
+from opfnet.support.parallel import progress_bar
 
 BATCH = 8
 SHARPNESS = 4.0  #: the expert's preference for a candidate is its score to this power

@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from functools import partial
-from opfnet.compiling import cached
+from numba import njit
 from numpy.random import Generator
 
 from opfnet.grid.tables import Array
+from opfnet.support.compiling import cached
 
 inlined = njit(inline="always", error_model="numpy")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import require_kind
-from opfnet.errors import InputError, require_count
+from opfnet.support.errors import InputError, require_count
 
 SLACK = 1e-4  #: MW
 

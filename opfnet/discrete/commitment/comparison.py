@@ -15,8 +15,8 @@ from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, require_kind
 from opfnet.discrete.commitment.rankers import LEARNED
 from opfnet.discrete.commitment.replanner import Replanner
-from opfnet.errors import require_count
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import require_count
+from opfnet.support.parallel import progress_bar
 
 OURS, FULL, EQUAL_TIME = "ours", "full MIP", "full MIP, equal time"
 PEERS = {"LP ranking": "lp", "nearest neighbour": "nearest", "random choice": "random"}

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from opfnet.discrete.commitment.instance import MAX_MW, Instance, require_series
-from opfnet.errors import InputError, require_count
 from opfnet.grid.tables import Array
 from opfnet.io.sources import reading
 from opfnet.io.tables.files import SUFFIXES, read_keyed_sheet
@@ -21,6 +20,7 @@ from opfnet.io.tables.summaries import EXPECTED, summary_row
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.units import in_mega
 from opfnet.io.tables.words import as_words
+from opfnet.support.errors import InputError, require_count
 
 _DEMAND = re.compile(r"((new|revised|total|system) )?(demand|load|pd)( forecast)?( (in )?[kmg]?wh?)?|mw")
 

@@ -14,8 +14,8 @@ from opfnet.discrete.commitment.instance import Instance
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest, require_kind, schedules
 from opfnet.discrete.commitment.search import by_size, search
-from opfnet.errors import InputError, require_number
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import InputError, require_number
+from opfnet.support.parallel import progress_bar
 
 GAP = 1e-4  #: HiGHS's own default
 TIME_LIMIT = 30.0  #: seconds

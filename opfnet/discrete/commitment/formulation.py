@@ -12,8 +12,8 @@ import numpy as np
 
 from opfnet.discrete.commitment.instance import Instance, Units
 from opfnet.discrete.commitment.mip import Builder, Mip, Term, shifted
-from opfnet.errors import require_number
 from opfnet.grid.tables import Array
+from opfnet.support.errors import require_number
 
 TOLERANCE = 1e-5  #: MW
 

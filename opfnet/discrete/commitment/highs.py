@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opfnet.discrete.commitment.mip import Mip
-from opfnet.errors import extra
 from opfnet.grid.tables import Array
-from opfnet.parallel import checkpoint, uninterrupted
+from opfnet.support.errors import extra
+from opfnet.support.parallel import checkpoint, uninterrupted
 
 
 class Answer(NamedTuple):

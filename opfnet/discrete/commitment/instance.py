@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_count
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError, require_count
 
 MAX_MW = 1e7
 

@@ -22,12 +22,12 @@ from opfnet.discrete.commitment.problem import LIMIT, Problem
 from opfnet.discrete.commitment.reading import as_pglib, json_file, library_name, load_instance
 from opfnet.discrete.commitment.search import Recourses
 from opfnet.discrete.commitment.variations import MAX_COUNT, Variations
-from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike, note_input
 from opfnet.grid.tables import Array
 from opfnet.io.sources import damaged
-from opfnet.parallel import count_workers, in_order, progress_bar
-from opfnet.stored import JsonFormat
+from opfnet.support.errors import InputError, require_count
+from opfnet.support.files import PathLike, note_input
+from opfnet.support.parallel import count_workers, in_order, progress_bar
+from opfnet.support.stored import JsonFormat
 
 LABELS = JsonFormat("file of replanning labels", 1)
 LABEL_SECONDS = 3.0

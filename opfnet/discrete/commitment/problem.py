@@ -12,8 +12,8 @@ from opfnet.discrete.commitment.formulation import Declared, formulate
 from opfnet.discrete.commitment.instance import Instance, Units, require_series
 from opfnet.discrete.commitment.mip import Mip
 from opfnet.discrete.commitment.plan import Plan
-from opfnet.errors import InputError, require_count
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError, require_count
 
 LIMIT = 9  #: units, as published
 

@@ -12,8 +12,8 @@ from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.labels import Labels
 from opfnet.discrete.commitment.problem import Problem
 from opfnet.discrete.commitment.search import reprice
-from opfnet.errors import extra
 from opfnet.grid.tables import Array
+from opfnet.support.errors import extra
 
 Ranker = Callable[[Problem], Array]
 

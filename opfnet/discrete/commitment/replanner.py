@@ -15,8 +15,8 @@ from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import LIMIT, Problem, cheapest
 from opfnet.discrete.commitment.rankers import LEARNED, RANKERS, Ranker
 from opfnet.discrete.commitment.search import Recourses, search
-from opfnet.errors import InputError, require_choice, require_count
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError, require_choice, require_count
 
 #: Candidates beyond the limit. The MIP's time grows fast with them, and the search's does not.
 SPARE = {"search": 15, "mip": 3}

@@ -12,7 +12,7 @@ from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest
 from opfnet.grid.tables import Array
-from opfnet.parallel import checkpoint, uninterrupted
+from opfnet.support.parallel import checkpoint, uninterrupted
 
 ROUNDS = ((8, 0.3), (4, 0.3), (2, 0.1))  #: the recourses that go on, and their heat in mean costs of a unit's period
 COOLING = 0.03  #: within a round

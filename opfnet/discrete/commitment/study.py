@@ -19,10 +19,10 @@ from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem
 from opfnet.discrete.commitment.reading import json_file, load_instance
 from opfnet.discrete.commitment.replanner import Replanner
-from opfnet.errors import InputError, require_count
-from opfnet.files import PathLike
 from opfnet.report.document import Card, Section, figure, money
 from opfnet.studies.study import Study
+from opfnet.support.errors import InputError, require_count
+from opfnet.support.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

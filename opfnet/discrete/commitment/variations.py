@@ -8,7 +8,7 @@ import numpy as np
 
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import LIMIT, Problem, require_kind
-from opfnet.errors import require_count, require_number
+from opfnet.support.errors import require_count, require_number
 
 MAX_COUNT = 10_000
 

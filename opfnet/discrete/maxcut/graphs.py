@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opfnet.discrete.maxcut.matrices import MAX_VERTICES, MAX_WEIGHT, ROUNDING, square_matrix
-from opfnet.errors import InputError, require_choice, require_count, require_number
-from opfnet.files import PathLike
 from opfnet.io.sources import reading, text_of
+from opfnet.support.errors import InputError, require_choice, require_count, require_number
+from opfnet.support.files import PathLike
 
 #: The weights that `random_graph` draws from. "real" is the standard normal distribution.
 WEIGHTS = {"unit": [1], "sign": [-1, 1], "whole": range(-10, 11), "positive": range(1, 11), "real": None}

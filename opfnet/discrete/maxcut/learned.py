@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opfnet.discrete.maxcut.gates import LEAST_ROUNDS, MOST_APPROXIMATIONS, Features, Progress
-from opfnet.files import PathLike
-from opfnet.stored import JsonFormat
+from opfnet.support.files import PathLike
+from opfnet.support.stored import JsonFormat
 
 GATE = JsonFormat("max-cut gate", 1)
 MOST_ROUNDS = 8

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opfnet.errors import InputError
+from opfnet.support.errors import InputError
 
 MAX_VERTICES = 2000
 MAX_WEIGHT = 1e300  # every sum stays finite

@@ -5,10 +5,12 @@ A node maximises offset - xᵀWx/4 over x in {-1, 1}ⁿ. A triangle is three sig
 The search for multipliers runs in float32. Only `certify` needs to be right, and it is for any multipliers.
 """
 
-import numpy as np
 from functools import partial
-from opfnet.compiling import cached
+
+import numpy as np
 from numpy.typing import NDArray
+
+from opfnet.support.compiling import cached
 
 fast = partial(cached, fastmath=True)
 #: Sums may be reordered, which the error bounds allow. NaN keeps its meaning.

@@ -18,7 +18,7 @@ from opfnet.discrete.maxcut.cheap import mccormick_bound, update_row
 from opfnet.discrete.maxcut.gates import Features, Gate, Progress
 from opfnet.discrete.maxcut.nodes import Node, branching_pair, contract, forced_merger
 from opfnet.discrete.maxcut.rounding import best_of_all, round_and_improve
-from opfnet.parallel import uninterrupted
+from opfnet.support.parallel import uninterrupted
 
 ENUMERATED = 12  # vertices up to which visiting every cut is cheaper than a bound
 STEPS = 20  # of ascent in a round

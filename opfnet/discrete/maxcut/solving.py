@@ -17,9 +17,9 @@ from opfnet.discrete.maxcut.graphs import read_qubo, upper_weights
 from opfnet.discrete.maxcut.learned import load_gate
 from opfnet.discrete.maxcut.matrices import multiples, square_matrix
 from opfnet.discrete.maxcut.search import Search
-from opfnet.errors import InputError, require_count, require_number
-from opfnet.files import PathLike
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import InputError, require_count, require_number
+from opfnet.support.files import PathLike
+from opfnet.support.parallel import progress_bar
 
 GATES: dict[str, Callable[[], Gate]] = {"learned": load_gate, "rule": SkipRule, "always": AlwaysSolve}
 

@@ -15,8 +15,8 @@ from opfnet.discrete.maxcut.learned import Classifier, LearnedGate
 from opfnet.discrete.maxcut.matrices import multiples
 from opfnet.discrete.maxcut.nodes import Node
 from opfnet.discrete.maxcut.search import Search, Subgraph
-from opfnet.errors import InputError, extra, require_count
-from opfnet.parallel import progress_bar
+from opfnet.support.errors import InputError, extra, require_count
+from opfnet.support.parallel import progress_bar
 
 TRIAL_ROUNDS = 10  # a node counts as pruned by its SDP if this many rounds do it
 HORIZON = 4  # further rounds that cost about as much as splitting the node

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import Table
@@ -17,6 +16,7 @@ from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.units import Measure, Units
 from opfnet.io.tables.words import as_words, without_units
+from opfnet.support.errors import InputError
 
 _NUMBER = r"[-+]?[\d.,]+([eE][-+]?\d+)?"
 _CLOCK = r"\d\d?:\d\d.*"

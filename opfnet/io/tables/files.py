@@ -20,13 +20,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from opfnet.errors import InputError
-from opfnet.files import PathLike
 from opfnet.grid.tables import Array
 from opfnet.io.sources import MAX_BYTES, damaged
 from opfnet.io.tables.sheet import Sheet, is_numeric
 from opfnet.io.tables.stated import SEPARATORS, UNSTATED, Stated
 from opfnet.io.tables.words import as_unit
+from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", ".pq")

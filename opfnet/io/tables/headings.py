@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.errors import InputError
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import Table
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.words import Unit, as_unit, as_words, split_unit, without_units
+from opfnet.support.errors import InputError
 
 #: "demand" is active or reactive, whichever its unit is.
 _NAMES = {name.replace("_", " "): name for name in QUANTITIES} | {

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.times import Times, role_of, times_of
+from opfnet.support.errors import InputError
 
 _NUMBER = r"-?[0-9]{1,15}(\.[0-9]+)?"
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 from opfnet.io.tables.labels import parts_of
 from opfnet.io.tables.times import times_of
+from opfnet.support.errors import InputError
 
 REGULAR = 0.75  #: the share of steps that must be periods; the others are gaps
 RUN = 4  #: so many equal steps in a row are periods of their own length, whatever the others are

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
-from opfnet.files import PathLike
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
@@ -23,6 +21,8 @@ from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.stated import Stated
 from opfnet.io.tables.summaries import EXPECTED, summary_row
 from opfnet.io.tables.units import STATED, Measure
+from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike
 
 MAX_SHARE = 1.5  #: of a unit's pg_max; a cold, bright day beats the nameplate
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 from opfnet.io.tables.stated import UNSTATED, Stated
+from opfnet.support.errors import InputError
 
 _WITH_POINT = r"(?i)^[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 _WITH_COMMA = _WITH_POINT.replace(r"(,\d", r"(\.\d").replace(r"(\.\d*)?|\.", r"(,\d*)?|,")

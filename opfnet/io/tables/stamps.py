@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
+from opfnet.support.errors import InputError
 
 _HINT = r"(?i)\d[^\w%]+\w|\d{8}|\dh\d|\d[ap]m|[a-z]\W+\d{4}"  #: that any time or date has
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"

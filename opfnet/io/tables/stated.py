@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from opfnet.errors import InputError
 from opfnet.io.tables.words import Unit, as_unit
+from opfnet.support.errors import InputError
 
 SEPARATORS = ";\t|,"
 

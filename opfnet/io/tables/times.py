@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 from opfnet.io.tables.stamps import as_durations, read_numbers, read_text
 from opfnet.io.tables.words import as_words
+from opfnet.support.errors import InputError
 
 #: The words that head a column of labels, by what it then counts. An earlier role outranks a later one.
 _ROLES = {

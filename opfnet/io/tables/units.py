@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opfnet.errors import InputError
 from opfnet.grid.tables import Array
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.words import Unit, as_unit, as_words, split_unit, units_in
+from opfnet.support.errors import InputError
 
 STATED = "the call"
 _KINDS = {"p": "active power, such as MW", "q": "reactive power, such as MVAr"}

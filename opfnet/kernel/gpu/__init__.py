@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from opfnet.errors import InputError, extra, require_choice
-from opfnet.parallel import count_workers
+from opfnet.support.errors import InputError, extra
+from opfnet.support.parallel import count_workers
 
 if TYPE_CHECKING:
     from opfnet.kernel.gpu.card import Card

@@ -18,7 +18,7 @@ from opfnet.kernel.gpu import simulated
 from opfnet.kernel.gpu.threads import ENDED, WARP, build_kernel
 from opfnet.kernel.memory import Work, record_dtype
 from opfnet.kernel.problem import Problem, Settings, Trace
-from opfnet.parallel import checkpoint
+from opfnet.support.parallel import checkpoint
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
 STREAMS = 8  #: a card runs this many queues side by side, and so works while the host checks other chunks
@@ -36,7 +36,9 @@ class Plan(NamedTuple):
     chunk: int  #: scenarios
 
 
-def plan(problem: Problem, answer: int, n: int, streams: int, processors: int, card_bytes: float, host_bytes: float) -> Plan:
+def plan(
+    problem: Problem, answer: int, n: int, streams: int, processors: int, card_bytes: float, host_bytes: float
+) -> Plan:
     """Sizes that fill the card and fit both memories, for answers of `answer` bytes. `warps` is 0 if not one fits."""
     parts = zip(problem.sizes(), problem.layouts, strict=True)
     per_thread = sum(size * record_dtype(layout, 1).itemsize for size, layout in parts)
@@ -75,7 +77,9 @@ class Card:
             if everything:
                 self._local.stream.solve(problem, brief, inputs, results)
             else:
-                some_inputs, some = _each(lambda _, values: values[queue] if len(values) == n else values, (inputs, results))
+                some_inputs, some = _each(
+                    lambda _, values: values[queue] if len(values) == n else values, (inputs, results)
+                )
                 self._local.stream.solve(problem, brief, some_inputs, some)
                 for whole, part in zip(_leaves(results), _leaves(some), strict=True):
                     whole[queue] = part
@@ -110,7 +114,7 @@ class _Stream:
         there = _each(lambda name, values: self._array(name, values.shape, values.dtype), results, "results")
         data, given = _each(self._sent, (problem, inputs))
         arguments = data, settings, self._workspace(problem), given, *there, counted, n_warp
-        launch = _kernel(type(problem))[max(n_warp, LEAST_GRID), WARP, self.stream]
+        launch = _kernel(problem.__class__)[max(n_warp, LEAST_GRID), WARP, self.stream]
         rounds, fresh = BLOCKS_IN_A_LAUNCH // len(problem.graph.schedule.row), True
         while counts[ENDED] < n:
             launch(*arguments, fresh, rounds + 1)

@@ -59,7 +59,7 @@ def cold_start(case: Case) -> Point:
 def _ordering(case: Case) -> Ordering:
     network = network_of(case)
     nodes = _lone_ends(network)[2]
-    edges = [network.ends, units_of(network, False).edges(), *([nodes[a], nodes[b]] for a, b in LINKED)]
+    edges = [network.ends, units_of(network, False).edges(), *(np.stack([nodes[a], nodes[b]]) for a, b in LINKED)]
     return order(np.hstack(edges), network.n_bus + len(network.rows) + len(network.controls))
 
 
@@ -140,7 +140,9 @@ def _angles(network: Network, ordering: Ordering) -> Array:
     lower, upper = ((limit - controls.nominal)[len(controls) :] for limit in (controls.lower, controls.upper))
     free = np.flatnonzero(lower < upper)
     nodes = np.tile(network.n_bus + len(network.rows) + free, (2, 1))
-    angles = np.concatenate([across, angles_of(ordering, controls.branch[free], nodes, lower[free], upper[free])], dtype=across.dtype)
+    angles = np.concatenate(
+        [across, angles_of(ordering, controls.branch[free], nodes, lower[free], upper[free])], dtype=across.dtype
+    )
     return angles[np.argsort(angles["block"], kind="stable")]
 
 

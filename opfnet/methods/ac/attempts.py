@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opfnet.errors import InputError, require_choice
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch, shed_ratio
 from opfnet.grid.case import Case
@@ -19,6 +18,7 @@ from opfnet.kernel.gpu import open_card, require_gpu
 from opfnet.kernel.problem import Settings, Trace
 from opfnet.methods.ac.analysis import build_problem, cold_start
 from opfnet.methods.ac.problem import Found
+from opfnet.support.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from opfnet.kernel.gpu.card import Card
@@ -44,8 +44,14 @@ def _shedding(price: float, **others: Any) -> Settings:
     `price` is its cost in the kernel's units. The duals of voltage limits are a thousandfold higher on a stiff feeder,
     and the proximal term would let them grow only slowly, so it is best kept low.
     """
-    prices = {"cost_weight": 1e-5 * price, "shed_price": price, "elastic_price": 10 * price, "doubtful_price": np.inf}
-    return COLD._replace(**prices, elastic_start=0.1, **others)
+    return COLD._replace(
+        cost_weight=1e-5 * price,
+        shed_price=price,
+        elastic_price=10 * price,
+        doubtful_price=np.inf,
+        elastic_start=0.1,
+        **others,
+    )
 
 
 #: Only these may call a scenario infeasible.
@@ -85,7 +91,13 @@ class Attempts:
     def run(self, rows: Array, start: Point, settings: Settings) -> None:
         """Leave the last iterate of each of `rows` in the answers, unchecked."""
         answers, runner = self.answers, self.case.built(_runner, settings.shed_price > 0, self.width)
-        arguments = settings, (self.batch, start), Found(answers.point, answers.shed, answers.imbalance), self.trace, rows
+        arguments = (
+            settings,
+            (self.batch, start),
+            Found(answers.point, answers.shed, answers.imbalance),
+            self.trace,
+            rows,
+        )
         answers.engine[rows] = ENGINES.index("block")
         if self.card is None or settings in RECOVERY:
             runner(*arguments)

@@ -1,7 +1,7 @@
 """Branch ends taken one at a time: those of a branch whose tap or shift is set, and each flow that a row limits.
 
 The voltage behind a tap is V_from·v·exp(-j·u), with the u and v of the branch's own node. So the derivatives in those
-are the derivatives in the from end's angle and magnitude, but for what a limit on current owes to the bus's own voltage.
+are those in the from end's angle and magnitude, but for what a limit on current owes to the bus's own voltage.
 """
 
 from __future__ import annotations

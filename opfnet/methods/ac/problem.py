@@ -32,7 +32,9 @@ LONE_END = record(
     "branch other control priced is_controlled is_from",
     "limits_current feeds_q",
     end=END,
-    **dict.fromkeys(("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK),
+    **dict.fromkeys(
+        ("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK
+    ),
 )
 
 #: In the workspace: an end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
@@ -57,7 +59,7 @@ class Found(NamedTuple):
     imbalance: Array
 
 
-class AcProblem(NamedTuple):
+class AcData(NamedTuple):
     graph: Graph
     branches: Array  #: those with a fixed tap and shift
     ends: Array  #: the ends of the others, and the flows that rows limit
@@ -66,9 +68,11 @@ class AcProblem(NamedTuple):
     nominal: Array  #: (2 n_control,) the nominal setting
     shifts: Array  #: (n_control,) whether the shift is free
 
-    title = "exact solver"  # type: ignore[misc]
-    sources = (*Path(__file__).parent.glob("*.py"), *dispatch.SOURCES)  # type: ignore[misc]
-    layouts = AcWork(  # type: ignore[misc]
+
+class AcProblem(AcData):
+    title = "exact solver"
+    sources = (*Path(__file__).parent.glob("*.py"), *dispatch.SOURCES)
+    layouts = AcWork(
         nodes=(*NODE, "real", "imag", "pd", "qd", "live"),
         units=UNIT,
         blocks=BLOCK,
@@ -80,10 +84,14 @@ class AcProblem(NamedTuple):
 
     def sizes(self) -> tuple[int, ...]:
         graph = self.graph
-        return *map(len, (graph.nodes, graph.units, graph.schedule.row)), 1, *map(len, (self.branches, self.ends, self.angles))
+        return (
+            *map(len, (graph.nodes, graph.units, graph.schedule.row)),
+            1,
+            *map(len, (self.branches, self.ends, self.angles)),
+        )
 
-    load = scenario.load  # type: ignore[misc]
-    store = scenario.store  # type: ignore[misc]
+    load = scenario.load
+    store = scenario.store
 
     def at_node(self, data: Record, node: Record) -> Drawn:
         """Demand, shunts and constant currents."""

@@ -1,7 +1,7 @@
 """More starts, for scenarios that are likely to have several local optima.
 
 Where a grid must get rid of power, mostly the reactive power of lightly loaded lines, prices are negative and losses
-pay. The problem is then concave, with an optimum for each pattern of wasteful flows. The checker's `concavity` shows it.
+pay. The problem is then concave, with an optimum for each pattern of wasteful flows. `Check.concavity` shows it.
 """
 
 from __future__ import annotations
@@ -41,7 +41,9 @@ STYLES = (
     Style(EASED._replace(elastic_price=30.0), 0.3, 3.0),
     Style(EASED._replace(elastic_price=2.0), 0.7, 0.3),
 )
-TIGHTENED = WARM._replace(barrier=1e-3, elastic_start=1e-3, elastic_price=1e4, doubtful_price=9e3, max_iterations=100, patience=40)
+TIGHTENED = WARM._replace(
+    barrier=1e-3, elastic_start=1e-3, elastic_price=1e4, doubtful_price=9e3, max_iterations=100, patience=40
+)
 
 
 def restart(attempts: Attempts) -> None:
@@ -72,7 +74,9 @@ def _suspects(attempts: Attempts) -> Array:
         return rows
     answers = attempts.answers
     missing = answers.shed[rows].sum(axis=1) + np.abs(answers.imbalance[rows]).sum(axis=1)
-    return rows[(answers.status[rows] != Status.FAILED) & (missing <= HOPELESS * np.abs(attempts.batch.load[rows]).sum(axis=1))]
+    return rows[
+        (answers.status[rows] != Status.FAILED) & (missing <= HOPELESS * np.abs(attempts.batch.load[rows]).sum(axis=1))
+    ]
 
 
 def _costs(answers: Answers) -> Array:
@@ -80,7 +84,7 @@ def _costs(answers: Answers) -> Array:
 
 
 def _one_round(attempts: Attempts, rows: Array, round_: int) -> Answers:
-    """`AT_ONCE` answers for each of `rows`. The starts are the same for every scenario, so none depends on its place."""
+    """`AT_ONCE` answers for each of `rows`. The starts are the same for every scenario, wherever it stands."""
     case, network, cold = attempts.case, attempts.network, attempts.cold
     batch, style = attempts.batch.take(np.repeat(rows, AT_ONCE)), STYLES[round_ % len(STYLES)]
     of_buses, of_injections, normal = (np.tile(values, (len(rows), 1)) for values in case.built(_draws, round_))

@@ -37,7 +37,12 @@ def load(problem: Problem, settings: Settings, inputs: tuple[Batch, Point], k: i
 
 @inlined
 def _load_node(problem: Problem, settings: Settings, batch: Batch, start: Point, k: int, work: Work, i: int) -> None:
-    node, data, at, per_cost = work.nodes[i], problem.graph.nodes[i], row_of(start.va, k), 1 / work.control[0].cost_scale
+    node, data, at, per_cost = (
+        work.nodes[i],
+        problem.graph.nodes[i],
+        row_of(start.va, k),
+        1 / work.control[0].cost_scale,
+    )
     source, n_bus, n_row = int(data.source), start.va.shape[1], start.row_dual.shape[1]
     node.live = node.u_free = node.pd = node.qd = node.x.u = price_p = price_q = range_dual = 0.0
     if source < n_bus:
@@ -81,7 +86,9 @@ def store(problem: Problem, work: Work, found: Any, k: int) -> None:
             point.rating_dual[k, end_data.source] = branch.on * _rating_dual(work, end, end_data, data.limits_current)
     for e in range(len(work.ends)):
         lone, data = work.ends[e], problem.ends[e]
-        point.rating_dual[k, data.end.source] += lone.on * _rating_dual(work, lone.rating, data.end, data.limits_current)
+        point.rating_dual[k, data.end.source] += lone.on * _rating_dual(
+            work, lone.rating, data.end, data.limits_current
+        )
     store_angles(problem, work, point, k)
 
 

@@ -83,7 +83,9 @@ def _lifted(case: Case, ratings: tuple[int, ...], angles: tuple[int, ...]) -> Ca
     limits = {"rating_from": (ratings, np.inf), "rating_to": (ratings, np.inf)}
     limits |= {"angle_min": (angles, -np.inf), "angle_max": (angles, np.inf)}
     rows, branches = np.arange(case.n_branch), case.branches
-    columns = {name: np.where(np.isin(rows, chosen), far, getattr(branches, name)) for name, (chosen, far) in limits.items()}
+    columns = {
+        name: np.where(np.isin(rows, chosen), far, getattr(branches, name)) for name, (chosen, far) in limits.items()
+    }
     return case.replace(branches=branches.replace(**columns))
 
 

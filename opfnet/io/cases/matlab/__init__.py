@@ -1,0 +1,1 @@
+"""As much of MATLAB as case files use."""

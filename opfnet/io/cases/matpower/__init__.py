@@ -1,0 +1,1 @@
+"""MATPOWER's files and tables, read and written."""

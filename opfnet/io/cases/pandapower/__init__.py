@@ -1,0 +1,1 @@
+"""pandapower nets, read as their power flow reads them, and their result tables."""

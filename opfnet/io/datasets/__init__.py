@@ -1,0 +1,1 @@
+"""The data sets of PGLearn and OPFData."""

@@ -1,0 +1,1 @@
+"""Convex relaxations and approximations of AC optimal power flow, stated in CVXPY over one lifted model."""

@@ -1,0 +1,69 @@
+"""From any method's dispatch to the nearest one that the AC equations allow."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opfnet.grid.answers import Answers, Status
+from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.case import Case
+from opfnet.grid.checker import FEASIBLE, check
+from opfnet.grid.network import network_of
+from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array
+from opfnet.kernel.entry import lanes_for
+from opfnet.methods.ac.attempts import chunk_size
+from opfnet.methods.ac.solver import solve_exactly
+from opfnet.results.solution import Solution
+from opfnet.run.pipeline import Chunk, Pipeline, Workers
+from opfnet.support.errors import InputError
+
+
+def repair(solution: Solution, *, workers: int | None = None, progress: bool | None = None) -> Solution:
+    """The AC-feasible point whose pg is nearest to that of `solution`, in the sum of squares.
+
+    Its status is "approximate", as it is feasible but not the cheapest; an optimum is returned as it is.
+    Scenarios without a dispatch stay infeasible or failed.
+    """
+    if not isinstance(solution, Solution):
+        raise InputError(f"repair: expected a Solution from opfnet.solve, got {type(solution).__name__}")
+    case, scenarios, source, n = solution.case, solution.scenarios, solution.answers, len(solution)
+    pg = np.atleast_2d(solution.pg) / case.base_mva
+    broken = np.atleast_1d(solution.solved) & (source.status != Status.OPTIMAL)
+
+    def fill(chunk: Chunk, batch: Batch, answers: Answers) -> None:
+        answers.put(slice(None), source.take(chunk.rows))
+        todo = np.flatnonzero(broken[chunk.rows])
+        if len(todo):
+            chosen = None if chunk.scenarios is None else chunk.scenarios[todo]
+            answers.put(todo, _nearest(case, chosen, batch.take(todo), pg[chunk.rows][todo], lanes_for(n)))
+
+    method, threads = f"{solution.method}, repaired", Workers(workers, progress=progress)
+    return Pipeline(case, method, fill, [scenarios], n, None, chunk_size(case), threads).gather()
+
+
+def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, width: int) -> Answers:
+    plain, network = case.built(_without_segments), network_of(case)
+    limits = batch if plain is case else make_batch(plain, scenarios)
+    distance = np.zeros((batch.n, limits.lower.shape[1], 3))
+    distance[:, : case.n_gen] = np.stack([pg**2, -2 * pg, np.ones_like(pg)], axis=2)
+    found = Answers.blank(network_of(plain), batch.n)
+    solve_exactly(plain, limits._replace(cost=distance), found, None, width)
+
+    answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
+    for duals in answers.point.duals():
+        duals[:] = np.nan
+    answers.cost[:], violation = check(network, batch, answers.point)[:2]
+    reached = found.status == Status.OPTIMAL
+    answers.status[reached] = np.where(violation <= FEASIBLE, Status.APPROXIMATE, Status.FAILED)[reached]
+    return answers
+
+
+def _without_segments(case: Case) -> Case:
+    """The case with one injection for each quantity, so that the distance in pg is separable."""
+    injections = network_of(case).injections
+    if len(injections) == injections.dispatch.shape[0]:
+        return case
+    none = np.zeros((0, 2))
+    generators = case.generators.replace(cost_points=none, q_cost_points=none)
+    return case.replace(generators=generators, dc_lines=case.dc_lines.replace(cost_points=none))
