@@ -18,6 +18,7 @@ class Status(IntEnum):
     APPROXIMATE = 2
     BOUND = 3
     INFEASIBLE = 4
+    CONVERGED = 5
 
 
 ENGINES = ("none", "block", "ipopt", "clarabel", "mosek", "network", "highs", "scip", "scs", "cuda")

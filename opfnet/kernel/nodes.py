@@ -73,7 +73,7 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
         gap, primal = gap + (product + total(products)), larger(broken, primal)
         elastic += amounts
 
-        by_v = price_p * drawn.p_by_v + price_q * drawn.q_by_v + pull * v
+        by_v = drawn.slope + pull * v
         node.residual.all = quad(zero, by_v, drawn.p + (excess_p - short_p), drawn.q + (excess_q - short_q))
         ridge = 0.02 * control.shift + REGULAR
         curvature = drawn.curvature + weight * (v * v) + ridge + HELD * data.v_held

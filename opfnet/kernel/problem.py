@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     primal_overshoot: float = 1.5  #: the longest step, as a multiple of the way to the nearest limit
     dual_overshoot: float = 2.0
     least_kept: float = 0.05  #: the share of a slack or dual that is left after a step, however far that goes
+    tolerance: float = 0.0  #: if above 0, the violation at which to stop early
     max_iterations: int = 250
     patience: int = 60  #: iterations without progress after which to give up
 
@@ -57,7 +58,8 @@ class Drawn(NamedTuple):
     q: Real
     p_by_v: Real  #: derivatives in the relative change of v
     q_by_v: Real
-    curvature: Real  #: the second derivative of the two, each times its price
+    slope: Real  #: the derivative of the two, each times its price, and of any cost of v
+    curvature: Real  #: the second derivative
 
 
 @method

@@ -100,7 +100,9 @@ class AcProblem(AcData):
         vm = node.x.v * node.live
         shunt_p, shunt_q = data.shunt_p * (vm * vm), data.shunt_q * (vm * vm)
         p, q = shunt_p + data.current_p * vm, shunt_q + data.current_q * vm
-        return Drawn(node.pd + p, node.qd + q, p + shunt_p, q + shunt_q, 2 * (node.x.p * shunt_p + node.x.q * shunt_q))
+        curvature = 2 * (node.x.p * shunt_p + node.x.q * shunt_q)
+        slope = node.x.p * p + node.x.q * q + 0.5 * curvature
+        return Drawn(node.pd + p, node.qd + q, p + shunt_p, q + shunt_q, slope, curvature)
 
     def assemble_terms(self, work: AcWork, move: Move) -> None:
         assemble_branches(self, work, move)
