@@ -25,7 +25,7 @@ import opfnet
 from opfnet.grid.batch import make_batch
 from opfnet.learn.model import shipped_models
 from opfnet.methods.convex.model import Layout
-from opfnet.methods.convex.relaxations import Sdp
+from opfnet.methods.convex.sdp import Sdp
 
 NORMAL = {"p": 0.1, "q": None, "distribution": "normal"}
 #: The mean repaired gap in percent of Constante-Flores and Li, who start from the nominal optimum.

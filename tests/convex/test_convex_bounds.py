@@ -14,7 +14,7 @@ import pytest
 from pypower import api as pypower
 
 import opfnet
-from opfnet.methods.convex import memory, relaxations
+from opfnet.methods.convex import memory, sdp
 
 ODDITIES = Path(__file__).parents[2] / "cases" / "oddities"
 # Files that differ from plain.m only in their syntax have its cost, and are the same case.
@@ -65,7 +65,7 @@ def test_cliques_are_those_of_a_chordal_extension():
     import networkx  # torch depends on it
 
     graph = networkx.gnm_random_graph(40, 70, seed=1)
-    cliques = relaxations.maximal_cliques(40, list(graph.edges))
+    cliques = sdp.maximal_cliques(40, list(graph.edges))
     extension = networkx.Graph([edge for clique in cliques for edge in combinations(clique, 2)])
     extension.add_nodes_from(graph)
     assert networkx.is_chordal(extension)
@@ -74,7 +74,7 @@ def test_cliques_are_those_of_a_chordal_extension():
 
 
 def test_an_sdp_that_would_not_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(relaxations.Sdp, "program", property(lambda self: pytest.fail("it would take 8 GB")))
+    monkeypatch.setattr(sdp.Sdp, "program", property(lambda self: pytest.fail("it would take 8 GB")))
     with pytest.raises(opfnet.InputError, match=r"too large for method 'sdp': it needs about 9.\d+ GB"):
         opfnet.solve(opfnet.load_case("case9241_pegase"), method="sdp")
 

@@ -17,7 +17,8 @@ from opfnet.methods.convex.dc import Dc
 from opfnet.methods.convex.memory import reserved
 from opfnet.methods.convex.model import ConvexModel, Layout, Penalty
 from opfnet.methods.convex.program import Outcome, Values
-from opfnet.methods.convex.relaxations import Sdp, Soc
+from opfnet.methods.convex.relaxations import Soc
+from opfnet.methods.convex.sdp import Sdp
 from opfnet.methods.convex.solvers import CVXPY_LOCK, pose, require_solver, solve_posed
 from opfnet.support.errors import InputError, require_choice, require_count, require_number
 from opfnet.support.parallel import checkpoint
