@@ -55,6 +55,10 @@ class Point(NamedTuple):
     def take(self, rows: Array | slice) -> Point:
         return Point(*(values[rows] for values in self))
 
+    def of(self, rows: Array | slice) -> Point:
+        """As `take`, for a point that may have one row for all scenarios."""
+        return self if len(self.va) == 1 else self.take(rows)
+
     def put(self, rows: Array | slice, other: Point) -> None:
         for ours, theirs in zip(self, other, strict=True):
             ours[rows] = theirs
@@ -84,6 +88,7 @@ class Answers(NamedTuple):
     iterations: Array  #: (n,)
     time: Array  #: (n,) seconds
     extrapolating: Array  #: (n,) a model was used outside its training data
+    bound: Array  #: (n,) $/h below which no AC solution lies: +inf if there is none, and NaN if it was not sought
 
     @classmethod
     def blank(cls, network: Network, n: int) -> Answers:
@@ -96,7 +101,7 @@ class Answers(NamedTuple):
     def allocate(cls, network: Network, n: int) -> Answers:
         """Uninitialised answers, for threads that each `clear` their own part."""
         wide = [np.empty((n, width)) for width in (4 * network.n_branch, network.n_bus, 2 * network.n_bus)]
-        narrow = [np.empty(n, kind) for kind in (float, float, np.int8, np.int8, np.int32, float, bool)]
+        narrow = [np.empty(n, kind) for kind in (float, float, np.int8, np.int8, np.int32, float, bool, float)]
         return cls(Point(*(np.empty((n, width)) for width in point_widths(network).values())), *wide, *narrow)
 
     def arrays(self) -> Iterator[Array]:

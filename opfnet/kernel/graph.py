@@ -60,6 +60,10 @@ class Graph(NamedTuple):
     schedule: Schedule
     n_limit: int  #: those of the problem's terms included
 
+    def sizes(self) -> tuple[int, ...]:
+        """Of the first four arrays of a workspace."""
+        return len(self.nodes), len(self.units), len(self.schedule.row), 1
+
 
 class Units(NamedTuple):
     """The units of a problem, with its own numbers for the nodes."""

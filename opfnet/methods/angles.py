@@ -6,6 +6,7 @@ import numpy as np
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
+from opfnet.grid.network import Network
 from opfnet.grid.tables import Array
 from opfnet.kernel.graph import record, records
 from opfnet.kernel.lanes import inlined, larger
@@ -16,16 +17,40 @@ from opfnet.kernel.ordering import Ordering
 from opfnet.kernel.problem import Problem
 from opfnet.methods.dispatch import row_of
 
-ANGLE = record("branch block near far", "far_share lower upper")
+#: The limits are on `scale` times the difference.
+ANGLE = record("branch block near far", "far_share lower upper scale")
 
 
 def angles_of(ordering: Ordering, branch: Array, nodes: Array, lower: Array, upper: Array) -> Array:
     """`nodes` (2, n) are in the problem's numbers. Where both are the same, the limits are on its u alone."""
     near, far = ordering.position[nodes]
     return records(
-        ANGLE, branch=branch, block=ordering.block(near, far), near=near, far=far, far_share=near != far,
+        ANGLE, branch=branch, block=ordering.block(near, far), near=near, far=far, far_share=near != far, scale=1.0,
         lower=np.clip(lower, -2 * np.pi, 2 * np.pi), upper=np.clip(upper, -2 * np.pi, 2 * np.pi),
     )  # fmt: skip
+
+
+def not_implied(network: Network) -> Array:
+    """(n_branch,) which have an angle limit that their rating does not already enforce."""
+    widest = _widest_angle(network)
+    middle = np.angle(-network.mutual[1] / np.where(network.mutual[0] == 0, 1, -network.mutual[0])) / 2
+    widest[network.controls.branch] = np.inf
+    needed = (network.angle_min > middle - widest) | (network.angle_max < middle + widest)
+    return needed & (network.ends[0] != network.ends[1])
+
+
+def _widest_angle(network: Network) -> Array:
+    """How far the ratings let the angle across each branch depart from its phase shift; infinite if they do not.
+
+    An end's current is own·V + mutual·V', which is at least |mutual|·|V'|·|sin| of the angle between the two terms.
+    """
+    vm_min = network.vm_min[network.ends]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        current = network.rating / np.where(network.limits_current, 1, vm_min)
+        sine = current / (np.abs(network.mutual) * vm_min[::-1])
+        shift = np.angle(network.mutual[1] / network.mutual[0]) / 2
+        skew = np.abs(np.angle(-network.own / network.mutual * np.exp(1j * np.outer([-1, 1], shift))))
+        return np.where(sine < 1, np.arcsin(sine) + skew, np.inf).min(axis=0)
 
 
 @inlined
@@ -34,7 +59,7 @@ def load_angles(problem: Problem, batch: Batch, start: Point, k: int, work: Work
     for a in range(len(work.angles)):
         angle, data = work.angles[a], problem.angles[a]
         angle.on = batch.branch_on[on, data.branch]
-        start_range(angle, angle.on * data.far_share * start.angle_dual[at, data.branch] * per_cost)
+        start_range(angle, angle.on * data.far_share * start.angle_dual[at, data.branch] * per_cost / data.scale)
 
 
 @inlined
@@ -43,7 +68,7 @@ def store_angles(problem: Problem, work: Work, point: Point, k: int) -> None:
         point.angle_dual[k, b] = 0.0
     for a in range(len(work.angles)):
         angle, data = work.angles[a], problem.angles[a]
-        dual = angle.on * data.far_share * (angle.high.z - angle.low.z)
+        dual = angle.on * data.far_share * data.scale * (angle.high.z - angle.low.z)
         point.angle_dual[k, data.branch] += dual * work.control[0].cost_scale
 
 
@@ -56,9 +81,13 @@ def assemble_angles(problem: Problem, work: Work, move: Move) -> None:
         near, far = work.nodes[data.near], work.nodes[data.far]
         difference = near.x.u - data.far_share * far.x.u
         # Across an open branch both limits read -1 <= 0.
-        below, above = angle.on * (data.lower + 1 - difference) - 1, angle.on * (difference - data.upper + 1) - 1
+        slope = angle.on * data.scale
+        below, above = (
+            slope * (data.lower - difference) + angle.on - 1,
+            slope * (difference - data.upper) + angle.on - 1,
+        )
         pull, weight, product, broken = advance_range(angle, below, above, move)
-        gap, primal, pull, weight = gap + product, larger(broken, primal), angle.on * pull, angle.on * weight
+        gap, primal, pull, weight = gap + product, larger(broken, primal), slope * pull, slope * slope * weight
         near.residual.u += pull
         far.residual.u -= data.far_share * pull
         diagonal(problem, work, data.near).u.u += weight
@@ -71,7 +100,7 @@ def assemble_angles(problem: Problem, work: Work, move: Move) -> None:
 def push_angles(problem: Problem, work: Work, aim: Aim) -> None:
     for k in range(len(work.angles)):
         angle, data = work.angles[k], problem.angles[k]
-        by_angle = angle.on * push_range(angle, aim)
+        by_angle = angle.on * data.scale * push_range(angle, aim)
         work.nodes[data.near].step.u += by_angle
         work.nodes[data.far].step.u -= data.far_share * by_angle
 
@@ -81,5 +110,5 @@ def follow_angles(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach
     for k in range(len(work.angles)):
         angle, data = work.angles[k], problem.angles[k]
         change = work.nodes[data.near].step.u - data.far_share * work.nodes[data.far].step.u
-        reach = follow_range(angle, angle.on * change, aim, reach)
+        reach = follow_range(angle, angle.on * data.scale * change, aim, reach)
     return reach

@@ -16,12 +16,14 @@ from scipy import sparse
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch, shed_ratio
-from opfnet.grid.network import Network
+from opfnet.grid.case import Case
+from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
-from opfnet.kernel.graph import Units, records
+from opfnet.kernel.graph import Units, record, records
 from opfnet.kernel.lanes import inlined
 from opfnet.kernel.limits import PROXIMAL
-from opfnet.kernel.memory import Work
+from opfnet.kernel.memory import Record, Work
+from opfnet.kernel.ordering import Ordering, order
 from opfnet.kernel.problem import Problem, Settings
 from opfnet.kernel.units import NARROW, start_unit
 
@@ -30,7 +32,24 @@ FAR = 1e4  #: p.u. beyond the whole demand; stands in for an infinite bound
 #: The files outside the kernel whose compiled code every problem holds.
 SOURCES = (Path(__file__), Path(__file__).with_name("angles.py"), Path(inspect.getfile(shed_ratio)))
 
+#: A branch end. `per_rating` is 1 / rating², and 0 without one. `source` is the end's place in `rating_dual`.
+END = record("node source", "own_p own_q mutual_p mutual_q per_rating")
+
 inlined(shed_ratio)
+
+
+def ordering_of(case: Case) -> Ordering:
+    """For a problem that joins only what branches and units join."""
+    network = network_of(case)
+    return order(np.hstack([network.ends, units_of(network, False).edges()]), network.n_bus + len(network.rows))
+
+
+def end_data(network: Network, ordering: Ordering, source: Array, weight: Array | float = 1.0) -> Array:
+    own, mutual = weight * network.own.ravel()[source], weight * network.mutual.ravel()[source]
+    return records(
+        END, node=ordering.position[network.ends.ravel()[source]], source=source, own_p=own.real, own_q=own.imag,
+        mutual_p=mutual.real, mutual_q=mutual.imag, per_rating=network.rating.ravel()[source] ** -2.0,
+    )  # fmt: skip
 
 
 def nodes_of(network: Network, dtype: np.dtype, lower: Array, upper: Array) -> Array:
@@ -63,6 +82,18 @@ def units_of(network: Network, sheds: bool) -> Units:
 def row_of(values: Array, k: int) -> int:
     """An array has a row for each scenario, or one for all."""
     return min(k, len(values) - 1)
+
+
+@inlined
+def squared_dual(end: Record, dual: float) -> float:
+    """From the dual of a rating to that of its square."""
+    return dual * 0.5 / math.sqrt(end.per_rating) if end.per_rating > 0 else 0.0
+
+
+@inlined
+def plain_dual(end: Record, limit: Record, allowed: float) -> float:
+    """The inverse. `allowed` is |V|² for a limit on current, and else 1."""
+    return 2 * limit.z * math.sqrt(end.per_rating * allowed * max(limit.h + allowed, 0.0))
 
 
 @inlined

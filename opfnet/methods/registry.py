@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from opfnet.grid.batch import Batch
     from opfnet.grid.case import Case
 
+CONIC_CHUNK = 8
+
 #: Fills blank answers for a batch. The point is a start, a base point or a prediction, in one row or one for each.
 Engine = Callable[["Batch", "Answers", "Point | None"], None]
 
@@ -48,8 +50,10 @@ class Method:
         """Its voltages and dispatch are meant to be near an AC solution, so a violation measures its error."""
         return self.status == "approximate" and not self.is_own_problem
 
-    def chunk_size(self, case: Case) -> int:
-        return case.built(_kernel_chunk) if self.chunk is None else self.chunk
+    def chunk_size(self, case: Case, solver: object = None, split: object = None, **others: Any) -> int:
+        """For these options. A conic solver takes one scenario at a time."""
+        is_conic = str(solver).lower() not in ("none", "block") or str(split).lower() == "published"
+        return self.chunk or (CONIC_CHUNK if is_conic else case.built(_kernel_chunk))
 
 
 def _kernel_chunk(case: Case) -> int:
@@ -78,13 +82,14 @@ def _prediction(name: str, case: Case, n: int) -> Engine:
 
 
 def _convex(name: str, case: Case, n: int, **options: Any) -> Engine:
-    from opfnet.methods.convex.driver import solve_convex
+    from opfnet.kernel.entry import lanes_for
+    from opfnet.methods.convex.driver import choose, solve_convex
 
-    return partial(solve_convex, case, method=name, **options)
+    return partial(solve_convex, case, convex=choose(name, lanes_for(n), **options))
 
 
 _exact = partial(Method, status="optimal", takes_start=True)
-_conic = partial(Method, engine=_convex, chunk=8, options=("solver",))
+_conic = partial(Method, engine=_convex, options=("solver",))
 _around_a_base = partial(_conic, takes_start=True, needs_base=True, is_extensible=True)
 _relaxation = partial(_conic, status="bound", is_extensible=True)
 
@@ -97,7 +102,7 @@ METHODS = {
         _around_a_base(name="qcac", label="the QCAC approximation", options=("solver", "rounds", "penalty", "split")),
         _around_a_base(name="tangent", label="the linearised equations", options=("solver", "rounds", "penalty")),
         _relaxation(name="soc", label="the second-order cone relaxation"),
-        _relaxation(name="sdp", label="the semidefinite relaxation"),
+        _relaxation(name="sdp", label="the semidefinite relaxation", chunk=CONIC_CHUNK),
         _conic(name="dc", label="the DC model", is_own_problem=True),
     )
 }

@@ -32,7 +32,15 @@ def summary(solution: Solution) -> pd.DataFrame:
     columns = {name: np.atleast_1d(getattr(solution, name)) for name in ("status", "cost", "served_cost")}
     columns["unserved"] = np.atleast_2d(solution.unserved).sum(axis=1)
     columns["surplus"] = np.maximum(np.atleast_2d(solution.surplus), 0).sum(axis=1)
-    for name in ("violation", "iterations", "engine", "time", "extrapolating"):
+    is_certified = not np.isnan(solution.answers.bound).all()
+    for name in (
+        "violation",
+        "iterations",
+        "engine",
+        "time",
+        "extrapolating",
+        *("bound", "gap", "proved") * is_certified,
+    ):
         columns[name] = np.atleast_1d(getattr(solution, name))
     return pd.DataFrame(columns, index=scenario_index(solution))
 

@@ -83,6 +83,22 @@ class Solution(Displayed):
         return self.answers.cost
 
     @field
+    def bound(self) -> Array:
+        """$/h that no AC solution betters, from `certify=True`."""
+        return np.where(np.isfinite(self.answers.bound), self.answers.bound, np.nan)
+
+    @field
+    def gap(self) -> Array:
+        """The share of `cost` by which `bound` lies below it."""
+        cost, bound = np.atleast_1d(self.cost), np.atleast_1d(self.bound)
+        return (cost - bound) / np.where(cost == 0, 1, np.abs(cost))
+
+    @field
+    def proved(self) -> Array:
+        """Whether `certify=True` showed that the scenario has no AC solution at all."""
+        return self.answers.bound == np.inf
+
+    @field
     def violation(self) -> Array:
         """The worst broken AC balance or limit, p.u."""
         return self.answers.violation

@@ -19,10 +19,11 @@ from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.tables import Array, Table
 from opfnet.methods.convex.approximations import PublishedQcac
+from opfnet.methods.convex.conic import choose_model
 from opfnet.methods.convex.convergence import has_converged
-from opfnet.methods.convex.driver import MAX_ROUNDS, choose_model
+from opfnet.methods.convex.driver import MAX_ROUNDS, choose
 from opfnet.methods.convex.extended import Additions, ExtendedJob, Limits
-from opfnet.methods.convex.model import require_no_constant_current
+from opfnet.methods.convex.lifted import require_no_constant_current
 from opfnet.methods.convex.solvers import require_solver
 from opfnet.methods.prediction import Predictor
 from opfnet.methods.registry import METHODS, names_of
@@ -65,8 +66,9 @@ class Formulation:
         require_options(
             f"formulate with method {method!r}", options, [name for name in facts.options if name != "rounds"]
         )
-        self._kind, self._penalty = choose_model(method, options.get("split", "rotating"), options.get("penalty"))
         self._solver = require_solver(options.get("solver", "clarabel"))
+        convex = choose(method, 1, **options)
+        self._kind, self._penalty = choose_model(method, convex.split), convex.penalty
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
         case = with_controls(case, ())
         self.case, self.method = case if self._has_costs else case.built(minimising_losses), method

@@ -147,7 +147,7 @@ class Pipeline:
         return Solution(self.case, whole, self.method, answers)
 
     def _start_of(self, rows: slice) -> Point | None:
-        return self.start if self.start is None or len(self.start.va) == 1 else self.start.take(rows)
+        return self.start and self.start.of(rows)
 
 
 def checked_parts(case: Case, parts: Iterable[Scenarios]) -> Iterator[Scenarios]:

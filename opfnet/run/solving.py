@@ -20,6 +20,7 @@ from opfnet.grid.controls import with_controls
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
+from opfnet.kernel.entry import lanes_for
 from opfnet.methods.ac.attempts import DEVICES, card_for
 from opfnet.methods.prediction import Predictor
 from opfnet.methods.registry import Engine, Method, names_of, require_method
@@ -50,6 +51,7 @@ def solve(
     start: Any = None,
     controls: Any = None,
     verify: bool = False,
+    certify: bool = False,
     out: PathLike | None = None,
     format: str = "parquet",
     workers: int | None = None,
@@ -67,6 +69,7 @@ def solve(
         itself, they make their own base point in rounds from flat voltages.
     controls: "taps", "shifts" or both: the exact methods also set these, within the ranges that the case gives.
     verify: have the exact solver check that each scenario can be served, and fail a grossly wrong approximation.
+    certify: also solve the SOC relaxation, for each optimum's `bound` and `gap`, and whether a verdict is `proved`.
     out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
         The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
         The same call takes up an interrupted run.
@@ -86,7 +89,7 @@ def solve(
     # A solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
     scenarios = scenarios.copy() if out is None and isinstance(scenarios, Scenarios) else scenarios
     pipeline = prepare(
-        case, scenarios, method=method, model=model, start=start, controls=controls, verify=verify,
+        case, scenarios, method=method, model=model, start=start, controls=controls, verify=verify, certify=certify,
         workers=workers, device=device, scheduler=scheduler, progress=progress, **options,
     )  # fmt: skip
     if out is None:
@@ -105,6 +108,7 @@ def prepare(
     start: Any = None,
     controls: Any = None,
     verify: bool = False,
+    certify: bool = False,
     workers: int | None = None,
     device: str = "cpu",
     scheduler: Any = None,
@@ -115,6 +119,8 @@ def prepare(
     case, facts = with_controls(require_case(case), controls), require_method(method)
     if case.controls and not facts.is_exact:
         raise InputError(f"controls: method {facts.name!r} cannot set {' or '.join(case.controls)}; an exact one can")
+    if certify and case.controls:
+        raise InputError("certify: the relaxation cannot set taps or shifts, so it gives no bound with controls=")
     require_options(f"method {facts.name!r}", options, facts.options, _ARGUMENTS)
     parts: Iterable[Scenarios | None]
     if isinstance(scenarios, Iterable):
@@ -124,7 +130,7 @@ def prepare(
     else:
         whole = None if scenarios is None else check_scenarios(case, scenarios)
         parts, n = [whole], 1 if whole is None else len(whole)
-    point, size = checked_start(case, facts, model, start, n or 1), facts.chunk_size(case)
+    point, size = checked_start(case, facts, model, start, n or 1), facts.chunk_size(case, **options)
     workers = 1 if not facts.is_threaded and workers is None and scheduler is None else workers
     if require_choice("device", device, DEVICES) != "cpu" and not facts.runs_on_gpu:
         others = ", ".join(map(repr, names_of("runs_on_gpu")))
@@ -134,7 +140,10 @@ def prepare(
     model = model if facts.takes_start else None
     # The number of lanes, and with it the last digits, depends on whether there are fewer than three scenarios.
     inputs = partial(
-        _inputs, case, model, [facts.name, case.controls, sorted(options.items()), bool(verify), device, min(n or 3, 3)]
+        _inputs,
+        case,
+        model,
+        [facts.name, case.controls, sorted(options.items()), bool(verify), bool(certify), device, min(n or 3, 3)],
     )
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
@@ -143,7 +152,7 @@ def prepare(
     if facts.needs_base and point is None and model is None:
         engine = around_default_base(case, facts, engine)
         point = None if scenarios is None else case.built(nominal_optimum)
-    fill = partial(_fill, case, facts, model, engine, bool(verify))
+    fill = partial(_fill, case, facts, model, engine, bool(verify), bool(certify), lanes_for(n or sys.maxsize))
     return Pipeline(case, facts.name, fill, parts, n, point, size, Workers(workers, scheduler, progress), inputs)
 
 
@@ -162,6 +171,8 @@ def _fill(
     model: Predictor | None,
     engine: Engine,
     verify: bool,
+    certify: bool,
+    width: int,
     chunk: Chunk,
     batch: Batch,
     answers: Answers,
@@ -178,4 +189,8 @@ def _fill(
         answers.time[:] += each
         answers.extrapolating[:] = extrapolating
     if not method.explains:
-        cross_examine(case, method, batch, answers, verify)
+        cross_examine(case, method, batch, answers, verify, width)
+    if certify:
+        from opfnet.methods.convex import driver
+
+        driver.certify(case, batch, answers, width)

@@ -20,8 +20,6 @@ from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError
 
 ALIKE = 1e-3  #: violation and complementarity within which a point is as good as a scenario's optimum
-SETTLED = 1e-6  #: p.u. of violation, and relative change of the cost
-MOST_ROUNDS = 20  #: from flat voltages
 
 
 def require_model(model: Any, case: Case) -> None:
@@ -84,26 +82,19 @@ def _default_base(case: Case, method: Method, batch: Batch, nominal: Point | Non
     It is `nominal`, except where that is the scenario's own optimum. There the method works its way from flat
     voltages, with its default options: the published split, for one, would stall far from any optimum.
     """
-    network, one_round = network_of(case), method.engine(method.name, case, 1, rounds=1)
+    network = network_of(case)
     iterations, seconds = np.zeros(batch.n, np.int32), np.zeros(batch.n)
     base, is_own = (nominal or _flat(case)).take(np.zeros(batch.n, int)), np.full(batch.n, True)
     if nominal is not None:
         verdict = check(network, batch, base)
         is_own = np.maximum(verdict.violation, verdict.complementarity) <= ALIKE
-    for k in np.flatnonzero(is_own):
-        rows, cost = slice(k, k + 1), np.nan
+    if len(rows := np.flatnonzero(is_own)):
+        found = Answers.blank(network, len(rows))
+        method.engine(method.name, case, 1, rounds="auto")(batch.take(rows), found, _flat(case))
+        iterations[rows], seconds[rows] = found.iterations, found.time
         base.put(rows, _flat(case))
-        for _ in range(MOST_ROUNDS):
-            found = Answers.blank(network, 1)
-            one_round(batch.take(rows), found, base.take(rows))
-            iterations[k] += found.iterations[0]
-            seconds[k] += found.time[0]
-            if found.status[0] != Status.APPROXIMATE:
-                break
-            base.put(rows, found.point)
-            if found.violation[0] <= SETTLED and abs(found.cost[0] - cost) <= SETTLED * abs(cost):
-                break
-            cost = found.cost[0]
+        reached = np.isfinite(found.cost) & ~found.is_infeasible()
+        base.put(rows[reached], found.point.take(reached))
     return base, iterations, seconds
 
 

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
-from opfnet.grid.tables import Array
-from opfnet.methods.convex.model import DEFAULT_PENALTY, Lifted, Penalty, squares_below, weighted
+from opfnet.methods.convex.model import Lifted, squares_below, weighted
 from opfnet.methods.convex.program import Values
 from opfnet.methods.convex.relaxations import pair_cone
+from opfnet.methods.convex.weights import DEFAULT_PENALTY, Base, Penalty, base_of
 
 IDLE_LOADING = 0.7  #: a rating that the base point uses less of is left out until a solution breaks it
 IDLE_ANGLE = 0.1  #: likewise an angle limit that is further away, in radians
 
-# Weights in price levels. Those of drops and twists are for each p.u. of a pair's admittance.
-DROP_WEIGHT = 0.1
-UNPRICED_DROP_WEIGHT = 0.7  #: where the base point has no prices to say which pairs need more
-TWIST_WEIGHT = 1000.0
-MARGIN = 4.0  #: a pair that gains from a loose cone pays this many times its predicted gain
-EXCESS_WEIGHT = 2.5  #: of the square of the power in a drop, over the mean demand of a bus
-RISE_WEIGHT = 0.1  #: of (u - 1)², times that demand
+TWIST_WEIGHT = 1000.0  #: in price levels, for each p.u. of a pair's admittance
 PUBLISHED_WEIGHT = 300.0
-LEAST_DEMAND = 1e-3  #: p.u.
 
 TOLERANCES = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-6)
 #: The models are scaled already, and far less exact than 1e-6. A solve that stalls is run again with more care.
@@ -44,23 +35,22 @@ class Approximation(Lifted):
 
     attempts = (QUICK, *Lifted.attempts)
 
-    def values(self, scenario: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
-        assert base is not None
-        values, network = super().values(scenario), self.network
-        vm = np.clip(np.nan_to_num(base.vm, nan=1), np.maximum(network.vm_min, 0.1), network.vm_max)
-        va = np.nan_to_num(base.va)
-        if np.abs(self.across @ va).max(initial=0) > np.pi:
-            va = self.fit_angles(np.exp(1j * (self.across @ va)))
-        va = np.where(self.held, network.va_reference, va + (network.va_reference - va)[self.layout.reference])
-        voltage = vm * np.exp(1j * va)
-        lifted = self.equations.lift(voltage)
-        w, c, s = np.split(lifted, [network.n_bus, network.n_bus + self.equations.n_pair])
-        values |= {"va": va, "voltage": voltage, "w": w, "c": c, "s": s, "flow": self.equations.flow @ lifted}
-        return values | self.around(values, base, penalty)
+    has_drop = True
 
-    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
-        """The parameters of this model's own blocks."""
-        raise NotImplementedError
+    def values(self, batch: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
+        assert base is not None
+        around = Base(*(values[0] for values in base_of(self.case, batch, base, self.has_drop, penalty)))
+        voltage, w, c, s = around.vm * np.exp(1j * around.va), around.vm**2, around.c[self.pairs], around.s[self.pairs]
+        values = super().values(batch) | {"va": around.va, "w": w, "c": c, "s": s}
+        return values | {
+            "flow": self.equations.flow @ np.r_[w, c, s],
+            "drop_weight": around.drop_weight[self.pairs],
+            "excess_weight": np.full(len(c), around.excess_weight),
+            "rise_weight": np.full(len(w), around.rise_weight),
+            "e": voltage.real,
+            "f": voltage.imag,
+            "weight": np.array([PUBLISHED_WEIGHT * penalty.factor * penalty.damping]).ravel(),
+        }
 
     def idle(self, values: Values) -> Values:
         network, rows = self.network, self.rows
@@ -97,41 +87,6 @@ class Rotating(Approximation):
         """The real and imaginary parts of z."""
         raise NotImplementedError
 
-    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
-        n_bus, admittance = self.network.n_bus, self.admittance
-        factor, damping = penalty
-        if not is_priced(base, self.live):
-            weight = damping * UNPRICED_DROP_WEIGHT * admittance
-        else:
-            price = np.nan_to_num(base.price) / values["level"]
-            # A drop draws reactive power, whose price is the least certain part of a prediction.
-            reactive = np.abs(price[n_bus + self.pair_ends]).mean(axis=0)
-            of_drop = self.price_of_drop(values, price, np.nan_to_num(base.rating_dual) / values["level"])
-            weight = damping * (DROP_WEIGHT + reactive) * admittance + self.curvature(of_drop)
-        demand = max(np.hypot(*values["load"].reshape(2, -1)).mean(), LEAST_DEMAND)
-        return {
-            "drop_weight": factor * weight,
-            "excess_weight": np.full(len(weight), factor * EXCESS_WEIGHT / demand),
-            "rise_weight": np.full(n_bus, factor * damping * RISE_WEIGHT * demand),
-        }
-
-    def price_of_drop(self, values: Values, price: Array, rating_dual: Array) -> Array:
-        """(n_pair,) the slope of the Lagrangian in each drop, which lowers Re z by half as much."""
-        equations, p_q = self.equations, values["flow"].reshape(2, -1)
-        pressure = np.maximum(rating_dual, 0) / np.maximum(np.hypot(*p_q), 1e-9)
-        gradient = self._pricing @ np.r_[price, (pressure * p_q).ravel()]
-        of_c, of_s = gradient.reshape(2, equations.n_pair)
-        return -(of_c * values["c"] + of_s * values["s"]) / 2
-
-    def curvature(self, price_of_drop: Array) -> Array:
-        """What the price of a drop adds to its weight."""
-        raise NotImplementedError
-
-    @cached_property
-    def _pricing(self) -> sparse.csr_array:
-        both = sparse.vstack([self.equations.balance, self.equations.flow], format="csr")
-        return sparse.csr_array(both[:, self.network.n_bus :].T)
-
 
 class Qcac(Rotating):
     """|z|² = u_from·u_to as a difference of convex functions: the cone, and the tangent of its concave side.
@@ -156,10 +111,6 @@ class Qcac(Rotating):
         """The slack between Im z and the change of a pair's angle."""
         return 0
 
-    def curvature(self, price_of_drop: Array) -> Array:
-        """A drop that costs money is kept on its cone by the model's own losses. One that pays must be outweighed."""
-        return MARGIN * np.maximum(-price_of_drop, 0)
-
 
 class ElasticQcac(Qcac):
     """QCAC with a slack on the linearised angles too. It has a solution around any base point if the grid has one.
@@ -176,14 +127,12 @@ class ElasticQcac(Qcac):
 class Tangent(Rotating):
     """z is linear in the voltages, and the change of each pair's voltage difference is penalised."""
 
+    has_drop = False
+
     def relative_products(self, u_from: Any, u_to: Any) -> tuple[Any, Any]:
         weight, swing = self.parameter("drop_weight", self.equations.n_pair, nonneg=True), self.across @ self.turn
         self.penalty += weighted(weight, cp.square(swing)) + weighted(weight, cp.square(self.across @ self.rise / 2))
         return (u_from + u_to) / 2, swing
-
-    def curvature(self, price_of_drop: Array) -> Array:
-        """The model has no losses of second order, so the penalty stands for them."""
-        return np.maximum(price_of_drop, 0)
 
 
 class PublishedQcac(Approximation):
@@ -219,14 +168,3 @@ class PublishedQcac(Approximation):
         self.s = product("s", at_from, (-f0[j], e0[j], -f[j], e[j]))
         self.add_sectors(np.abs(equations.angle_min) <= np.pi / 2, np.abs(equations.angle_max) <= np.pi / 2)
         return w, self.c, self.s
-
-    def around(self, values: Values, base: Point, penalty: Penalty) -> Values:
-        return {
-            "e": values["voltage"].real,
-            "f": values["voltage"].imag,
-            "weight": np.array([PUBLISHED_WEIGHT * penalty.factor * penalty.damping]),
-        }
-
-
-def is_priced(base: Point, live: Array) -> bool:
-    return not np.isnan(base.price[..., np.tile(live, 2)]).any()

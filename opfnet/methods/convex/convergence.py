@@ -24,51 +24,59 @@ LEAST_DAMPING, MOST_DAMPING = 0.02, 1000.0
 
 
 def step_between(network: Network, before: Answers, after: Answers) -> Array:
-    """The change of each bus's voltage magnitude, and of the angle across each branch that carries power."""
-    turn = np.subtract(*(after.point.va - before.point.va)[0, network.ends])
-    carries = after.flow[0].reshape(4, network.n_branch).any(axis=0)
-    return np.nan_to_num(np.r_[(after.point.vm - before.point.vm)[0], turn * carries])
+    """For each scenario, the change of each bus's voltage magnitude and of the angle across each branch in use."""
+    turned = after.point.va - before.point.va
+    turn = turned[:, network.ends[0]] - turned[:, network.ends[1]]
+    carries = after.flow.reshape(len(turn), 4, network.n_branch).any(axis=1)
+    return np.nan_to_num(np.hstack([after.point.vm - before.point.vm, turn * carries]))
 
 
-def has_converged(network: Network, before: Answers, after: Answers, stiffness: float, leeway: float = 1.0) -> bool:
+def has_converged(
+    network: Network, before: Answers, after: Answers, stiffness: Array | float, leeway: float = 1.0
+) -> Array:
     """`stiffness` is the factor on the default penalties. Above 1 a step is short only because it was held back."""
-    flow, earlier = (each.flow[0, : network.n_branch] for each in (after, before))
-    shares = np.abs(flow - earlier) / max(np.abs(flow).max(initial=0), 1e-3)
-    step = np.r_[step_between(network, before, after) / STEP, shares / FLOW_STEP]
-    return bool(after.violation[0] <= FEASIBLE and np.abs(step).max() * max(stiffness, 1) <= leeway)
+    flow, earlier = (each.flow[:, : network.n_branch] for each in (after, before))
+    shares = np.abs(flow - earlier).max(axis=1, initial=0) / np.abs(flow).max(axis=1, initial=1e-3)
+    step = np.maximum(np.abs(step_between(network, before, after)).max(axis=1) / STEP, shares / FLOW_STEP)
+    return (after.violation <= FEASIBLE) & (step * np.maximum(stiffness, 1) <= leeway)
 
 
 def converge(
-    network: Network, found: Answers, next_round: Callable[[Answers, float], Answers], penalty: float
-) -> tuple[Answers, bool]:
-    """The last solution, and whether it has converged. `next_round` takes a solution and the damping.
+    network: Network,
+    found: Answers,
+    next_round: Callable[[Array, Answers, Array], Answers],
+    penalty: float,
+    leeway: float = 1.0,
+) -> Array:
+    """Move each solution in `found` on to its last one, and return which have converged.
 
-    The damping is a factor on the penalties that only shorten a step. It falls while the steps keep their direction,
-    and rises when they turn back or a slack stays open.
+    `next_round` takes some rows, their solutions and their damping. That is a factor on the penalties that only shorten
+    a step. It falls while the steps keep their direction, and rises when they turn back or a slack stays open.
     """
-    damping, least, last_step = 1.0, LEAST_DAMPING / max(penalty, 1), None
-    floor = least
+    n, least = len(found.status), LEAST_DAMPING / max(penalty, 1)
+    converged, dampings, floors = np.zeros(n, bool), np.ones(n), np.full(n, least)
+    last_steps, rows = (
+        np.zeros((n, network.n_bus + network.n_branch)),
+        np.flatnonzero(found.status == Status.APPROXIMATE),
+    )
     for count in range(MOST_ROUNDS):
-        following = next_round(found, damping)
-        if following.status[0] != Status.APPROXIMATE:
-            if damping >= 1:
-                break
-            damping = floor = 1.0
-            continue
-        if has_converged(network, found, following, penalty * damping, 1 if count < NOISY_ROUNDS else 10):
-            return following, True
-        step = step_between(network, found, following)
+        if not len(rows):
+            break
+        before, damping = found.take(rows), dampings[rows]
+        after = next_round(rows, before, damping)
+        solved, step = after.status == Status.APPROXIMATE, step_between(network, before, after)
+        allowed = leeway * (1 if count < NOISY_ROUNDS else 10)
+        converged[rows] = solved & has_converged(network, before, after, penalty * damping, allowed)
         # A linearisation errs by the change of a flow times the step. A violation far above that is an open slack.
-        explained = np.abs(following.flow - found.flow).max(initial=0) * np.abs(step).max()
-        if following.violation[0] > max(FEASIBLE, 10 * explained):
-            if damping >= MOST_DAMPING:
-                return following, False
-            damping = floor = 2.5 * damping
-        elif last_step is not None:
-            alignment = step @ last_step / max(np.linalg.norm(step) * np.linalg.norm(last_step), 1e-300)
-            floor = max(0.9 * floor, least)
-            damping = float(
-                np.clip(damping * (2.5 if alignment < -0.5 else 0.4 if alignment > 0.5 else 1), floor, MOST_DAMPING)
-            )
-        found, last_step = following, step
-    return found, False
+        explained = np.abs(after.flow - before.flow).max(axis=1, initial=0) * np.abs(step).max(axis=1)
+        is_open = after.violation > np.maximum(FEASIBLE, 10 * explained)
+        sizes = np.linalg.norm(step, axis=1) * np.linalg.norm(last_steps[rows], axis=1)
+        alignment = (step * last_steps[rows]).sum(axis=1) / np.maximum(sizes, 1e-300)
+        floors[rows] = np.select([~solved, is_open], [1.0, 2.5 * damping], np.maximum(0.9 * floors[rows], least))
+        steered = damping * np.select([alignment < -0.5, alignment > 0.5], [2.5, 0.4], 1.0)
+        dampings[rows] = np.where(~solved | is_open, floors[rows], np.clip(steered, floors[rows], MOST_DAMPING))
+        found.put(rows[solved], after.take(solved))
+        last_steps[rows[solved]] = step[solved]
+        is_stuck = np.where(solved, is_open & (damping >= MOST_DAMPING), damping >= 1)
+        rows = rows[~(converged[rows] | is_stuck)]
+    return converged

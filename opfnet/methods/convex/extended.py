@@ -18,14 +18,16 @@ from opfnet.grid.answers import DUALS, ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
 from opfnet.methods.convex.approximations import Approximation, ElasticQcac, PublishedQcac, Qcac, Tangent
+from opfnet.methods.convex.conic import Job, is_solved
 from opfnet.methods.convex.convergence import converge, has_converged
-from opfnet.methods.convex.costs import price_level
-from opfnet.methods.convex.driver import Job, is_solved
+from opfnet.methods.convex.costs import price_levels
 from opfnet.methods.convex.integers import choose_integers, is_integer
 from opfnet.methods.convex.model import ConvexModel, Lifted
 from opfnet.methods.convex.program import SETTINGS, ConeData, Outcome, Values
 from opfnet.methods.convex.solvers import CVXPY_LOCK, SOLVERS, assign, calling, outcome_of, pose
+from opfnet.methods.convex.weights import Penalty
 from opfnet.support.errors import InputError
 from opfnet.support.parallel import progress_bar
 
@@ -60,10 +62,10 @@ class ExtendedJob(Job):
     def __init__(
         self, case: Case, batch: Batch, additions: Additions, solver: str, penalty: float, limits: Limits
     ) -> None:
-        super().__init__(case, batch, Answers.blank(network_of(case), 1), solver, penalty)
+        super().__init__(case, batch, Answers.blank(network_of(case), 1), solver, Penalty(penalty))
         self.additions, self.gap = additions, limits.gap
         self.deadline = time.perf_counter() + limits.seconds
-        self.level = price_level(case, self.scenario)
+        self.level = price_levels(case, batch)[0]
         self.worth = additions.worth or self.level
         own = [additions.injected, *additions.constraints]
         own += [] if additions.objective is None else [additions.objective]
@@ -106,7 +108,7 @@ class ExtendedJob(Job):
 
     def _round(self, kind: type[ConvexModel], base: Point, damping: float = 1.0) -> Answers:
         self.penalty, last = self.penalty._replace(damping=damping), self.last
-        found = self.convexify(kind, base, 1)
+        found = self.convexify(kind, base)
         self.rounds += is_solved(found)
         self.advance(1)
         self.last = self.last if is_solved(found) else last  # not that of a model with slacks on the way
@@ -116,7 +118,7 @@ class ExtendedJob(Job):
         network, found = network_of(self.case), self._round(kind, base)
         while is_solved(found) and self.rounds < rounds and is_solved(following := self._round(kind, found.point)):
             found, before = following, found
-            self.converged = has_converged(network, before, found, self.penalty.factor)
+            self.converged = bool(has_converged(network, before, found, self.penalty.factor)[0])
         return found
 
     def _until_converged(self, kind: type[ConvexModel], base: Point) -> Answers:
@@ -128,8 +130,8 @@ class ExtendedJob(Job):
         # The published split also penalises what neighbours do in common, and so creeps. All splits have one limit.
         later = Qcac if kind is PublishedQcac else kind
 
-        def next_round(found: Answers, damping: float) -> Answers:
-            return self._round(later, found.point, damping)
+        def next_round(rows: Array, found: Answers, damping: Array) -> Answers:
+            return self._round(later, found.point, damping[0])
 
         for _ in range(MOST_SEARCHES):
             if not is_solved(found):
@@ -138,7 +140,7 @@ class ExtendedJob(Job):
             if (choice := tuple(tuple(np.ravel(value)) for value in self.fixed.values())) in tried:
                 break
             tried.add(choice)
-            found, converged = converge(network_of(self.case), found, next_round, self.penalty.factor)
+            converged = bool(converge(network_of(self.case), found, next_round, self.penalty.factor)[0])
             finished.append((converged, self.last, found))
             if self.timed_out or not self.has_integers:
                 break
@@ -172,7 +174,7 @@ class ExtendedJob(Job):
         model = kind(self.case, self.layout)
         assert isinstance(model, Lifted)
         began, found = time.perf_counter(), Answers.blank(model.network, 1)
-        values, expressions = self.values(model, base), _expressions(model, self.level)
+        values, expressions = model.values(self.batch, base, self.penalty), _expressions(model, self.level)
         assign(model, values)
         swaps = {variable: expressions[name] for name, variable in self.additions.placeholders.items()}
         outcome = self._solve(model, swaps)

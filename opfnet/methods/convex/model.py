@@ -12,21 +12,20 @@ from typing import Any, ClassVar, NamedTuple
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
-from opfnet.grid.checker import check
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
-from opfnet.grid.validation import refuse
-from opfnet.methods.convex.costs import price_level, shifted_cost
+from opfnet.methods.convex.costs import UNLIMITED, price_levels, shifted_cost
+from opfnet.methods.convex.lifted import require_no_constant_current
+from opfnet.methods.convex.pairs import fit_angles, pairs_of
 from opfnet.methods.convex.program import Outcome, Program, Values
+from opfnet.methods.convex.weights import DEFAULT_PENALTY, Penalty
+from opfnet.methods.verdicts import measure
 from opfnet.support.errors import InputError
-
-UNLIMITED = 1e3  #: p.u.; a limit beyond this is a file's way to say that there is none
 
 
 class Layout(NamedTuple):
@@ -42,16 +41,6 @@ class Layout(NamedTuple):
     def of(cls, scenario: Batch) -> Layout:
         finite = np.isfinite(scenario.lower), np.isfinite(scenario.upper)
         return cls(scenario.branch_on, scenario.reference, *finite, np.count_nonzero(scenario.cost[:, 3:], axis=1) > 0)
-
-
-class Penalty(NamedTuple):
-    """Factors on the default weights of an approximation."""
-
-    factor: float = 1.0  #: on all of them
-    damping: float = 1.0  #: a further one, on those that only keep the step from the base point short
-
-
-DEFAULT_PENALTY = Penalty()
 
 
 class ConvexModel:
@@ -142,9 +131,9 @@ class ConvexModel:
         limits = np.where(on, network.angle_min, -np.inf), np.where(on, network.angle_max, np.inf)
         self.add_range("angle", difference(network.ends, network.n_bus) @ self.va, *limits)
 
-    def values(self, scenario: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
-        """The parameters for a scenario and a base point, both without a scenario axis, and the price `level`."""
-        layout, level = self.layout, price_level(self.case, scenario)
+    def values(self, batch: Batch, base: Point | None = None, penalty: Penalty = DEFAULT_PENALTY) -> Values:
+        """The parameters for a batch of one and its base point, and the price `level`."""
+        layout, scenario, level = self.layout, batch.row(0), price_levels(self.case, batch)[0]
         free = scenario.lower < scenario.upper
         # A higher power is convex only on one side, so such a cost is written from the lower limit.
         origin = np.where(~free | (layout.curved & layout.has_lower), scenario.lower, 0.0)
@@ -182,14 +171,13 @@ class ConvexModel:
         point.injection[:] = np.clip(outcome.outputs["injection"], batch.lower, batch.upper)
         point.price[0, self.rows["balance"]] = duals["balance"]
         point.row_dual[:] = self.range_dual("row", duals, len(self.network.rows))
-        implied = self.write_network(outcome.outputs, duals, batch, answers)
-        verdict = check(self.network, batch, implied)
-        is_bound = self.status == Status.BOUND and not np.isnan(outcome.bound)
-        answers.status[:], answers.violation[:] = Status.BOUND if is_bound else Status.APPROXIMATE, verdict.violation
-        answers.cost[:] = outcome.bound * level if is_bound else verdict.cost
+        self.write_network(outcome.outputs, duals, batch, answers)
+        answers.status[:] = Status.APPROXIMATE
+        if self.status == Status.BOUND and not np.isnan(outcome.bound):
+            answers.status[:], answers.cost[:] = Status.BOUND, outcome.bound * level
 
-    def write_network(self, outputs: Values, duals: Values, batch: Batch, answers: Answers) -> Point:
-        """Fill in voltages, flows and their duals, and return the AC point that the solution implies."""
+    def write_network(self, outputs: Values, duals: Values, batch: Batch, answers: Answers) -> None:
+        """Fill in voltages, flows and their duals, and the cost and violation of the AC point that they imply."""
         raise NotImplementedError
 
     def range_dual(self, name: str, duals: Values, size: int) -> Array:
@@ -279,24 +267,18 @@ class Lifted(ConvexModel):
         """(n_pair, n_bus) takes the to bus's value from the from bus's."""
         return difference(self.pair_ends, self.network.n_bus)
 
-    def fit_angles(self, product: Array) -> Array:
-        """The bus angles that best fit c + js of the pairs, weighted by admittance. Exact if any fit."""
-        va = self.network.va_reference * self.held
-        if not self.held.all():
-            misfit = self.admittance * (np.angle(product) - self.across @ va)
-            va[~self.held] = self._laplacian.solve((misfit @ self.across)[~self.held])
-        return va
-
     @cached_property
-    def _laplacian(self) -> Any:
-        free = self.across[:, ~self.held]
-        return splu(sparse.csc_array(free.T @ sparse.diags_array(self.admittance) @ free))
+    def pairs(self) -> Array:
+        """(n_pair,) their places among the pairs of all branches."""
+        return np.unique(pairs_of(self.case).of_branch[self.layout.branch_on])
 
-    def write_network(self, outputs: Values, duals: Values, batch: Batch, answers: Answers) -> Point:
+    def write_network(self, outputs: Values, duals: Values, batch: Batch, answers: Answers) -> None:
         network, point, lifted = self.network, answers.point, outputs["lifted"]
         w, c, s = np.split(lifted, [network.n_bus, network.n_bus + self.equations.n_pair])
         vm = point.vm[0] = np.sqrt(np.maximum(w, 1e-12))
-        point.va[0] = outputs["va"] if "va" in outputs else self.fit_angles(c + 1j * s)
+        across = np.zeros((1, pairs_of(self.case).ends.shape[1]))
+        across[0, self.pairs] = np.arctan2(s, c)
+        point.va[0] = outputs["va"] if "va" in outputs else fit_angles(self.case, batch, across)[0]
         answers.flow[0] = self.equations.flow @ lifted
         point.vm_dual[0] = 2 * vm * self.range_dual("w", duals, network.n_bus)
         point.rating_dual[0] = 0
@@ -307,15 +289,7 @@ class Lifted(ConvexModel):
             point.rating_dual[0, rows] = duals[name] * share / network.rating.ravel()[rows]
         if "va" in outputs:
             point.angle_dual[0] = self.range_dual("angle", duals, network.n_branch)
-        return point
-
-
-def require_no_constant_current(case: Case) -> None:
-    """Such a load draws power in proportion to |V|, which is not linear in w."""
-    buses = case.buses
-    expected = "no constant-current load, which only the methods 'ac', 'ipopt' and 'dc' model"
-    drawing = buses.in_service & ((buses.pd_current != 0) | (buses.qd_current != 0))
-    refuse(buses, drawing, expected, "pd_current", "qd_current")
+        measure(self.network, batch, answers)
 
 
 def weighted(weights: Any, terms: Any) -> cp.Expression:

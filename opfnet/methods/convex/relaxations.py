@@ -9,6 +9,7 @@ import numpy as np
 
 from opfnet.grid.answers import Status
 from opfnet.grid.tables import Array
+from opfnet.methods.convex.cuts import cuts_of
 from opfnet.methods.convex.model import Lifted, squares_below
 
 
@@ -36,31 +37,12 @@ class Soc(Lifted):
         self.constraints["cone"] = pair_cone(w_from, w_to, self.c[pairs], self.s[pairs], self.stiffness[pairs])
 
     def add_cuts(self) -> None:
-        """The box around c + js, the angle limits and the two lifted nonlinear cuts, as PowerModels has them.
-
-        A range of angles that is wider than 180 degrees, or open on one side, has the whole disc as its hull.
-        """
-        network, equations = self.network, self.equations
-        narrow = equations.angle_max - equations.angle_min <= np.pi
-        if not narrow.any():
-            return
-        self.add_sectors(narrow, narrow)
-        at = np.flatnonzero(narrow)
-        i, j, c, s = equations.pair_from[at], equations.pair_to[at], self.c[at], self.s[at]
-        low, high = equations.angle_min[at], equations.angle_max[at]
-        middle, half = (high + low) / 2, (high - low) / 2
-        least, most = (vm[i] * vm[j] for vm in (network.vm_min, network.vm_max))
-        # Of the box, the cone and the sector imply the outer sides. These are the sides that face the origin.
-        for name, value, axis in (("c", c, 0), ("s", s, np.pi / 2), ("minus_s", -s, -np.pi / 2)):
-            nearest = np.minimum(np.cos(low - axis), np.cos(high - axis))
-            faces = (nearest > 0) & (half < np.pi / 2)
-            self.add_range(f"box_{name}", value, np.where(faces, least * nearest, -np.inf), np.full(len(at), np.inf))
-        sum_i, sum_j = ((network.vm_min + network.vm_max)[end] for end in (i, j))
-        along = cp.multiply(sum_i * sum_j * np.cos(middle), c) + cp.multiply(sum_i * sum_j * np.sin(middle), s)
-        for name, vm, sign in (("cut_high", network.vm_max, 1), ("cut_low", network.vm_min, -1)):
-            chord = cp.multiply(vm[j] * sum_j, self.w[i]) + cp.multiply(vm[i] * sum_i, self.w[j])
-            corner = sign * vm[i] * vm[j] * (least - most)
-            self.constraints[name] = along >= cp.multiply(np.cos(half), chord + corner)
+        cuts = cuts_of(self.network, self.equations)
+        if len(cuts.pair):
+            i, j = self.pair_ends[:, cuts.pair]
+            terms = self.c[cuts.pair], self.s[cuts.pair], self.w[i], self.w[j]
+            weights = cuts.of_c, cuts.of_s, cuts.of_from, cuts.of_to
+            self.constraints["cuts"] = sum(map(cp.multiply, weights, terms)) >= cuts.least
 
 
 def pair_cone(w_from: Any, w_to: Any, c: Any, s: Any, stiffness: Array) -> cp.SOC:
