@@ -34,15 +34,15 @@ def inlined(function: F) -> F:
 
 
 def method(function: F) -> F:
-    """Make `function(problem, ...)` call the method of that name of `problem`, a named tuple, chosen when compiled."""
+    """Make `function(problem, ...)` call the method of that name of `problem`, a named tuple, if it has one."""
     name = function.__name__
 
     @wraps(function)
     def call(problem: Any, *arguments: Any) -> Any:
-        return getattr(problem, name)(*arguments)
+        return getattr(type(problem), name, function)(problem, *arguments)
 
     def choose(problem: Any, *arguments: Any) -> Callable:
-        return getattr(problem.instance_class, name)
+        return getattr(problem.instance_class, name, function)
 
     options: Any = {"forceinline": True, **OPTIONS}
     overload(call, jit_options=options, strict=False)(choose)

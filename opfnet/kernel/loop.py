@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from opfnet.kernel.control import RUNNING, accept_step, begin, choose_target, has_minimum, outcome, reject_step
-from opfnet.kernel.factor import factor
 from opfnet.kernel.lanes import inlined
 from opfnet.kernel.memory import Work, all_lanes, count_lanes, lane
 from opfnet.kernel.newton import assemble, newton_step
-from opfnet.kernel.problem import Problem, Settings, Trace, load, store
+from opfnet.kernel.problem import Problem, Settings, Trace, factor, load, store
 
 IDLE = -1  #: the scenario of an empty lane
 
@@ -57,7 +56,7 @@ def one_round(
     if busy == 0 or (2 * busy <= lanes and waiting):
         return
 
-    factor(problem.graph.schedule, wide)
+    factor(problem, wide)
     any_convex = False
     for k in range(lanes):
         control = lane(work, k).control[0]

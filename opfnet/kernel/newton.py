@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from opfnet.kernel.factor import solve
 from opfnet.kernel.lanes import inlined, larger, quad
 from opfnet.kernel.limits import Aim, Move
 from opfnet.kernel.memory import Work
 from opfnet.kernel.nodes import assemble_nodes, follow_nodes, measure_nodes, push_nodes
-from opfnet.kernel.problem import Problem, Settings, assemble_terms, follow_terms, push_terms
+from opfnet.kernel.problem import Problem, Settings, assemble_terms, follow_terms, push_terms, solve
 from opfnet.kernel.units import assemble_units, couple_units, follow_units, push_units
 
 
@@ -37,7 +36,7 @@ def newton_step(problem: Problem, work: Work) -> None:
     push_nodes(work, aim)
     push_units(problem, work, aim)
     push_terms(problem, work, aim)
-    solve(problem.graph.schedule, work)
+    solve(problem, work)
     reach = follow_units(problem, work, aim, follow_nodes(work, aim, 0.0 * control.fresh))
     reach = follow_terms(problem, work, aim, reach)
     control.primal_step, control.dual_step = 1 / reach.primal, 1 / reach.dual

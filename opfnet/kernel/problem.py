@@ -1,7 +1,7 @@
 """What the kernel asks of a problem, and what it is told besides.
 
 A problem is a named tuple of arrays that are the same for every scenario. Its field `graph` is a `Graph`, and it has
-the functions below as methods, all `inlined`. Its workspace is a named tuple of record arrays that starts with `nodes`,
+the functions below as methods; the last two it may leave as they are. Its workspace is a named tuple of record arrays that starts with `nodes`,
 `units`, `blocks` and `control`; `layouts` gives the fields of their records, and `sizes()` their lengths.
 
 The kernel handles the nodes and the units. The problem adds the terms that join nodes.
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opfnet.kernel import factor as blocks
 from opfnet.kernel.lanes import Real, method
 from opfnet.kernel.limits import Aim, Move, Reach
 from opfnet.kernel.memory import Record, Work
@@ -90,3 +91,15 @@ def follow_terms(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:
 @method
 def store(problem: Problem, work: Work, outputs: Any, k: int) -> None:
     """Write the iterate of a lane to row `k` of `outputs`."""
+
+
+@method
+def factor(problem: Problem, work: Work) -> None:
+    """Factor the blocks in place, and count the negative eigenvalues in the control."""
+    blocks.factor(problem.graph.schedule, work)
+
+
+@method
+def solve(problem: Problem, work: Work) -> None:
+    """Replace the right-hand side in the nodes' `step` by the solution."""
+    blocks.solve(problem.graph.schedule, work)

@@ -127,7 +127,7 @@ def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
 def _by_qcac(case: Case, start: Array, rounds: int, advance: Callable[[int], Any]) -> Estimate:
     """Convex solves only."""
     began, model = time.perf_counter(), formulate(case, start=start, penalty=PENALTY)
-    found = model.solve()
+    found = model.solve(rounds=1)
     history = [-found.cost]
     while found.solved and len(history) < rounds and (following := model.refine()).solved:
         mending = following.violation > FEASIBLE and following.violation < 0.9 * found.violation

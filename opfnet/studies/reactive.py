@@ -119,7 +119,7 @@ def _by_integers(case: Case, shunts: Banks, method: str, base: Plan, time_limit:
     bare = shunts.switched(case, held)
     model = formulate(bare, method=method, start=_as_start(bare, base.solution) if base.solution.solved else None)
     steps = _add_shunts(model, shunts._replace(steps=np.where(shunts.is_stepless, 0, shunts.steps)))
-    found = model.solve(time_limit=time_limit)
+    found = model.solve(rounds=1, time_limit=time_limit)
     seconds = time.perf_counter() - began
     if not found.solved:
         return Plan(np.full(len(shunts.bus), np.nan), found, np.nan, model.timed_out, seconds)

@@ -14,6 +14,7 @@ from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
+from opfnet.kernel import narrow
 from opfnet.kernel.graph import Graph, Units, build_graph, node_record, record, records
 from opfnet.kernel.limits import Aim, Move, Reach, start_range
 from opfnet.kernel.memory import BLOCK, CONTROL, NODE, RANGE, UNIT, Record
@@ -50,6 +51,8 @@ class DcProblem(DcData):
     title = "DC solver"
     sources = (Path(__file__), *dispatch.SOURCES)
     layouts = DcWork((*NODE, "pd", "qd"), UNIT, BLOCK, CONTROL, ("on",), ("on", *RANGE))
+
+    factor, solve = narrow.factor, narrow.solve
 
     def sizes(self) -> tuple[int, ...]:
         return *self.graph.sizes(), len(self.lines), len(self.angles)

@@ -23,7 +23,10 @@ from opfnet.methods.convex.pairs import all_equations, fit_angles, pairs_of
 from opfnet.methods.convex.weights import Base, Penalty, base_of, is_priced
 from opfnet.methods.verdicts import measure
 
-COLD = Settings(max_iterations=100, patience=25)
+COLD = Settings(elastic_start=0.0, max_iterations=100, patience=25)
+COLD_DC = Settings(
+    barrier=0.3, primal_overshoot=1.2, dual_overshoot=1.2, least_kept=0.01, max_iterations=100, patience=25
+)
 WARM = COLD._replace(
     barrier=1e-4, floor=1e-2, primal_overshoot=3.0, dual_overshoot=3.0, least_kept=0.02, elastic_start=0.0,
     max_iterations=30, patience=8,
@@ -66,7 +69,7 @@ def _uneven_limits(case: Case) -> list[tuple[Array, Array]]:
 
 
 class KernelSolve:
-    """Fills blank answers. What it leaves failed may still have a solution, unless it `is_doubtful`."""
+    """Fills blank answers. What it leaves failed may still have a solution."""
 
     def __init__(self, case: Case, batch: Batch, answers: Answers, method: str, width: int) -> None:
         self.case, self.batch, self.answers, self.method = case, batch, answers, method
@@ -83,10 +86,19 @@ class KernelSolve:
         if base is not None:
             self.base = (base_of(self.case, self.batch, base, self.method == "qcac", penalty),)
             priced = is_priced(base, self.batch)
-            left = self.attempt(rows[priced], _with_duals(base), WARM)
-            rows = np.r_[rows[~priced], left[self.trace.outcome[left] != DOUBTFUL]]
-        self.attempt(rows, self.cold, COLD)
+            rows = np.r_[rows[~priced], self._warmly(rows[priced], _with_duals(base))]
+        elif (
+            self.method == "soc" and self.runner.width > 1 and (nominal := self.case.built(_nominal, self.runner.width))
+        ):
+            flat, (start, self.base) = self.base, nominal
+            rows, self.base = self._warmly(rows, start), flat
+        self.attempt(rows, self.cold, COLD_DC if self.method == "dc" else COLD)
         return np.flatnonzero(self.answers.status == Status.FAILED)
+
+    def _warmly(self, rows: Array, start: Point) -> Array:
+        """Return the rows for which a cold start may do better."""
+        left = self.attempt(rows, start, WARM)
+        return left[self.trace.outcome[left] != DOUBTFUL]
 
     def carefully(self, rows: Array) -> Array:
         return self.attempt(rows, self.cold, CAREFUL)
@@ -171,6 +183,16 @@ def _cuts(case: Case) -> Cuts:
 
 def _flat_base(case: Case) -> Base:
     return base_of(case, make_batch(case), case.built(cold_start), True, Penalty(0.0))
+
+
+def _nominal(case: Case, width: int) -> tuple[Point, tuple[Base]] | None:
+    """The relaxation's solution for the case itself, from which a batch needs two thirds of the iterations."""
+    solve = KernelSolve(case, make_batch(case), Answers.blank(network_of(case), 1), "soc", width)
+    solve.attempt(np.arange(1), solve.cold, COLD)
+    if solve.answers.status[0] != Status.BOUND:
+        return None
+    point, (c, s) = _with_duals(solve.answers.point), map(np.array, np.hsplit(solve.found.product, 2))
+    return point, (solve.base[0]._replace(vm=point.vm, c=c, s=s),)
 
 
 def _runner(case: Case, method: str, width: int) -> Runner:
