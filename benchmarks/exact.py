@@ -1,6 +1,6 @@
 """The block interior point beside its peers, on one core unless a row says otherwise.
 
-python benchmarks/exact.py single | large | batches | verdicts | outages | startup | iteration
+python benchmarks/exact.py single | large | batches | verdicts | outages | light | startup | iteration
 """
 
 import os
@@ -129,7 +129,7 @@ def verdicts():
 
 
 def outages():
-    """Ipopt gets a case from which the branch is deleted. One with load and no supply in an island is refused."""
+    """Ipopt gets a case from which the branch is deleted."""
     header(*AGREEMENT)
     for name in sys.argv[2:] or ("case118_ieee__sad", "case500_goc"):
         case = opfnet.load_case(name)
@@ -137,11 +137,28 @@ def outages():
         ours, costs = opfnet.solve(case, opfnet.Scenarios(branch_on=on), **QUIET), np.full(len(on), np.nan)
         for k, kept in enumerate(on):
             columns = {column: values[kept] for column, values in case.branches.columns().items()}
-            try:
-                costs[k] = ipopt(case.replace(branches=case.branches.replace(**columns)))[0].cost
-            except opfnet.InputError:
-                continue
+            costs[k] = ipopt(case.replace(branches=case.branches.replace(**columns)))[0].cost
         agreement(f"{len(on)} outages of {name}", ours, ~np.isnan(costs), costs)
+
+
+def light():
+    """Lightly loaded grids with varied costs and a unit out, beside the best of Ipopt and of two other starts.
+
+    Those two are Ipopt's too, from voltages at the bottom and at the top of their ranges.
+    """
+    header("case", "draws", "feasible", "over 1% dearer", "wrongly infeasible", "failed", "over 1% cheaper", "ms")
+    for name, n, least, most in (("case39_epri", 1500, 0.3, 0.6), ("case60_c", 300, 0.1, 0.4)):
+        case, random = opfnet.load_case(name), np.random.default_rng(SEED)
+        load, units = random.uniform(least, most, (n, 1)) * random.uniform(0.8, 1.2, (n, case.n_bus)), case.generators
+        on = (np.arange(case.n_gen) != random.integers(0, case.n_gen, (n, 1))) | (random.random((n, 1)) < 0.3)
+        cost = units.cost[:, 1] * random.uniform(0.5, 1.5, (n, case.n_gen))
+        draws = opfnet.Scenarios(pd=case.pd * load, cost_linear=cost, generator_on=on)
+        ours = opfnet.solve(case, draws, **QUIET)
+        starts = None, case.buses.vm_min + 0j, case.buses.vm_max + 0j
+        best = np.fmin.reduce([ipopt(case, draws, start=start)[0].cost for start in starts])
+        counts = ours.solved | np.isfinite(best), ours.cost > 1.01 * best, np.isfinite(best) & ~ours.solved
+        counts += ours.status == "failed", ours.cost < 0.99 * best
+        row(name, n, *(int(mask.sum()) for mask in counts), 1e3 * ours.time.mean())
 
 
 def startup():
@@ -184,5 +201,5 @@ def iteration():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (single, large, batches, verdicts, outages, startup, iteration)}
+    parts = {part.__name__: part for part in (single, large, batches, verdicts, outages, light, startup, iteration)}
     parts.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

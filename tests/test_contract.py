@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.run.solving import METHODS
+from opfnet.methods.registry import METHODS
 
 CASE = opfnet.load_case("case14_ieee")
 STATUS = {"ac": "optimal", "ipopt": "optimal", "soc": "bound", "sdp": "bound"}
@@ -46,7 +46,7 @@ def test_every_solver_explains_an_infeasible_scenario(method):
     [
         ({"method": "acc"}, "one of ac, ipopt"),
         ({"method": "nn"}, "needs model"),
-        ({"rounds": 2}, "takes no options"),
+        ({"rounds": 2}, "takes tolerance"),
         ({"workers": 0}, "workers"),
         ({"model": "case14_ieee"}, "load_model"),
         ({"model": "case14_ieee", "method": "soc"}, "load_model"),

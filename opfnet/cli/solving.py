@@ -1,6 +1,7 @@
 """The command `solve`."""
 
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from opfnet.results.solution import Solution
 
 SCALARS = ("status", "cost", "served_cost", "violation", "iterations", "engine", "time", "extrapolating")
+CERTIFIED = ("bound", "gap", "proved")
 VECTORS = ("vm", "va", "price", "unserved", "surplus", "surplus_q", "pg", "qg")
 EXPLAINED = 3  #: infeasible scenarios of a table whose reason is printed
 _GROSS = "a tenth of the demand, or the largest load if that is less"
@@ -48,8 +50,10 @@ def solve(
     encoding: Encoding = None,
     method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "ac",
     model: ModelName = None,
-    solver: Annotated[str | None, Option(help="The conic solver of a convex method.")] = None,
-    rounds: Annotated[int | None, Option(help="How often qcac or tangent convexifies.")] = None,
+    solver: Annotated[str | None, Option(help="Of a convex method: block, clarabel, mosek or scs.")] = None,
+    rounds: Annotated[str | None, Option(help="How often qcac or tangent convexifies, or auto.")] = None,
+    tolerance: Annotated[float | None, Option(help="The violation, in p.u., at which ac may stop early.")] = None,
+    certify: Annotated[bool, Option("--certify", help="Bound each optimum, and try to prove each verdict.")] = False,
     controls: Annotated[str | None, Option(help="Also set taps, shifts or both, separated by a comma.")] = None,
     repair: Annotated[bool, Option("--repair", help="Move to the nearest AC-feasible dispatch.")] = False,
     objective: Objective = "cost",
@@ -74,7 +78,9 @@ def solve(
     # A repair is a check of its own, and can mend even a gross violation.
     options |= given(
         solver=solver,
-        rounds=rounds,
+        rounds=int(rounds) if rounds and rounds.strip().isdecimal() else rounds,
+        tolerance=tolerance,
+        certify=certify,
         controls=controls,
         model=None if model is None else opfnet.load_model(model),
         verify=not repair,
@@ -104,19 +110,23 @@ def solve(
 def _document(solution: "Solution") -> dict[str, Any]:
     ids = {"bus": solution.case.buses.id, "generator": solution.case.generators.id}
     scalars, vectors = ({name: getattr(solution, name) for name in names} for names in (SCALARS, VECTORS))
+    scalars |= {name: getattr(solution, name) for name in CERTIFIED if _is_certified(solution)}
+    vectors |= {name: getattr(solution, name) for name in ("tap", "shift") if solution.case.controls}
     return scalars | ids | vectors | {"reason": "" if solution.solved else _reason(solution)}
 
 
 def _columns(summary: "DataFrame") -> dict[str, Any]:
     """With scenarios each of SCALARS is a list; the values by bus and unit are then for `--out`."""
-    scalars = {name: summary[name] for name in SCALARS}
+    scalars = {name: summary[name] for name in (*SCALARS, *CERTIFIED) if name in summary}
     return scalars | {"scenario": list(map(str, summary.index)), "unserved": summary["unserved"]}
 
 
 def _overview(case: "Case", scenarios: "Scenarios", method: str, summary: "DataFrame") -> str:
     status = summary["status"]
     counts = ", ".join(f"{count:,} {name}" for name, count in status.value_counts().items())
-    shown = summary[["status", "cost", "unserved", "surplus", "violation", "engine"]]
+    shown = summary[
+        ["status", "cost", "unserved", "surplus", "violation", "engine", *summary.columns.intersection(CERTIFIED)]
+    ]
     shown = shown.rename(columns={"cost": f"{case.objective}, {case.cost_unit}"})
     lines = [counts, shown.to_string(max_rows=20)]
     for row in (status == "infeasible").to_numpy().nonzero()[0][:EXPLAINED]:
@@ -138,10 +148,14 @@ def _account(solution: "Solution") -> str:
             f"{solution.status}, {amount}",
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
+        if _is_certified(solution):
+            lines.append(f"lower bound {solution.bound:.2f} {case.cost_unit}, a gap of {solution.gap:.2%}")
         return "\n".join(lines if solution.status == "optimal" else [*lines, _checked(solution.method)])
     from opfnet.results.reasons import TRACE
 
     lines = [solution.status, _reason(solution)]
+    if _is_certified(solution):
+        lines.append("The SOC relaxation proves it." if solution.proved else "The SOC relaxation does not prove it.")
     missing = solution.buses[["unserved", "surplus", "surplus_q"]]
     missing = missing[(missing.abs() > TRACE * missing.abs().max(axis=None)).any(axis=1)]
     if solution.status == "infeasible" and len(missing):
@@ -149,6 +163,10 @@ def _account(solution: "Solution") -> str:
         lines += ["By bus, in MW and MVAr:", missing.to_string(max_rows=20)]
         lines += ["Limits that bind most:", limits.to_string(index=False)] if len(limits) else []
     return "\n".join(lines)
+
+
+def _is_certified(solution: "Solution") -> bool:
+    return not math.isnan(solution.answers.bound[0])
 
 
 def _checked(method: str) -> str:

@@ -96,7 +96,14 @@ _relaxation = partial(_conic, status="bound", is_extensible=True)
 METHODS = {
     method.name: method
     for method in (
-        _exact(name="ac", label="the block interior point", engine=_kernel, explains=True, runs_on_gpu=True),
+        _exact(
+            name="ac",
+            label="the block interior point",
+            engine=_kernel,
+            options=("tolerance",),
+            explains=True,
+            runs_on_gpu=True,
+        ),
         _exact(name="ipopt", label="Ipopt", engine=_ipopt, chunk=4, is_threaded=False),
         Method(name="nn", label="a model's prediction", engine=_prediction, takes_start=True, needs_model=True),
         _around_a_base(name="qcac", label="the QCAC approximation", options=("solver", "rounds", "penalty", "split")),

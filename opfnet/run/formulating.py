@@ -206,7 +206,9 @@ class Formulation:
             raise InputError("refine: expected an earlier solution of this objective by 'qcac' or 'tangent', got none")
         before, worth = self._last
         solution = self._run(self._additions._replace(worth=worth), before.point, 1, True, time_limit, gap)
-        self.converged = bool(self.rounds and has_converged(network_of(self.case), before, solution.answers, self._penalty))
+        self.converged = bool(
+            self.rounds and has_converged(network_of(self.case), before, solution.answers, self._penalty)
+        )
         return solution
 
     def _run(

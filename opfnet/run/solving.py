@@ -77,7 +77,7 @@ def solve(
     device: "cuda" runs the method "ac" on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then solve.
     progress: whether to show a bar; by default it appears after two seconds.
-    options: those of the convex methods, such as `solver` and `rounds`.
+    options: `tolerance` for "ac", and those of the convex methods, such as `solver` and `rounds`.
     """
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out: expected the path of a folder, got {out!r}")

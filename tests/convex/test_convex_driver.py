@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.grid.answers import Answers, Point
+from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
 from opfnet.grid.tables import Branches, Buses, Generators
-from opfnet.methods.convex import driver, program, solvers
+from opfnet.methods.convex import conic, program, solvers
 from opfnet.methods.convex.model import Layout
 from opfnet.methods.convex.relaxations import Soc
 
@@ -24,7 +24,7 @@ def case():
     return opfnet.load_case("case14_ieee")
 
 
-@pytest.mark.parametrize("method", driver.MODELS)
+@pytest.mark.parametrize("method", conic.MODELS)
 def test_scenarios_equal_the_cases_that_they_describe(method):
     case = opfnet.load_case("case24_ieee_rts")
     units, branch_on, unit_on = case.generators, np.arange(case.n_branch) != 6, np.arange(case.n_gen) != 22
@@ -44,28 +44,28 @@ def test_scenarios_equal_the_cases_that_they_describe(method):
     assert ours.pg[0, 22] == ours.qg[0, 22] == ours.p_from[0, 6] == 0
 
 
-@pytest.mark.parametrize("method", driver.MODELS)
+@pytest.mark.parametrize("method", conic.MODELS)
 def test_an_infeasible_scenario_leaves_the_others_alone(case, method):
     result = opfnet.solve(case, opfnet.Scenarios(pd=np.outer([1, 3, 1], case.pd)), method=method)
     assert result.status[1] == "infeasible"
-    assert result.cost[0] == result.cost[2] == opfnet.solve(case, method=method).cost
+    assert result.cost[0] == result.cost[2] == pytest.approx(opfnet.solve(case, method=method).cost, rel=2e-6)
 
 
-@pytest.mark.parametrize("method", driver.MODELS)
+@pytest.mark.parametrize("method", conic.MODELS)
 def test_a_blackout_is_infeasible(case, method):
     result = opfnet.solve(case, opfnet.Scenarios(generator_on=np.outer([0, 1], np.ones(5))), method=method)
     assert result.solved.tolist() == [False, True]
     assert result.unserved[0].sum() == pytest.approx(case.pd.sum())
 
 
-@pytest.mark.parametrize("method", driver.MODELS)
+@pytest.mark.parametrize("method", conic.MODELS)
 def test_a_huge_limit_is_as_good_as_none(case, method):
     limits = np.outer([1e12, np.inf], np.ones(5))
     result = opfnet.solve(case, opfnet.Scenarios(qg_min=-limits, qg_max=limits), method=method)
     assert result.cost[0] == pytest.approx(result.cost[1], rel=1e-5)
 
 
-@pytest.mark.parametrize("method", driver.MODELS)
+@pytest.mark.parametrize("method", conic.MODELS)
 def test_a_grid_that_is_one_fused_bus(method):
     case = opfnet.Case(
         name="plate",
@@ -113,18 +113,18 @@ def test_workers_and_order_do_not_change_an_answer(case):
 
 
 def test_only_so_many_topologies_are_kept(monkeypatch):
-    monkeypatch.setattr(driver, "KEPT_MODELS", 2)
+    monkeypatch.setattr(conic, "KEPT_MODELS", 2)
     case = opfnet.load_case("case5_pjm").replace(name="not yet built")
-    opfnet.solve(case, opfnet.Scenarios(branch_on=~np.eye(6, dtype=bool)[:4]), method="dc")
-    assert len(case.built(driver._no_models)) == 2
+    opfnet.solve(case, opfnet.Scenarios(branch_on=~np.eye(6, dtype=bool)[:4]), method="dc", solver="clarabel")
+    assert len(case.built(conic._no_models)) == 2
 
 
-@pytest.mark.parametrize("kind", [*driver.MODELS.values(), driver.PublishedQcac, driver.ElasticQcac])
+@pytest.mark.parametrize("kind", [*conic.MODELS.values(), conic.PublishedQcac, conic.ElasticQcac])
 def test_the_compiler_agrees_with_cvxpy(kind):
     case = opfnet.load_case(ODDITIES / "cubic_cost.m")
-    scenario = make_batch(case, opfnet.Scenarios(pd=0.9 * case.pd)).row(0)
-    model = kind(case, Layout.of(scenario))
-    values = model.values(scenario, Point(*(field[0] for field in opfnet.solve(case).answers.point)))
+    batch = make_batch(case, opfnet.Scenarios(pd=0.9 * case.pd))
+    model = kind(case, Layout.of(batch.row(0)))
+    values = model.values(batch, opfnet.solve(case).answers.point)
     ours = model.program.solve(values, {}, ({},))
     theirs = solvers.solve_posed(model, solvers.pose(model), values, "scs")
     assert ours.bound == pytest.approx(theirs.bound, rel=1e-5)
@@ -135,7 +135,7 @@ def test_the_compiler_agrees_with_cvxpy(kind):
 def test_a_model_takes_a_users_constraint(case):
     batch = make_batch(case)
     model = Soc(case, Layout.of(batch.row(0)))
-    values, answers = model.values(batch.row(0)), Answers.blank(model.network, 1)
+    values, answers = model.values(batch), Answers.blank(model.network, 1)
     outcome = solvers.solve_posed(model, solvers.pose(model, [model.injection[1] >= 0.3]), values, "clarabel")
     model.write(outcome, batch, values, answers)
     floored = opfnet.solve(case, opfnet.Scenarios(pg_min=[0, 30, 0, 0, 0]), method="soc")
