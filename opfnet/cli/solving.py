@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 from typer import Option
 
@@ -181,12 +182,11 @@ def _checked(method: str) -> str:
 def _reason(solution: "Solution", method: str | None = None) -> str:
     """Why one scenario is not solved. `method` found it infeasible, if `solution` is another's."""
     from opfnet.methods.verdicts import gross_violation
-    from opfnet.results.reasons import explain
 
     facts, violation = METHODS.get(solution.method), solution.answers.violation[0]
     if solution.summary["status"].iloc[0] == "failed" and facts is not None and facts.approximates_ac:
         limit = gross_violation(solution.case, solution.batch)[0]
         if violation > limit:
             return f"It is {violation:.3g} p.u. from AC-feasible. The limit is {limit:.3g} p.u.: {_GROSS}."
-    reason = explain(solution)["reason"].iloc[0]
+    reason = str(np.ravel(solution.reason)[0])
     return reason or f"{method or solution.method} has no solution, and no load is known that cannot be served."

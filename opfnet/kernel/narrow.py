@@ -1,4 +1,4 @@
-"""Factor and solve for a convex problem whose nodes use only u and p. Its blocks are 2x2, which is an eighth of the work.
+"""Factor and solve for a convex problem whose nodes use only u and p. Its blocks are 2x2: an eighth of the work.
 
 A diagonal block is replaced by its inverse, and the others stay as the elimination leaves them.
 """

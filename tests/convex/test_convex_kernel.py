@@ -113,6 +113,7 @@ def test_a_bound_from_an_unfinished_solve_is_still_a_bound(iterations):
 
 def test_the_kernel_needs_no_cvxpy_and_the_command_has_the_options():
     words = "solve", "case30_ieee", "--method", "qcac", "--rounds", "auto", "--certify"
-    program = f"import atexit, sys; atexit.register(lambda: print('cvxpy' in sys.modules)); from opfnet.cli import main; main({list(words)})"
+    program = "import atexit, sys; atexit.register(lambda: print('cvxpy' in sys.modules))"
+    program += f"; from opfnet.cli import main; main({list(words)})"
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "8208.5" in printed and "18.8" in printed and printed.split()[-1] == "False"

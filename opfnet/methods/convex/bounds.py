@@ -1,7 +1,7 @@
 """A lower bound on the AC optimum from any duals of the SOC relaxation, however inexact.
 
 The bound is the least value of the Lagrangian over the boxes and the cones, which has a closed form. So it is valid
-whatever the duals are, and only less tight for poor ones. With the costs left out, a value above 0 proves infeasibility.
+whatever the duals are, and only less tight for poor ones. Without the costs, a value above 0 proves infeasibility.
 """
 
 from __future__ import annotations

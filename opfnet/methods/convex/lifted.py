@@ -235,8 +235,8 @@ def build_lifted(case: Case, drops: bool, angled: Array | None, cuts: Cuts | Non
     rows, first_branch, last_branch = _grouped(rows, rank[pairs.of_branch[rows]], rank)
     cut_data, first_cut, last_cut = _cuts(cuts, rank, sign)
     pair_data = records(
-        PAIR, source=np.arange(len(rank)), near=np.maximum(at_from, at_to), far=np.minimum(at_from, at_to), block=blocks,
-        first_branch=first_branch, last_branch=last_branch, first_cut=first_cut, last_cut=last_cut,
+        PAIR, source=np.arange(len(rank)), near=np.maximum(at_from, at_to), far=np.minimum(at_from, at_to),
+        block=blocks, first_branch=first_branch, last_branch=last_branch, first_cut=first_cut, last_cut=last_cut,
         sign=sign, scale=CONE_SCALE * size, per_size=1 / size, ridge=STIFFNESS * size**2,
     )  # fmt: skip
     branches = _branches(case, ordering, rows)

@@ -18,7 +18,7 @@ from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.nodes import diagonal
 from opfnet.kernel.problem import Problem
 
-#: For each p.u. of admittance squared, on the diagonal of a pair's variable. It caps what condensing adds to the prices.
+#: For each p.u. of admittance squared, on the diagonal of a pair's variable. It caps what condensing adds.
 STIFFNESS = 1e-7
 
 

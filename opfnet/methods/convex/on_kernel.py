@@ -40,7 +40,7 @@ TIGHT = 1e-5  #: of the cost; a dual bound that is further below it is sought ag
 
 
 def can_solve(case: Case, batch: Batch, method: str) -> Array:
-    """(n,) The kernel takes no cost above the square and no row on flows, and has the cuts of a pair's branches ready."""
+    """(n,) The kernel takes no cost above the square and no row on flows, and its cuts are fixed."""
     network = network_of(case)
     if method == "dc":
         require_dc(case, batch.branch_on.any(axis=0))
@@ -56,7 +56,7 @@ def can_solve(case: Case, batch: Batch, method: str) -> Array:
 
 
 def _uneven_limits(case: Case) -> list[tuple[Array, Array]]:
-    """Wherever parallel branches differ in an angle limit: those whose limit is wider, and those that set the pair's."""
+    """Wherever parallel branches differ in an angle limit: those whose limit is wider, and those that set it."""
     network, equations = network_of(case), case.built(all_equations)
     pair, groups = equations.pair, []
     own = np.where(equations.sign > 0, [network.angle_min, network.angle_max], [-network.angle_max, -network.angle_min])
