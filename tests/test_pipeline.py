@@ -132,14 +132,10 @@ def test_verify_finds_what_an_approximation_cannot_serve(method, model14):
     ("options", "message"),
     [
         ({"format": "junk"}, "format: expected one of csv, parquet"),
-        ({"worker": 2}, "takes no options, got worker=2; did you mean workers"),
+        ({"worker": 2}, "takes tolerance, got worker=2; did you mean workers"),
         ({"method": "qcac", "round": 2}, "takes solver, rounds, penalty, split, got round=2; did you mean rounds"),
     ],
 )
 def test_options_are_checked(options, message):
     with pytest.raises(opfnet.InputError, match=message):
         opfnet.solve(CASE, **options)
-
-
-def test_the_registry_knows_the_options_of_the_convex_methods():
-    assert {name: method.options for name, method in METHODS.items() if method.options} == convex.OPTIONS

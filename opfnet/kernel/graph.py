@@ -114,7 +114,7 @@ def build_graph(ordering: Ordering, nodes: Array, units: Units, written: Array, 
         records(FEED, node=position[feeds.indices], share=feeds.data),
         couplings,
         ordering.schedule(written),
-        6 * len(nodes) + 2 * len(order) + n_term_limit,
+        int((6 - 2 * nodes["v_held"]).sum()) + 2 * len(order) + n_term_limit,
     )
 
 

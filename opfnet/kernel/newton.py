@@ -33,11 +33,11 @@ def newton_step(problem: Problem, work: Work) -> None:
     """Step towards the control's `target`. Leave there the longest step lengths, and the gap that they would give."""
     control = work.control[0]
     aim = Aim(control.target, control.damping)
-    push_nodes(work, aim)
+    push_nodes(problem, work, aim)
     push_units(problem, work, aim)
     push_terms(problem, work, aim)
     solve(problem, work)
-    reach = follow_units(problem, work, aim, follow_nodes(work, aim, 0.0 * control.fresh))
+    reach = follow_units(problem, work, aim, follow_nodes(problem, work, aim, 0.0 * control.fresh))
     reach = follow_terms(problem, work, aim, reach)
     control.primal_step, control.dual_step = 1 / reach.primal, 1 / reach.dual
     primal, dual = 1 / larger(reach.primal, 1.0), 1 / larger(reach.dual, 1.0)

@@ -65,7 +65,9 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
         _, v, price_p, price_q = parts(node.x.all)
         drawn = at_node(problem, data, node)
 
-        pull, weight, product, broken = advance_range(node, data.v_min - v, v - data.v_max, move)
+        pull = weight = product = broken = zero
+        if not data.v_held:
+            pull, weight, product, broken = advance_range(node, data.v_min - v, v - data.v_max, move)
         beyond = quad(price_p, price_q, -price_p, -price_q) - settings.elastic_price
         amounts, weights, products = advance(node.elastic, beyond, swapped)
         short_p, short_q, excess_p, excess_q = parts(amounts)
@@ -100,22 +102,23 @@ def measure_nodes(problem: Problem, work: Work) -> None:
 
 
 @inlined
-def push_nodes(work: Work, aim: Aim) -> None:
+def push_nodes(problem: Problem, work: Work, aim: Aim) -> None:
     """Begin the right-hand side."""
     for i in range(len(work.nodes)):
         node = work.nodes[i]
         short_p, short_q, excess_p, excess_q = parts(push(node.elastic, aim))
-        by_range = push_range(node, aim) * node.x.v
+        by_range = 0.0 * aim.target if problem.graph.nodes[i].v_held else push_range(node, aim) * node.x.v
         node.step.all = quad(0.0, by_range, short_p - excess_p, short_q - excess_q) - node.residual.all
 
 
 @inlined
-def follow_nodes(work: Work, aim: Aim, zero: Real) -> Reach:
+def follow_nodes(problem: Problem, work: Work, aim: Aim, zero: Real) -> Reach:
     zeros = quad(zero, zero, zero, zero)
     reach, elastic = Reach(zero + 0.5, zero + 0.5, zero, zero, zero), Reach(zeros, zeros, zeros, zeros, zeros)
     for i in range(len(work.nodes)):
         node = work.nodes[i]
-        reach = follow_range(node, node.step.v * node.x.v, aim, reach)
+        if not problem.graph.nodes[i].v_held:
+            reach = follow_range(node, node.step.v * node.x.v, aim, reach)
         elastic = follow(node.elastic, quad(node.step.p, node.step.q, -node.step.p, -node.step.q), aim, elastic)
     return Reach(
         larger(largest(elastic.dual), reach.primal),

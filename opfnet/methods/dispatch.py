@@ -56,9 +56,7 @@ def nodes_of(network: Network, dtype: np.dtype, lower: Array, upper: Array) -> A
     """`lower` and `upper` are the range of v, at the buses and then at the problem's own nodes."""
     n_bus, n_row = network.n_bus, len(network.rows)
     lower, upper = (np.insert(ends, n_bus, np.ones(n_row)) for ends in (lower, upper))
-    # A value that is held gets limits that are out of the way, and still have it as their middle.
-    held = upper - lower < NARROW
-    nodes = records(dtype, v_held=held, v_min=lower - held, v_max=upper + held, softness=1e-12)
+    nodes = records(dtype, v_held=upper - lower < NARROW, v_min=lower, v_max=upper, softness=1e-12)
     nodes["softness"][n_bus : n_bus + n_row] = PROXIMAL  # it may be eliminated before anything that it limits
     return nodes
 

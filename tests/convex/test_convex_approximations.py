@@ -79,9 +79,9 @@ def test_the_inequalities_of_the_derivation_hold():
 
 def test_qcac_is_the_model_that_the_derivation_describes():
     case = opfnet.load_case("case30_ieee")
-    base, scenario = opfnet.solve(case), make_batch(case, opfnet.Scenarios(pd=0.7 * case.pd)).row(0)
-    qcac = approximations.Qcac(case, model.Layout.of(scenario))
-    values = qcac.values(scenario, Point(*(field[0] for field in base.answers.point)))
+    base, scenario = opfnet.solve(case), make_batch(case, opfnet.Scenarios(pd=0.7 * case.pd))
+    qcac = approximations.Qcac(case, model.Layout.of(scenario.row(0)))
+    values = qcac.values(scenario, base.answers.point)
     found = qcac.program.solve(values, {}, ({},)).outputs
     w, c, s = np.split(found["lifted"], [case.n_bus, case.n_bus + qcac.equations.n_pair])
     z, (u_from, u_to) = (c + 1j * s) / (values["c"] + 1j * values["s"]), (w / values["w"])[qcac.pair_ends]
@@ -119,9 +119,9 @@ def test_a_branch_of_almost_no_impedance_does_not_stiffen_its_buses():
 def test_a_limit_that_was_left_out_comes_back(monkeypatch):
     case = opfnet.load_case("case30_ieee")
     light = opfnet.solve(case, opfnet.Scenarios(pd=0.3 * case.pd))
-    quick = opfnet.solve(case, method="qcac", start=light)
+    quick = opfnet.solve(case, method="qcac", start=light, solver="clarabel")
     monkeypatch.setattr(approximations, "IDLE_LOADING", 0)
-    whole = opfnet.solve(case, method="qcac", start=light)
+    whole = opfnet.solve(case, method="qcac", start=light, solver="clarabel")
     assert light.loading.max() < 70
     assert quick.loading.max() == pytest.approx(100, abs=1e-3)
     assert quick.cost == pytest.approx(whole.cost, rel=1e-5)
@@ -164,7 +164,7 @@ def test_the_published_split_is_the_published_model():
             f[0] == 0,
         ),
     ]
-    cost, level = batch.cost[:, 1] @ injection, costs.price_level(case, batch)
+    cost, level = batch.cost[:, 1] @ injection, costs.price_levels(case, make_batch(case, scenario))[0]
     slack = cp.sum(xi) + cp.sum(xi_c) + cp.sum(xi_s)
     cp.Problem(cp.Minimize(cost / level + 0.1 * approximations.PUBLISHED_WEIGHT * slack), constraints).solve("CLARABEL")
 

@@ -83,7 +83,7 @@ def test_an_sdp_that_would_not_fit_is_refused(monkeypatch):
 def test_an_sdp_is_refused_before_it_meets_the_limit_of_its_process():
     """Without the refusal Clarabel aborts: this one takes 0.3 GB of address space."""
     code = """if True:
-        import resource, psutil, opfnet, opfnet.convex
+        import resource, psutil, opfnet, opfnet.methods.convex.conic
         case = opfnet.load_case("case1354_pegase")
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 150_000_000,) * 2)
         opfnet.solve(case, method="sdp", workers=1)

@@ -87,9 +87,10 @@ def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
     x, n = work.nodes["x"], len(work.nodes)
     for name in FOUR:
         x[name] += random.normal(0, 0.05, n)
+    problem.graph.nodes["v_held"] = 0
     evaluate(problem, Settings(), work, True)
     # Infinite slacks keep the duals in the residuals, and take the condensed terms out of the matrix.
-    work.nodes["u_free"], work.units["free"], problem.graph.nodes["v_held"] = 1, 0, 0
+    work.nodes["u_free"], work.units["free"] = 1, 0
     ends = [rating["limit"] for rating in (work.branches["near"], work.branches["far"], work.ends["rating"])]
     for limit in (*ends, *(part[side] for part in (work.nodes, work.angles) for side in ("low", "high"))):
         limit["s"] = 1e30
@@ -106,7 +107,8 @@ def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
     residuals()
     matrix = dense(problem, work) / np.outer(per_unknown(), per_unknown())
     assert n == 9
-    for k in range(4 * n):
+    unused = 4 * np.flatnonzero(problem.graph.nodes["source"] == case.n_bus) + 3  # a row has one price
+    for k in np.setdiff1d(np.arange(4 * n), unused):
         values, sides = x[FOUR[k % 4]], []
         for step in (1e-6, -2e-6, 1e-6):
             values[k // 4] += step

@@ -29,21 +29,25 @@ def test_capability_curves_bind_in_the_kernel():
 
 @pytest.mark.parametrize("method", ["ac", "ipopt", "dc", "soc"])
 def test_an_interface_holds_at_its_price(method):
-    def solved(limit):
-        return opfnet.solve(CASE.add("interfaces", "out", branches=[1, 2], p_max=limit), method=method)
+    case = opfnet.load_case("case57_ieee")
+    limit = opfnet.solve(case, method=method).p_from[[7, 21]].sum() - 20
 
-    solution = solved(190)
-    assert solution.p_from[:2].sum() == pytest.approx(190, abs=1e-3) == solution.interfaces.loc["out", "interface_p"]
-    assert solution.interface_price[0] == pytest.approx(solved(189.5).cost - solved(190.5).cost, rel=2e-3)
+    def solved(limit):
+        return opfnet.solve(case.add("interfaces", "out", branches=[8, 22], p_max=limit), method=method)
+
+    solution = solved(limit)
+    assert solution.p_from[[7, 21]].sum() == pytest.approx(limit, abs=1e-3) == solution.interface_p[0]
+    assert solution.interface_price[0] == pytest.approx(solved(limit - 0.5).cost - solved(limit + 0.5).cost, rel=0.01)
     assert solution.binding.query("element == 'interface'")[["id", "limit"]].values.tolist() == [["out", "p_max"]]
 
 
 def test_an_interface_is_in_the_pyomo_model_and_in_saved_results(tmp_path):
-    case = CASE.add("interfaces", "in", branches=[1, 2], weights=[-1, -1], p_min=-190)
+    case = CASE.add("interfaces", "in", branches=[1, 2], weights=[-1, -1], p_min=-212)
     ours = opfnet.solve(case)
+    assert ours.interface_price[0] < -1
     assert opfnet.solve_pyomo(opfnet.to_pyomo(case)).interface_price == pytest.approx(ours.interface_price, rel=1e-4)
     ours.to_csv(tmp_path)
-    assert opfnet.read_results(tmp_path).read("interfaces").loc["in", "interface_p"] == pytest.approx(-190, abs=1e-3)
+    assert opfnet.read_results(tmp_path).read("interfaces").loc["in", "interface_p"] == pytest.approx(-212, abs=1e-3)
 
 
 def test_an_interface_is_named_in_a_reason():
@@ -56,8 +60,8 @@ def test_an_interface_is_named_in_a_reason():
 @pytest.mark.parametrize("controls", ["taps", "shifts", ["taps", "shifts"]])
 @pytest.mark.parametrize("limits_current", [False, True])
 def test_taps_and_shifts_reach_ipopts_optimum(controls, limits_current):
-    case = FREE.edit("branches", TRANSFORMERS, limits_current=limits_current, rating=35)
-    case = case.add("interfaces", branches=TRANSFORMERS[:2], p_max=40)
+    case = FREE.edit("branches", TRANSFORMERS, limits_current=limits_current, rating=44)
+    case = case.add("interfaces", branches=TRANSFORMERS[:2], p_max=42)
     draws = opfnet.sample(case, 4, p=0.05, seed=2)
     ours, theirs = (opfnet.solve(case, draws, controls=controls, method=method) for method in ("ac", "ipopt"))
     assert set(ours.engine) == {"block"} and (ours.status == "optimal").all()

@@ -84,7 +84,7 @@ def test_shedding_takes_the_reactive_demand_with_it():
         assert opfnet.solve(case, opfnet.Scenarios(pd=case.pd - share * short.unserved)).status == status
 
 
-@pytest.mark.parametrize("method", ["ac", "soc"])
+@pytest.mark.parametrize("method", ["ac", "ipopt"])
 def test_an_overload_that_no_shedding_cures_names_its_branch(root, method):
     solution = opfnet.solve(opfnet.load_case(root / "cases/failing/infeasible_without_reason/mycase.m"), method=method)
     assert solution.status == "infeasible" and "rating of branch 2" in solution.reason
@@ -100,7 +100,7 @@ def test_an_angle_limit_that_cannot_hold_is_named():
 
 
 def test_overvoltage_on_a_stiff_feeder_has_its_surplus(root):
-    feeder = opfnet.load_case(root / "cases/feeder.m")
+    feeder = opfnet.load_case(root / "cases/feeder.m", objective="losses")
     end = feeder.buses.id[-1]
     case = on_base(feeder, 1).add("generators", "pv", bus=end, pg_min=0, pg_max=0, qg_min=0, qg_max=0)
     case = case.edit("generators", 1, pg_min=-1e3).edit(

@@ -88,6 +88,7 @@ def _add_network(
                 weight, dual = complex(price[k, i], -price[k, n_bus + i]), rating_dual[k, at]
                 if dual > 0 and np.isfinite(rating[end, b]):
                     # |S| is at least its part along any direction, and √w at most its tangent.
+                    dual /= vm[k, i] if limits_current[b] else 1.0  # from the limit on |S| / |V|
                     power = complex(flow[k, at], -flow[k, 2 * n_branch + at])
                     weight += power * (dual / (np.sqrt(power.real**2 + power.imag**2) + 1e-300))
                     total[k] -= dual * rating[end, b] * (0.5 * vm[k, i] if limits_current[b] else 1.0)

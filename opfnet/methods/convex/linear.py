@@ -16,7 +16,7 @@ from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 from opfnet.kernel import narrow
 from opfnet.kernel.graph import Graph, Units, build_graph, node_record, record, records
-from opfnet.kernel.limits import Aim, Move, Reach, start_range
+from opfnet.kernel.limits import Aim, Move, Reach
 from opfnet.kernel.memory import BLOCK, CONTROL, NODE, RANGE, UNIT, Record
 from opfnet.kernel.nodes import diagonal, start_node
 from opfnet.kernel.problem import Drawn, Settings
@@ -67,7 +67,6 @@ class DcProblem(DcData):
             node.pd = batch.load[k, data.source] + data.drawn if reference >= 0 else 0.0
             node.u_free, node.x.u, node.x.v = reference >= 0 and reference != data.source, data.va_reference, 1.0
             start_node(node, settings, 0.0, 0.0)
-            start_range(node, 0.0)
         load_units(self, settings, batch, start, k, work)
         for b in range(len(work.lines)):
             work.lines[b].on = batch.branch_on[row_of(batch.branch_on, k), self.lines[b].source]

@@ -36,7 +36,7 @@ CAREFUL = COLD._replace(
     cost_weight=1e-3, elastic_price=1e3, doubtful_price=np.inf, barrier=0.1, elastic_start=0.1,
     primal_overshoot=0.95, dual_overshoot=0.95, max_iterations=200, patience=40,
 )  # fmt: skip
-TIGHT = 1e-5  #: of the cost; a dual bound that is further below it is sought again
+TIGHT = 1.8e-5  #: of the cost; a dual bound that is further below it is sought again
 
 
 def can_solve(case: Case, batch: Batch, method: str) -> Array:
