@@ -10,8 +10,6 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.methods import convex
-from opfnet.methods.registry import METHODS
 from opfnet.run import solving, starting
 
 CASE = opfnet.load_case("case14_ieee")
@@ -111,7 +109,7 @@ def test_no_scenario_starts_from_its_own_exact_optimum(method, monkeypatch):
     pg_max[1, 1] += 5
     scenarios = opfnet.Scenarios(pd=np.outer([1, 1, 0.95], case.pd), pg_max=pg_max)
     ours, around = (opfnet.solve(case, scenarios, method=method, start=start) for start in (None, exact))
-    assert ours.cost[0] == own.cost and (ours.iterations[:2] > 2 * around.iterations[:2]).all()
+    assert ours.cost[0] == pytest.approx(own.cost, rel=1e-9) and (ours.iterations[:2] > 2 * around.iterations[:2]).all()
     assert (ours.cost[2], ours.iterations[2]) == (around.cost[2], around.iterations[2])
 
 

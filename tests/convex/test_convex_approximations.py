@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import opfnet
-from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.equations import build_equations
 from opfnet.grid.network import network_of
