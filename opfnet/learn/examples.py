@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.learn.columns import to_point, to_scenarios
 from opfnet.learn.dataset import Dataset
 from opfnet.learn.encoding import DUALS, VOLTAGES, Inputs, Outputs, describe, flatten, output_widths
-from opfnet.learn.projection import Projection, injecting
+from opfnet.learn.projection import Projection
+from opfnet.learn.projector import injecting
 from opfnet.support.errors import InputError
 
 VALUES_IN_A_PART = 500_000
@@ -67,7 +68,7 @@ def prepare(data: Dataset) -> Examples:
     of_inputs, of_outputs, injected = _Moments(), _Moments(), injecting(case, make_batch(case))[0]
     for columns in data.in_parts(size):
         batch = make_batch(case, to_scenarios(case, columns))
-        of_inputs.add(_side_by_side(batch))
+        of_inputs.add(describe(batch))
         of_outputs.add(flatten(to_point(case, columns), dual_unit))
         injected = injected | (injecting(case, batch) & (batch.reference >= 0)).any(axis=0)
     inputs = Inputs(*of_inputs.result())
@@ -87,10 +88,6 @@ def prepare(data: Dataset) -> Examples:
         for whole, values in zip(rows, part, strict=True):
             whole[k * size : (k + 1) * size] = values
     return Examples(case, inputs, outputs, projection, rows)
-
-
-def _side_by_side(batch: Batch) -> Array:
-    return np.hstack([np.broadcast_to(group, (batch.n, group.shape[1])) for group in describe(batch)])
 
 
 def _outputs(case: Case, mean: Array, deviation: Array, dual_unit: float) -> Outputs:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
@@ -19,14 +18,18 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.learn.draws import first_draws
-from opfnet.learn.encoding import Inputs, Outputs, fingerprint
-from opfnet.learn.network import Surrogate
-from opfnet.learn.projection import Projection
-from opfnet.learn.starts import Starts
+from opfnet.learn.encoding import Decoder, Inputs, Outputs, fingerprint
+from opfnet.learn.layers import Layers
+from opfnet.learn.projector import Projector
+from opfnet.support.compiling import cached
 from opfnet.support.drawing import Displayed
 from opfnet.support.errors import InputError
 from opfnet.support.files import PathLike
 from opfnet.support.stored import ArrayFormat, flattened, grouped
+
+if TYPE_CHECKING:
+    from opfnet.learn.network import Surrogate
+    from opfnet.learn.projection import Projection
 
 MODEL = ArrayFormat("model", 2)
 SHIPPED = Path(__file__).parent / "shipped"
@@ -39,11 +42,19 @@ class Model(Displayed):
     case: Case
     inputs: Inputs
     outputs: Outputs
-    network: Surrogate
+    layers: Layers
+    projector: Projector
     history: dict[str, list[float]] = field(default_factory=dict)  #: "training" and "validation" loss by epoch
     recipe: dict[str, Any] = field(default_factory=dict)  #: how it was trained, and on what
     rivals: dict[str, Model] = field(default_factory=dict)  #: simpler models of the same data, for reports
     fingerprints: Array | None = None  #: of the training scenarios; a file of version 1 has none
+
+    @cached_property
+    def network(self) -> Surrogate:
+        """The torch module. It shares its weights with the model, whose predictions do without torch."""
+        from opfnet.learn.network import sharing
+
+        return sharing(self.layers, self.outputs, self.case, self.projector.buses)
 
     @property
     def projection(self) -> Projection:
@@ -84,52 +95,68 @@ class Model(Displayed):
 
     def predict_batch(self, batch: Batch) -> tuple[Point, Array]:
         """The prediction, and whether each scenario is unlike the training data."""
-        network = network_of(self.case)
         features, extrapolating = self.inputs.encode(batch)
-        with torch.inference_mode():
-            projected, outputs = self.network(torch.from_numpy(features), self.projection.void_rows(batch))
-            point = self.decode(projected, outputs, np)
-        va = point.va
-        # Turning a whole island to its reference angle leaves its currents at zero.
-        reference = np.broadcast_to(batch.reference, va.shape)
-        va += network.va_reference[reference] - np.take_along_axis(va, reference, axis=1)
-        np.clip(point.injection, batch.lower, batch.upper, out=point.injection)
-        np.maximum(point.rating_dual, 0, out=point.rating_dual)
-        lowest, highest = (
-            np.where(np.isinf(limit), 0, far) for limit, far in ((batch.row_lower, -np.inf), (batch.row_upper, np.inf))
-        )
-        np.clip(point.row_dual, lowest, highest, out=point.row_dual)
+        point = self.decoder.decode(self.layers(features))
+        self.projector.project_polar(point.va, point.vm, batch)
+        _settle(point, batch, network_of(self.case).va_reference)
         return point, extrapolating
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return self.outputs.decoder(network_of(self.case))
 
     def on_gpu(self) -> Any:
         """Itself if torch has no GPU, or if its starts have gaps, which are filled on the host."""
+        import torch
+
+        from opfnet.learn.starts import Starts
+
         return Starts(self, "cuda") if torch.cuda.is_available() and np.isfinite(self.outputs.mean).all() else self
 
-    def decode(self, projected: torch.Tensor, outputs: torch.Tensor, xp: ModuleType) -> Point:
-        """What the network returns as a Point of arrays or, with torch for `xp`, of tensors."""
-        vm = (projected.real**2 + projected.imag**2).sqrt()
-        angle, vm, outputs = (xp.asarray(values) for values in (projected.angle(), vm, outputs))
-        point = self.outputs.decode(outputs, network_of(self.case), xp)
-        return point._replace(va=angle + 2 * np.pi * ((point.va - angle) / (2 * np.pi)).round(), vm=vm)
-
     def save(self, path: PathLike) -> Path:
-        groups = {"case": self.case.to_arrays(), "inputs": vars(self.inputs), "outputs": vars(self.outputs)}
+        groups = {"case": self.case.to_arrays(), "inputs": asdict(self.inputs), "outputs": asdict(self.outputs)}
         arrays, networks = {} if self.fingerprints is None else {"fingerprints": self.fingerprints}, []
         for k, (name, model) in enumerate({"": self, **self.rivals}.items()):
-            networks.append({"name": name, "hidden": model.network.hidden, "history": model.history})
-            arrays[f"projection{k}"] = model.projection.buses
-            groups[f"network{k}"] = {key: _compact(w) for key, w in model.network.state_dict().items()}
+            networks.append({"name": name, "hidden": model.layers.hidden, "history": model.history})
+            arrays[f"projection{k}"] = model.projector.buses
+            groups[f"network{k}"] = {key: _compact(w) for key, w in model.layers.weights().items()}
         metadata = {"case": self.case.name, "recipe": json.dumps(self.recipe), "networks": json.dumps(networks)}
         return MODEL.save(path, arrays | flattened(groups), **metadata)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the torch module, whose copy would no longer share the weights."""
+        return {name: value for name, value in vars(self).items() if name != "network"}
+
     def __repr__(self) -> str:
-        weights = sum(values.numel() for values in self.network.parameters())
-        return f"<Model of {self.case.name}: {weights:,} weights, {len(self.projection.buses)} zero-injection buses>"
+        weights = sum(values.size for values in self.layers.weights().values())
+        return f"<Model of {self.case.name}: {weights:,} weights, {len(self.projector.buses)} zero-injection buses>"
 
 
-def _compact(weights: torch.Tensor) -> Array:
+@cached
+def _settle(point: Point, batch: Batch, va_reference: Array) -> None:
+    """Turn each island to its reference angle, which leaves its currents at zero, and put values into their ranges."""
+    turn = np.empty(len(va_reference))
+    for k in range(len(point.va)):
+        va, injection, rating_dual, row_dual = point.va[k], point.injection[k], point.rating_dual[k], point.row_dual[k]
+        for i, reference in enumerate(batch.reference[min(k, len(batch.reference) - 1)]):
+            turn[i] = va_reference[reference] - va[reference]
+        for i in range(len(va)):
+            va[i] += turn[i]
+        lower, upper = batch.lower[min(k, len(batch.lower) - 1)], batch.upper[min(k, len(batch.upper) - 1)]
+        for j in range(len(injection)):
+            injection[j] = lower[j] if injection[j] < lower[j] else min(injection[j], upper[j])
+        for j in range(len(rating_dual)):
+            rating_dual[j] = 0.0 if rating_dual[j] < 0 else rating_dual[j]
+        for r, dual in enumerate(row_dual):
+            limits = batch.row_upper if dual > 0 else batch.row_lower
+            row_dual[r] = 0.0 if np.isinf(limits[min(k, len(limits) - 1), r]) else dual
+
+
+def _compact(weights: Array) -> Array:
     """Half precision where that loses nothing, as for the hidden layers after training."""
-    return (weights.half() if weights.half().float().equal(weights) else weights).numpy(force=True)
+    with np.errstate(over="ignore"):
+        halved = weights.astype(np.float16)
+    return halved if np.array_equal(halved, weights) else np.ascontiguousarray(weights)
 
 
 def shipped_models() -> list[str]:
@@ -155,10 +182,6 @@ def _from_arrays(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> Mo
     inputs, outputs = Inputs(**groups["inputs"]), Outputs(**groups["outputs"])
     models = {}
     for k, entry in enumerate(json.loads(metadata["networks"])):
-        projection = Projection(case, arrays[f"projection{k}"])
-        with torch.device("meta"):  # nothing is drawn from the user's random numbers
-            network = Surrogate(int(inputs.varied.sum()), entry["hidden"], outputs, projection)
-        weights = {key: torch.tensor(values, dtype=torch.float32) for key, values in groups[f"network{k}"].items()}
-        network.load_state_dict(weights, assign=True)
-        models[entry["name"]] = Model(case, inputs, outputs, network, entry["history"], recipe)
+        layers, projector = Layers(groups[f"network{k}"]), Projector(case, arrays[f"projection{k}"])
+        models[entry["name"]] = Model(case, inputs, outputs, layers, projector, entry["history"], recipe)
     return replace(models.pop(""), rivals=models, fingerprints=arrays.get("fingerprints"))

@@ -8,8 +8,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.learn.encoding import Outputs
+from opfnet.learn.layers import Layers
 from opfnet.learn.projection import Projection
 
 
@@ -48,3 +50,13 @@ class Surrogate(nn.Module):
         """The projected voltages, and the head's outputs, which also hold the dispatch and the duals."""
         outputs = self.head(self.features(inputs))
         return self.voltage(outputs, void), outputs
+
+
+def sharing(layers: Layers, outputs: Outputs, case: Case, buses: Array) -> Surrogate:
+    """The module whose parameters are the arrays of `layers`, so that a change to either shows in both."""
+    n_input, projection = next(iter(layers.shapes.values()))[1], Projection(case, buses)
+    with torch.inference_mode(False):
+        with torch.device("meta"):  # nothing is drawn from the user's random numbers
+            network = Surrogate(n_input, layers.hidden, outputs, projection)
+        network.load_state_dict({key: torch.from_numpy(w) for key, w in layers.weights().items()}, assign=True)
+    return network

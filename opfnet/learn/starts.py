@@ -11,6 +11,7 @@ import torch
 from opfnet.grid.answers import Point
 from opfnet.grid.batch import Batch
 from opfnet.grid.tables import Array
+from opfnet.learn.encoding import STEEPEST
 
 if TYPE_CHECKING:
     from opfnet.learn.model import Model
@@ -22,6 +23,9 @@ class Starts:
     def __init__(self, model: Model, device: str) -> None:
         self.model, self.device, self._local = model, torch.device(device), threading.local()
         self.network = copy.deepcopy(model.network, {id(model.projection): model.projection}).to(device)
+        decoder = model.decoder
+        arrays = decoder.mean, decoder.spread, decoder.learned.astype(int), decoder.constant
+        self.mean, self.spread, self.learned, self.constant = (torch.tensor(each, device=device) for each in arrays)
 
     def predict_batch(self, batch: Batch) -> tuple[Point, Array]:
         features, extrapolating = self.model.inputs.encode(batch)
@@ -32,8 +36,18 @@ class Starts:
         with torch.inference_mode(), torch.cuda.stream(stream):
             inputs = torch.from_numpy(features).to(self.device)
             projected, outputs = self.network(inputs, self.model.projection.void_rows(batch))
-            tensors: Any = self.model.decode(projected, outputs, torch)
-            point = Point(*(values.contiguous() for values in tensors))
+            point = self._decode(projected, outputs)
         if stream is not None:
             stream.synchronize()
         return point, extrapolating
+
+    def _decode(self, projected: torch.Tensor, outputs: torch.Tensor) -> Point:
+        decoder, values = self.model.decoder, (outputs * self.spread + self.mean).double()
+        duals = values[:, decoder.n_primal :]
+        duals[:] = duals.clip(-STEEPEST, STEEPEST).sinh() * decoder.dual_unit
+        columns = self.constant.repeat(len(values), 1)
+        columns[:, self.learned] = values
+        va, _, *others = columns.tensor_split(decoder.ends, dim=1)
+        angle = projected.angle()
+        fields: Any = angle + torch.pi * 2 * ((va - angle) / (torch.pi * 2)).round(), projected.abs(), *others
+        return Point(*(field.contiguous() for field in fields))

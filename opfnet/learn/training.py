@@ -20,10 +20,12 @@ from opfnet.learn.checkpoint import Progress
 from opfnet.learn.dataset import Dataset, load_dataset
 from opfnet.learn.encoding import fingerprint
 from opfnet.learn.examples import Examples, Rows, prepare
+from opfnet.learn.layers import Layers
 from opfnet.learn.loss import Loss
 from opfnet.learn.model import Model
 from opfnet.learn.network import Surrogate
 from opfnet.learn.projection import Projection
+from opfnet.learn.projector import Projector
 from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError, require_count, require_number, require_options
 from opfnet.support.files import PathLike
@@ -93,7 +95,9 @@ def train(
         file = None if checkpoint is None else Path(f"{checkpoint}{suffix}").expanduser()
         trainer = _Trainer(examples, Training(**asdict(settings) | changes), where)
         history = trainer.run(label, file, progress)
-        return Model(data.case, examples.inputs, examples.outputs, trainer.network.cpu(), history, recipe)
+        layers = Layers({key: weights.numpy(force=True) for key, weights in trainer.network.state_dict().items()})
+        projector = Projector(data.case, trainer.network.projection.buses)
+        return Model(data.case, examples.inputs, examples.outputs, layers, projector, history, recipe)
 
     model = replace(fit("train"), fingerprints=np.unique(fingerprint(examples.rows.features)))
     if rivals:

@@ -93,7 +93,7 @@ def test_starts_made_of_tensors_are_the_predictions():
     draws = opfnet.sample(model.case, 5, p=0.1)
     tensors, expected = Starts(model, "cpu").predict_batch(make_batch(model.case, draws))[0], model.predict(draws)
     turned = tensors.va.numpy() - expected.va
-    np.testing.assert_allclose(turned - turned[:, :1], 0, atol=1e-12)
+    np.testing.assert_allclose(turned - turned[:, :1], 0, atol=1e-6)  # two sums in single precision
     for name in ("vm", "price", "vm_dual"):
         np.testing.assert_allclose(getattr(tensors, name).numpy(), getattr(expected, name), rtol=1e-5)
 
