@@ -14,6 +14,9 @@ RUNNING, CONVERGED, DOUBTFUL, STALLED = range(4)
 GAP = 1e-6  #: of the objective
 PRIMAL = 5e-7
 DUAL = 5e-5  #: of the largest price
+# For a solve that stops at a tolerance.
+WIDEST_GAP = 1e-3  #: however large the tolerance, so that no point is feasible but dear
+DUAL_PER_GAP = 500.0
 
 FIRST_SHIFT = 2e-3
 SETTLING = 6  #: iterations in which prices say nothing yet
@@ -31,9 +34,10 @@ def outcome(control: Record, settings: Settings) -> int:
     if not math.isfinite(control.gap + control.turnover):
         return STALLED
     # A marginal cost that the prices do not explain is a saving that may be left, as the gap is.
-    gap = max(control.gap, 0.2 * control.unexplained) / (GAP * _objective_size(control, settings))
-    error = max(gap, control.primal / PRIMAL, control.dual / (DUAL * _price_size(control)))
-    if error <= 1:
+    gap = max(control.gap, 0.2 * control.unexplained) / _objective_size(control, settings)
+    dual = control.dual / _price_size(control)
+    error = max(gap / GAP, control.primal / PRIMAL, dual / DUAL)
+    if error <= 1 or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP)):
         return CONVERGED
     if control.price > settings.doubtful_price and control.iterations > SETTLING:
         return DOUBTFUL
@@ -43,6 +47,13 @@ def outcome(control: Record, settings: Settings) -> int:
     if out_of_patience or control.iterations >= settings.max_iterations or control.shift > 1e12:
         return STALLED
     return RUNNING
+
+
+@inlined
+def _is_near(control: Record, settings: Settings, gap: float) -> bool:
+    """Within the tolerance, if there is one. `primal` does not see elastic power, which flows only at a high price."""
+    is_feasible = control.primal < settings.tolerance and control.price < settings.doubtful_price
+    return is_feasible and gap <= min(settings.tolerance, WIDEST_GAP)
 
 
 @inlined
@@ -67,7 +78,7 @@ def choose_target(control: Record, settings: Settings, n_limit: int) -> None:
     """Mehrotra's rule, from how far the predictor got."""
     barrier = control.gap / n_limit
     target = barrier * min(1.0, control.affine / control.gap) ** 3
-    enough = 0.3 * GAP * _objective_size(control, settings) / n_limit
+    enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / n_limit
     # While the Hessian needs a shift the iterate is still travelling, and a barrier that collapses would jam the steps.
     while_shifted = min(barrier, 3 * control.shift * control.moved**2)
     control.target = max(target, enough, while_shifted)

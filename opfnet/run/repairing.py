@@ -48,7 +48,8 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     distance = np.zeros((batch.n, limits.lower.shape[1], 3))
     distance[:, : case.n_gen] = np.stack([pg**2, -2 * pg, np.ones_like(pg)], axis=2)
     found = Answers.blank(network_of(plain), batch.n)
-    solve_exactly(plain, limits._replace(cost=distance), found, None, width)
+    # The prices of a distance have either sign, so concavity is no hint of a nearer dispatch.
+    solve_exactly(plain, limits._replace(cost=distance), found, None, width, any_optimum=True)
 
     answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
     for duals in answers.point.duals():

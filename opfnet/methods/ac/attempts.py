@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch, make_batch, shed_ratio
 from opfnet.grid.case import Case
-from opfnet.grid.checker import FEASIBLE, check
+from opfnet.grid.checker import FEASIBLE, Check, check
 from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
-from opfnet.kernel.control import CONVERGED, DOUBTFUL
+from opfnet.kernel.control import CONVERGED, DOUBTFUL, WIDEST_GAP
 from opfnet.kernel.entry import Runner
 from opfnet.kernel.gpu import open_card, require_gpu
 from opfnet.kernel.problem import Settings, Trace
@@ -25,9 +26,10 @@ if TYPE_CHECKING:
 
 DEVICES = ("cpu", "cuda")
 LARGE = 3000  #: buses
+CONCAVE = 0.75  #: a scenario whose concavity is higher is likely to have several local optima
 COLD = Settings()
 WARM = COLD._replace(
-    barrier=1e-4,
+    barrier=3e-5,
     floor=1e-2,
     primal_overshoot=3.0,
     dual_overshoot=3.0,
@@ -36,6 +38,8 @@ WARM = COLD._replace(
     max_iterations=40,
     patience=10,
 )
+TINY_PRICE = 0.03  #: of the dearest marginal cost
+MAGNIFIED = (30.0, 300.0)  #: weights of the cost for such prices
 
 
 def _shedding(price: float, **others: Any) -> Settings:
@@ -106,12 +110,16 @@ class Attempts:
         answers.iterations[rows] += self.trace.iterations[rows]
         answers.time[rows] += self.trace.rounds[rows]
 
-    def attempt(self, rows: Array, start: Point, settings: Settings) -> Array:
+    def attempt(self, rows: Array, start: Point, settings: Settings, tolerance: float = 0.0) -> Array:
         """Run and judge. Return the rows that are still open."""
         if not len(rows):
             return rows
-        self.run(rows, start, settings)
-        self.judge(rows[self.trace.outcome[rows] == CONVERGED], settings)
+        stopping = settings._replace(tolerance=tolerance) if tolerance else settings
+        self.run(rows, start, stopping)
+        converged = rows[self.trace.outcome[rows] == CONVERGED]
+        self.judge(converged, stopping)
+        if tolerance:  # what stopped too early for the checker goes the whole way
+            self.attempt(converged[self.answers.status[converged] == Status.FAILED], start, settings)
         return rows[self.answers.status[rows] == Status.FAILED]
 
     def judge(self, rows: Array, settings: Settings) -> None:
@@ -119,12 +127,17 @@ class Attempts:
         if not len(rows):
             return
         may_be_infeasible = settings.shed_price > 0
-        everything = len(rows) == self.batch.n and not may_be_infeasible
-        batch, part = (self.batch, self.answers) if everything else (self.batch.take(rows), self.answers.take(rows))
-        verdict = check(self.network, batch, part.point, part.flow)
-        part.cost[:], part.violation[:], self.concavity[rows] = verdict.cost, verdict.violation, verdict.concavity
-        optimal = verdict.optimal
-        part.status[optimal], part.shed[optimal], part.imbalance[optimal] = Status.OPTIMAL, 0.0, 0.0
+        # Copying rows out and back costs about as much as checking them, so a first majority is checked in place.
+        in_place = 2 * len(rows) > self.batch.n and not may_be_infeasible and not np.count_nonzero(self.answers.status)
+        batch, part = (self.batch, self.answers) if in_place else (self.batch.take(rows), self.answers.take(rows))
+        verdict, chosen = check(self.network, batch, part.point, part.flow), rows if in_place else np.arange(len(rows))
+        part.cost[:], part.violation[:] = verdict.cost, verdict.violation
+        self.concavity[rows] = verdict.concavity[chosen]
+        served = optimal = chosen[verdict.optimal[chosen]]
+        if settings.tolerance:
+            served = chosen[(verdict.optimal | _is_near(verdict, settings.tolerance))[chosen]]
+            part.status[served] = Status.APPROXIMATE
+        part.status[optimal], part.shed[served], part.imbalance[served] = Status.OPTIMAL, 0.0, 0.0
         if may_be_infeasible:
             infeasible = ~verdict.feasible & (_unexplained(self.network, batch, part) <= FEASIBLE)
             part.status[infeasible] = Status.INFEASIBLE
@@ -132,24 +145,51 @@ class Attempts:
             per_shed = 1 / np.where(infeasible, settings.shed_price * self.trace.cost_scale[rows], 1.0)
             for duals in part.point.duals():
                 duals *= per_shed[:, None]
-        if not everything:
+        if not in_place:
             self.answers.put(rows, part)
 
     def unexplained(self, rows: slice) -> Array:
         return _unexplained(self.network, self.batch.take(rows), self.answers.take(rows))
 
-    def decide(self, start: Point | None) -> Array:
+    def decide(self, start: Point | None, tolerance: float = 0.0) -> Array:
         """Try each setting in turn. Return the rows that have neither an optimum nor a verdict."""
         rows = np.arange(self.batch.n)
         doubtful = rows[:0]
         if start is not None:
-            rows = self.attempt(rows, *_usable(start, self.cold))
+            rows = self.attempt(rows, *_usable(start, self.cold), tolerance)
+            if not len(rows):
+                return rows
             is_doubtful = self.trace.outcome[rows] == DOUBTFUL
             rows, doubtful = rows[~is_doubtful], rows[is_doubtful]
-        rows = np.concatenate([self.attempt(rows, self.cold, for_size(COLD, self.case)), doubtful])
+        settings = for_size(COLD, self.case)
+        rows = self.attempt(rows, self.cold, settings, tolerance)
+        if not len(rows) + len(doubtful):
+            return rows
+        rows = np.concatenate([self._magnify(rows, settings), doubtful])
         for settings in (SHEDDING, *RECOVERY):
             rows = self.attempt(rows, self.cold, settings)
         return rows
+
+    def _magnify(self, rows: Array, settings: Settings) -> Array:
+        """Try again where all prices are tiny beside the dearest unit. Return the rows that are still open.
+
+        The curvature is then as small as the kernel's regularisation, and the steps creep. That is the rule when the
+        cost is the distance to a dispatch that is nearly feasible.
+        """
+        prices = np.abs(self.answers.point.price[rows]).max(axis=1, initial=0.0)
+        creeping = rows[prices < TINY_PRICE * self.trace.cost_scale[rows]]
+        for factor in MAGNIFIED:
+            names = ("cost_weight", "barrier", "elastic_price", "doubtful_price")
+            larger: dict[str, Any] = {name: factor * getattr(settings, name) for name in names}
+            creeping = self.attempt(creeping, self.cold, settings._replace(**larger))
+        return rows[self.answers.status[rows] == Status.FAILED]
+
+
+def _is_near(verdict: Check, tolerance: float) -> Array:
+    """Feasible to the tolerance, and close to an optimum that other starts are unlikely to beat."""
+    gap = min(tolerance, WIDEST_GAP)
+    is_cheap = (verdict.complementarity <= gap) & (verdict.stationarity <= 100 * gap) & (verdict.concavity <= CONCAVE)
+    return is_cheap & (verdict.violation <= tolerance)
 
 
 def _runner(case: Case, sheds: bool, width: int) -> Runner:
@@ -178,8 +218,9 @@ def _usable(start: Point, cold: Point) -> tuple[Point, Settings]:
     """Fill the gaps of a start from the cold one. Voltages without duals are of use only with a cold barrier."""
     if not isinstance(start.va, np.ndarray):  # whole, and on a GPU
         return start, WARM
-    settings = COLD if np.isnan(start.price).all() else WARM
-    if not all(np.isfinite(values.sum()) for values in start):
+    settings = WARM
+    if not math.isfinite(sum(np.add.reduce(values, None) for values in start if values.size)):
+        settings = COLD if np.isnan(start.price).all() else WARM
         start = Point(*(np.where(np.isfinite(ours), ours, theirs) for ours, theirs in zip(start, cold, strict=True)))
     return Point(*map(np.ascontiguousarray, start)), settings
 

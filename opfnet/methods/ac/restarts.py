@@ -15,10 +15,9 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.problem import Settings
-from opfnet.methods.ac.attempts import COLD, LARGE, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, CONCAVE, LARGE, WARM, Attempts, for_size
 
-CONCAVE = 0.75  #: a scenario whose concavity is higher gets more starts
-HOPELESS = 0.1  #: unless it is infeasible by more than this share of its demand
+HOPELESS = 0.1  #: a scenario that is infeasible by more than this share of its demand gets no more starts
 AT_ONCE = 4  #: starts in a round
 MOST_ROUNDS = 32
 PATIENCE = 12  #: rounds without a gain, after which to stop. One whose starts all confirm the answer counts as four
@@ -46,9 +45,11 @@ TIGHTENED = WARM._replace(
 )
 
 
-def restart(attempts: Attempts) -> None:
-    """Replace each suspect answer by the cheapest optimum that other starts reach."""
+def restart(attempts: Attempts, any_optimum: bool) -> None:
+    """Replace each suspect answer by the cheapest optimum that other starts reach, or by the first if any will do."""
     answers, rows = attempts.answers, _suspects(attempts)
+    if any_optimum:
+        rows = rows[answers.status[rows] == Status.INFEASIBLE]
     if not len(rows):
         return
     patience, quiet = PATIENCE if attempts.case.n_bus <= LARGE else 1, np.zeros(len(rows))
@@ -63,7 +64,8 @@ def restart(attempts: Attempts) -> None:
             getattr(found, name)[:] = np.repeat(getattr(answers, name)[rows], AT_ONCE)
         answers.put(rows[gains], found.take((AT_ONCE * np.arange(len(rows)) + costs.argmin(axis=1))[gains]))
         quiet = np.where(gains, 0, quiet + np.where(is_confirmed, 4, 1))
-        rows, quiet = rows[quiet < patience], quiet[quiet < patience]
+        goes_on = (quiet < patience) & ~(gains & any_optimum)
+        rows, quiet = rows[goes_on], quiet[goes_on]
         if not len(rows):
             return
 

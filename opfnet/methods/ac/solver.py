@@ -16,22 +16,36 @@ from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
 from opfnet.methods.ac.attempts import RECOVERY, Attempts
 from opfnet.methods.ac.restarts import restart
+from opfnet.support.errors import require_number
 
 if TYPE_CHECKING:
     from opfnet.kernel.gpu.card import Card
 
 DIVERGED = 100.0  #: times the price of elastic power; a limit with a higher dual cannot hold at any dispatch
+LOOSEST = 0.1  #: p.u.; the largest tolerance
 PLAINLY = 1e-3  #: p.u. or radians; one that is broken by more needs no second opinion
 
 
 @on_fitting_base
 def solve_exactly(
-    case: Case, batch: Batch, answers: Answers, start: Point | None, width: int, card: Card | None = None
+    case: Case,
+    batch: Batch,
+    answers: Answers,
+    start: Point | None,
+    width: int,
+    card: Card | None = None,
+    tolerance: float | None = None,
+    any_optimum: bool = False,
 ) -> None:
-    """Fill blank `answers`. `start` has one row, or a row for each scenario."""
+    """Fill blank `answers`. `start` has one row, or a row for each scenario.
+
+    With a `tolerance`, an answer whose violation is no larger, and whose cost is about right, is "approximate".
+    With `any_optimum`, only a scenario that would be called infeasible gets more starts.
+    """
+    tolerance = 0.0 if tolerance is None else require_number("tolerance", tolerance, FEASIBLE, LOOSEST)
     attempts, began = Attempts(case, batch, answers, width, card), time.perf_counter()
-    undecided = attempts.decide(start)
-    restart(attempts)
+    undecided = attempts.decide(start, tolerance)
+    restart(attempts, any_optimum)
     answers.time[:] *= (time.perf_counter() - began) / answers.time.sum()
     for row in undecided:
         began, spent = time.perf_counter(), answers.time[row]
@@ -92,7 +106,7 @@ def _lifted(case: Case, ratings: tuple[int, ...], angles: tuple[int, ...]) -> Ca
 def _call_infeasible(answers: Answers, chosen: Array) -> None:
     """The duals of an optimum are prices, and say nothing of the load that cannot be served."""
     for duals in answers.point.duals():
-        duals[chosen & (answers.status == Status.OPTIMAL)] = 0.0
+        duals[chosen & ~answers.is_infeasible()] = 0.0
     answers.status[chosen] = Status.INFEASIBLE
 
 
