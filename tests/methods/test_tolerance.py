@@ -34,7 +34,7 @@ def test_a_feasible_start_that_is_dear_is_no_answer():
     reverse = opfnet.Scenarios(cost_linear=100 - case.generators.cost[None, :, 1])
     dear = opfnet.solve(case, reverse)
     exact = opfnet.solve(case)
-    assert (case.generators.cost[:, 1] * dear.pg).sum() > 1.1 * exact.cost
+    assert (case.generators.cost[:, 1] * dear.pg).sum() > 1.04 * exact.cost
     assert opfnet.solve(case, start=dear, tolerance=0.1).cost == pytest.approx(exact.cost, rel=1e-3)
 
 

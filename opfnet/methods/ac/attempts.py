@@ -29,7 +29,7 @@ LARGE = 3000  #: buses
 CONCAVE = 0.75  #: a scenario whose concavity is higher is likely to have several local optima
 COLD = Settings()
 WARM = COLD._replace(
-    barrier=3e-5,
+    barrier=1e-4,
     floor=1e-2,
     primal_overshoot=3.0,
     dual_overshoot=3.0,
@@ -38,6 +38,8 @@ WARM = COLD._replace(
     max_iterations=40,
     patience=10,
 )
+#: A prediction is nearer than another scenario's optimum, from which so low a barrier would cost iterations.
+PREDICTED = WARM._replace(barrier=3e-5)
 TINY_PRICE = 0.03  #: of the dearest marginal cost
 MAGNIFIED = (30.0, 300.0)  #: weights of the cost for such prices
 
@@ -151,12 +153,12 @@ class Attempts:
     def unexplained(self, rows: slice) -> Array:
         return _unexplained(self.network, self.batch.take(rows), self.answers.take(rows))
 
-    def decide(self, start: Point | None, tolerance: float = 0.0) -> Array:
+    def decide(self, start: Point | None, warm: Settings = WARM, tolerance: float = 0.0) -> Array:
         """Try each setting in turn. Return the rows that have neither an optimum nor a verdict."""
         rows = np.arange(self.batch.n)
         doubtful = rows[:0]
         if start is not None:
-            rows = self.attempt(rows, *_usable(start, self.cold), tolerance)
+            rows = self.attempt(rows, *_usable(start, self.cold, warm), tolerance)
             if not len(rows):
                 return rows
             is_doubtful = self.trace.outcome[rows] == DOUBTFUL
@@ -214,13 +216,12 @@ def for_size(settings: Settings, case: Case) -> Settings:
     return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
 
 
-def _usable(start: Point, cold: Point) -> tuple[Point, Settings]:
+def _usable(start: Point, cold: Point, settings: Settings) -> tuple[Point, Settings]:
     """Fill the gaps of a start from the cold one. Voltages without duals are of use only with a cold barrier."""
     if not isinstance(start.va, np.ndarray):  # whole, and on a GPU
-        return start, WARM
-    settings = WARM
+        return start, settings
     if not math.isfinite(sum(np.add.reduce(values, None) for values in start if values.size)):
-        settings = COLD if np.isnan(start.price).all() else WARM
+        settings = COLD if np.isnan(start.price).all() else settings
         start = Point(*(np.where(np.isfinite(ours), ours, theirs) for ours, theirs in zip(start, cold, strict=True)))
     return Point(*map(np.ascontiguousarray, start)), settings
 

@@ -14,7 +14,7 @@ from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
 from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
-from opfnet.methods.ac.attempts import RECOVERY, Attempts
+from opfnet.methods.ac.attempts import PREDICTED, RECOVERY, WARM, Attempts
 from opfnet.methods.ac.restarts import restart
 from opfnet.support.errors import require_number
 
@@ -34,17 +34,19 @@ def solve_exactly(
     start: Point | None,
     width: int,
     card: Card | None = None,
+    *,
+    predicted: bool = False,
     tolerance: float | None = None,
     any_optimum: bool = False,
 ) -> None:
-    """Fill blank `answers`. `start` has one row, or a row for each scenario.
+    """Fill blank `answers`. `start` has one row, or a row for each scenario, and may be `predicted` by a model.
 
     With a `tolerance`, an answer whose violation is no larger, and whose cost is about right, is "approximate".
     With `any_optimum`, only a scenario that would be called infeasible gets more starts.
     """
     tolerance = 0.0 if tolerance is None else require_number("tolerance", tolerance, FEASIBLE, LOOSEST)
     attempts, began = Attempts(case, batch, answers, width, card), time.perf_counter()
-    undecided = attempts.decide(start, tolerance)
+    undecided = attempts.decide(start, PREDICTED if predicted else WARM, tolerance)
     restart(attempts, any_optimum)
     answers.time[:] *= (time.perf_counter() - began) / answers.time.sum()
     for row in undecided:
