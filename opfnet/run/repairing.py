@@ -12,7 +12,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
-from opfnet.methods.ac.attempts import chunk_size
+from opfnet.methods.ac.attempts import CONCAVE, chunk_size
 from opfnet.methods.ac.solver import solve_exactly
 from opfnet.results.solution import Solution
 from opfnet.run.pipeline import Chunk, Pipeline, Workers
@@ -50,6 +50,7 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     found = Answers.blank(network_of(plain), batch.n)
     # The prices of a distance have either sign, so concavity is no hint of a nearer dispatch.
     solve_exactly(plain, limits._replace(cost=distance), found, None, width, any_optimum=True)
+    _by_way_of_the_optimum(plain, limits, distance, found, width)
 
     answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
     for duals in answers.point.duals():
@@ -58,6 +59,22 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     reached = found.status == Status.OPTIMAL
     answers.status[reached] = np.where(violation <= FEASIBLE, Status.APPROXIMATE, Status.FAILED)[reached]
     return answers
+
+
+def _by_way_of_the_optimum(case: Case, batch: Batch, distance: Array, found: Answers, width: int) -> None:
+    """Where feasible points are hard to find, the scenario's own costs may lead to one, from which to start again."""
+    network, rows = network_of(case), np.flatnonzero(found.is_infeasible())
+    rows = rows[check(network, batch.take(rows), found.point.take(rows)).concavity > CONCAVE] if len(rows) else rows
+    if not len(rows):
+        return
+    cheapest = Answers.blank(network, len(rows))
+    solve_exactly(case, batch.take(rows), cheapest, None, width, any_optimum=True)
+    for k in np.flatnonzero(cheapest.status == Status.OPTIMAL):
+        nearest, start = Answers.blank(network, 1), cheapest.take(slice(k, k + 1))
+        solve_exactly(
+            case, batch._replace(cost=distance).take(rows[[k]]), nearest, start.point, width, any_optimum=True
+        )
+        found.put(rows[[k]], nearest if nearest.status[0] == Status.OPTIMAL else start)
 
 
 def _without_segments(case: Case) -> Case:

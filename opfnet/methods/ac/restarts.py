@@ -108,9 +108,10 @@ def _one_round(attempts: Attempts, rows: Array, round_: int) -> Answers:
     return again.answers
 
 
-def _draws(case: Case, round_: int) -> tuple[Array, Array, Array]:
+def _draws(case: Case, round_: int) -> tuple[Array, ...]:
     """Where in their ranges voltages and injections start, and a normal number for each injection's cost."""
     random, injections = np.random.default_rng(round_), network_of(case).injections
     by_id, shape = np.argsort(np.argsort(case.buses.id)), (AT_ONCE, injections.dispatch.shape[0])
     of_buses = random.random((AT_ONCE, case.n_bus))[:, by_id]
-    return of_buses, random.random(shape)[:, injections.quantity], random.normal(size=shape)[:, injections.quantity]
+    drawn = of_buses, random.random(shape)[:, injections.quantity], random.normal(size=shape)[:, injections.quantity]
+    return tuple(map(np.ascontiguousarray, drawn))  # starts in another layout would compile the kernel again
