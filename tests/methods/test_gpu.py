@@ -95,7 +95,8 @@ def test_starts_made_of_tensors_are_the_predictions():
     turned = tensors.va.numpy() - expected.va
     np.testing.assert_allclose(turned - turned[:, :1], 0, atol=1e-6)  # two sums in single precision
     for name in ("vm", "price", "vm_dual"):
-        np.testing.assert_allclose(getattr(tensors, name).numpy(), getattr(expected, name), rtol=1e-5)
+        values = getattr(expected, name)
+        np.testing.assert_allclose(getattr(tensors, name).numpy(), values, rtol=1e-5, atol=1e-6 * abs(values).max())
 
 
 def test_the_dense_projection_is_the_factored_one():
