@@ -74,6 +74,11 @@ def point_widths(network: Network) -> dict[str, int]:
     }  # fmt: skip
 
 
+#: The types of the fields of Answers that have one value for each scenario, and what all but the point are when blank.
+_NARROW = tuple(map(np.dtype, (float, float, np.int8, np.int8, np.int32, float, bool, float)))
+_BLANKS = (np.nan,) * 3 + tuple(np.nan if kind.kind == "f" else 0 for kind in _NARROW)
+
+
 class Answers(NamedTuple):
     """Arrays that a method fills in place. What it does not give stays NaN."""
 
@@ -101,8 +106,8 @@ class Answers(NamedTuple):
     def allocate(cls, network: Network, n: int) -> Answers:
         """Uninitialised answers, for threads that each `clear` their own part."""
         wide = [np.empty((n, width)) for width in (4 * network.n_branch, network.n_bus, 2 * network.n_bus)]
-        narrow = [np.empty(n, kind) for kind in (float, float, np.int8, np.int8, np.int32, float, bool, float)]
-        return cls(Point(*(np.empty((n, width)) for width in point_widths(network).values())), *wide, *narrow)
+        narrow = [np.empty(n, kind) for kind in _NARROW]
+        return cls(Point(*[np.empty((n, width)) for width in point_widths(network).values()]), *wide, *narrow)
 
     def arrays(self) -> Iterator[Array]:
         yield from self.point
@@ -112,8 +117,10 @@ class Answers(NamedTuple):
         return self.status == Status.INFEASIBLE
 
     def clear(self, rows: Array | slice = slice(None)) -> None:
-        for values in self.arrays():
-            values[rows] = np.nan if values.dtype == float else 0
+        for values in self.point:
+            values[rows] = np.nan
+        for values, blank in zip(self[1:], _BLANKS, strict=True):
+            values[rows] = blank
 
     def take(self, rows: Array | slice) -> Answers:
         """A view for a slice; a copy for positions or a mask."""

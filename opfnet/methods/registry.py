@@ -30,6 +30,7 @@ class Method:
     takes_start: bool = False
     needs_base: bool = False  #: it works around a point, and may do so in rounds
     needs_model: bool = False
+    trusts_predictions: bool = False  #: its engine is told if a start is `predicted`, and then stays nearer to it
     is_own_problem: bool = False  #: it does not model the AC problem, so its verdicts are its own
     is_extensible: bool = False  #: `formulate` takes it
     explains: bool = False  #: it says what an infeasible scenario cannot serve
@@ -102,6 +103,7 @@ METHODS = {
             engine=_kernel,
             options=("tolerance",),
             explains=True,
+            trusts_predictions=True,
             runs_on_gpu=True,
         ),
         _exact(name="ipopt", label="Ipopt", engine=_ipopt, chunk=4, is_threaded=False),

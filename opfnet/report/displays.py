@@ -122,10 +122,10 @@ def of_dataset(data: Dataset) -> Document:
 def of_model(model: Model) -> Document:
     from opfnet.report.figures import loss_curves  # matplotlib is slow to import, and the tables do without it
 
-    widths = (model.inputs.varied.sum(), *model.network.hidden, len(model.outputs.learned))
+    widths = (model.inputs.varied.sum(), *model.layers.hidden, len(model.outputs.learned))
     cards = [
         Card(f"{sum(values.numel() for values in model.network.parameters()):,}", "weights"),
-        Card(f"{len(model.projection.buses):,}", "buses held at zero current"),
+        Card(f"{len(model.projector.buses):,}", "buses held at zero current"),
         *_span(model.recipe.get("scenarios", np.nan), "scenarios", "{:,.0f}".format),
     ]
     text = f"Layers: {' → '.join(map(str, widths))}."

@@ -77,7 +77,8 @@ def solve(
     device: "cuda" runs the method "ac" on an NVIDIA GPU.
     scheduler: the address of a Dask scheduler, or a Client, whose workers then solve.
     progress: whether to show a bar; by default it appears after two seconds.
-    options: `tolerance` for "ac", and those of the convex methods, such as `solver` and `rounds`.
+    options: `tolerance` lets "ac" stop at that violation, with the status "approximate". The convex methods take
+        `solver`, `rounds`, `penalty` and `split`.
     """
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out: expected the path of a folder, got {out!r}")
@@ -148,6 +149,8 @@ def prepare(
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
         model = model and model.on_gpu()
+    if model is not None and facts.trusts_predictions:
+        options = options | {"predicted": True}
     engine = facts.engine(facts.name, case, n or sys.maxsize, **options)
     if facts.needs_base and point is None and model is None:
         engine = around_default_base(case, facts, engine)

@@ -30,6 +30,8 @@ def require_number(name: str, value: object, least: float = 0.0, most: float = m
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> str:
     """Return the choice that `value` spells, in any letter case, or refuse it."""
+    if isinstance(value, str) and value in choices:
+        return value
     for choice in choices:
         if isinstance(value, str) and value.strip().lower() == choice.lower():
             return choice

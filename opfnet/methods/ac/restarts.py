@@ -47,6 +47,8 @@ TIGHTENED = WARM._replace(
 
 def restart(attempts: Attempts, any_optimum: bool) -> None:
     """Replace each suspect answer by the cheapest optimum that other starts reach, or by the first if any will do."""
+    if attempts.concavity.max() <= CONCAVE:
+        return
     answers, rows = attempts.answers, _suspects(attempts)
     if any_optimum:
         rows = rows[answers.status[rows] == Status.INFEASIBLE]
@@ -72,8 +74,6 @@ def restart(attempts: Attempts, any_optimum: bool) -> None:
 
 def _suspects(attempts: Attempts) -> Array:
     rows = np.flatnonzero(attempts.concavity > CONCAVE)
-    if not len(rows):
-        return rows
     answers = attempts.answers
     missing = answers.shed[rows].sum(axis=1) + np.abs(answers.imbalance[rows]).sum(axis=1)
     return rows[

@@ -107,14 +107,14 @@ def _one_round(
     for k in np.flatnonzero(answers.status == Status.FAILED):
         from opfnet.methods.convex.conic import Job, choose_model
 
-        rows, solver = slice(k, k + 1), "clarabel" if convex.solver == "block" else convex.solver
-        job = Job(case, batch.take(rows), answers.take(rows), solver, Penalty(convex.penalty, damping[k]))
+        one, solver = slice(k, k + 1), "clarabel" if convex.solver == "block" else convex.solver
+        job = Job(case, batch.take(one), answers.take(one), solver, Penalty(convex.penalty, damping[k]))
         job.iterations, job.time, kind = (
             answers.iterations[k],
             answers.time[k],
             choose_model(convex.method, convex.split),
         )
-        job.finish(job.attempt(kind, None) if base is None else job.convexify(kind, base.of(rows)))
+        job.finish(job.attempt(kind, None) if base is None else job.convexify(kind, base.of(one)))
 
 
 def _on_kernel(case: Case, batch: Batch, answers: Answers, base: Point | None, convex: Convex, damping: Array) -> None:

@@ -43,7 +43,7 @@ def can_solve(case: Case, batch: Batch, method: str) -> Array:
     """(n,) The kernel takes no cost above the square and no row on flows, and its cuts are fixed."""
     network = network_of(case)
     if method == "dc":
-        require_dc(case, batch.branch_on.any(axis=0))
+        require_dc(case, batch.branch_on.max(axis=0))
     else:
         require_no_constant_current(case)
     fits = ~(
@@ -159,7 +159,7 @@ class KernelSolve:
 def _with_duals(base: Point) -> Point:
     """A start must have every dual."""
     known = {name: np.nan_to_num(duals) for name in DUALS if np.isnan((duals := getattr(base, name)).sum())}
-    return Point(*(np.require(values, float, "CW") for values in base._replace(**known)))
+    return Point(*(np.require(values, float, ["C", "W"]) for values in base._replace(**known)))
 
 
 def _breaks_angles(case: Case, batch: Batch, answers: Answers) -> Array:

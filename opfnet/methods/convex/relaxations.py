@@ -42,7 +42,8 @@ class Soc(Lifted):
             i, j = self.pair_ends[:, cuts.pair]
             terms = self.c[cuts.pair], self.s[cuts.pair], self.w[i], self.w[j]
             weights = cuts.of_c, cuts.of_s, cuts.of_from, cuts.of_to
-            self.constraints["cuts"] = sum(map(cp.multiply, weights, terms)) >= cuts.least
+            along: Any = sum(map(cp.multiply, weights, terms))
+            self.constraints["cuts"] = along >= cuts.least
 
 
 def pair_cone(w_from: Any, w_to: Any, c: Any, s: Any, stiffness: Array) -> cp.SOC:

@@ -65,7 +65,7 @@ def base_of(case: Case, batch: Batch, point: Point, has_drop: bool, penalty: Pen
     """`point` has one row or a row for each scenario. Without `has_drop` the weights are the tangent model's."""
     pairs = pairs_of(case)
     base = Base.empty(pairs, price_levels(case, batch))
-    given = (np.require(values, float, "CW") for values in (point.va, point.vm, point.price, point.rating_dual))
+    given = (np.require(values, float, ["C", "W"]) for values in (point.va, point.vm, point.price, point.rating_dual))
     va, *others = given
     scenarios = batch.load, batch.branch_on, batch.reference, np.array(is_priced(point, batch))
     factors = float(penalty.factor), np.full(batch.n, penalty.damping, float), has_drop
