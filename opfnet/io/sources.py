@@ -1,8 +1,10 @@
 """What every reader does before and around its own work."""
 
+import codecs
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from opfnet.support.errors import InputError
 from opfnet.support.files import PathLike, note_input
@@ -41,12 +43,23 @@ def damaged(expected: str) -> Iterator[None]:
         raise InputError(f"expected {expected} ({type(error).__name__}: {first_line(error)})") from error
 
 
-def text_of(path: Path) -> str:
-    """Other encodings differ from UTF-8 only in names and comments, which carry no numbers."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+def text_of(path: Path, encoding: str | None = None) -> str:
+    """A byte that the encoding lacks shows as in M<0xFC>nchen. It may be in a comment, so it is no reason to refuse."""
+    try:
+        text = path.read_text("utf-8" if encoding is None else encoding, errors="opfnet.visible")
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"encoding: expected the file's own, such as cp1252, got {encoding!r}") from error
     if "\0" in text[:1000]:
-        raise InputError("expected UTF-8 text, got UTF-16 or binary data")
-    return text
+        raise InputError(f"expected {encoding or 'UTF-8'} text, got UTF-16 or binary data")
+    return text.removeprefix("\ufeff")
+
+
+def _visible(error: Any) -> tuple[str, int]:
+    """Python's own escapes have a backslash, which JSON would refuse."""
+    return "".join(f"<0x{byte:02X}>" for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("opfnet.visible", _visible)
 
 
 def first_line(error: object) -> str:

@@ -19,17 +19,29 @@ from opfnet.support.files import PathLike
 OBJECTIVES = ("cost", "losses")
 
 
-def load_case(source: Case | PathLike | Mapping[str, Any], *, objective: str = "cost") -> Case:
+def load_case(
+    source: Case | PathLike | Mapping[str, Any], *, objective: str = "cost", encoding: str | None = None
+) -> Case:
     """Read a PGLib name, a file (.m, .json, .raw), a pandapower net or a PYPOWER dict. A Case passes through.
 
     With `objective="losses"` every MW generated costs 1, whatever the source says, so the optimum has the least losses.
+    `encoding` is that of a file, by default UTF-8. A byte that it lacks shows in a name as in M<0xFC>nchen.
     """
     objective = require_choice("objective", objective, OBJECTIVES)
-    case = _read(source)
+    case = _read(source, encoding)
     return case.built(minimising_losses) if objective == "losses" else case
 
 
-def _read(source: object) -> Case:
+def _read(source: object, encoding: str | None) -> Case:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source)):
+        return _read_file(source, encoding)
+    case = _read_other(source)
+    if encoding is not None:
+        raise InputError(f"encoding: expected it with the path of a file, got {encoding!r} for {case.name}")
+    return case
+
+
+def _read_other(source: object) -> Case:
     if isinstance(source, Case):
         return source
     if any(kind.__name__ == "pandapowerNet" for kind in type(source).__mro__):
@@ -40,8 +52,6 @@ def _read(source: object) -> Case:
         expected = "a PGLib name, a path, a pandapower net or a PYPOWER dict"
         raise InputError(f"case: expected {expected}, got {type(source).__name__}")
     typed = os.fspath(source)
-    if os.path.isfile(os.path.expanduser(typed)):
-        return _read_file(typed)
     if pglib.plain_name(typed) in pglib.files():
         return _read_pglib(pglib.plain_name(typed))
     close = pglib.suggestions(typed)
@@ -54,16 +64,16 @@ def _read_pglib(name: str) -> Case:
     return _read_file(pglib.files()[name])
 
 
-def _read_file(source: PathLike) -> Case:
+def _read_file(source: PathLike, encoding: str | None = None) -> Case:
     with reading(source, (".m", ".json", ".raw")) as path:
         name = path.stem.removeprefix(pglib.PREFIX)
         if path.suffix.lower() == ".m":
             return matpower.read_case(path, name)
         if path.suffix.lower() == ".json":
-            return _read_json(text_of(path), name)
+            return _read_json(text_of(path, encoding), name)
         from opfnet.io.cases import psse
 
-        return psse.read_case(text_of(path), name)
+        return psse.read_case(text_of(path, encoding), name)
 
 
 def _read_json(text: str, name: str) -> Case:
