@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv/lowest
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint lowest lowest-setup setup
 
 demo: setup
 	$(BIN)/opfnet run case118_ieee__api --out out/demo
@@ -14,6 +15,17 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The tests, with every dependency at the lower bound that pyproject.toml gives it. That PyTorch is a 3 GB download.
+lowest: lowest-setup
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(LOWEST))/compiled $(LOWEST)/bin/pytest
+
+# The second install adds the test tools, at their newest, and keeps what the first one chose.
+lowest-setup:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[all,gpu]"
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --editable ".[dev]"
 
 setup: .venv/installed
 
