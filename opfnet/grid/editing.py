@@ -118,7 +118,7 @@ def _for_rows(name: str, value: Any, spec: Column, n: int) -> Array:
         if spec.ndim > 1 and isinstance(value, list) and value and np.ndim(value[0]) == spec.ndim - 1:
             value = np.concatenate(padded([np.array([entry]) for entry in value], spec))
         values = np.asarray(value, object if spec.dtype is Label else None)
-        if spec.dtype in (int, bool) and not np.array_equal(values.astype(spec.dtype), values):
+        if spec.dtype in (int, bool) and not np.all(values.astype(spec.dtype) == values):
             raise ValueError("each must be True or False" if spec.dtype is bool else "each must be a whole number")
         values = values if spec.dtype is Label else values.astype(spec.dtype)
         entry = values.shape[max(values.ndim - spec.ndim + 1, 0) :]

@@ -68,7 +68,7 @@ def _read_file(source: PathLike, encoding: str | None = None) -> Case:
     with reading(source, (".m", ".json", ".raw")) as path:
         name = path.stem.removeprefix(pglib.PREFIX)
         if path.suffix.lower() == ".m":
-            return matpower.read_case(path, name)
+            return matpower.read_case(path, name, encoding)
         if path.suffix.lower() == ".json":
             return _read_json(text_of(path, encoding), name)
         from opfnet.io.cases import psse

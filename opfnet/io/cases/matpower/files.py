@@ -32,8 +32,8 @@ _PACKAGE_CASES = {"data": ("case",), "lib/t": ("t_case",), "most/lib/t": ("c118"
 _PGLIB_FUEL = re.compile(r"; % (\w+)")
 
 
-def read_case(path: Path, name: str) -> Case:
-    files = _Files(path.parent)
+def read_case(path: Path, name: str, encoding: str | None) -> Case:
+    files = _Files(path.parent, encoding)
     tables = _tables_of(files.run(path, matlab.Call(files.run_named, files.budget)))
     # PGLib's rule for loads holds for its own units, and not for those that a later file appends.
     keep = np.arange(len(table_of(tables, "gen"))) >= files.pglib_units
@@ -74,13 +74,13 @@ def _tables_of(program: matlab.Program) -> dict[str, Any]:
 class _Files:
     """Runs a file and those that it names: .m files in its folder or below, MATPOWER's cases, and PGLib's."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.budget = folder, matlab.Budget()
+    def __init__(self, folder: Path, encoding: str | None) -> None:
+        self.folder, self.encoding, self.budget = folder, encoding, matlab.Budget()
         self.running: list[Path] = []
         self.pglib_units = 0
 
     def run(self, path: Path, call: matlab.Call) -> matlab.Program:
-        text = text_of(path)
+        text = text_of(path, None if self.running and path in _installed(path.stem) else self.encoding)
         if self.running:  # a loop may call a file many times
             self.budget.spend(500 + len(text) // 100)
         self.running.append(path.resolve())
