@@ -55,6 +55,31 @@ class Compiled(NamedTuple):
     dims: Any  #: the sizes of the cones, as CVXPY gives them
 
 
+class ConeData(NamedTuple):
+    """Minimise x'Px/2 + q'x + offset, with b + minus_a @ x in the cones."""
+
+    p: sparse.csc_array
+    q: Array
+    offset: float
+    minus_a: sparse.csc_array
+    b: Array
+
+    def dual_bound(self, x: Array, z: Array) -> float:
+        """The Lagrangian at x, less the most that its remaining slope can gain within 1 + |x| of each variable."""
+        curvature = self.p @ x + x @ self.p - self.p.diagonal() * x
+        slope = curvature + self.q - z @ self.minus_a
+        return float(self.offset + slope @ x - curvature @ x / 2 - self.b @ z - np.abs(slope) @ (1 + np.abs(x)))
+
+
+class Cones(NamedTuple):
+    """The rows of a cone program, in order."""
+
+    zero: int
+    nonneg: int
+    soc: tuple[int, ...]  #: the size of each
+    psd: tuple[int, ...]  #: the order of each
+
+
 class _StandIns:
     """Rewrites expressions in which a parameter multiplies only through `cp.multiply(parameter, expression)`.
 

@@ -1,4 +1,4 @@
-"""Solving a compiled model with Clarabel, without CVXPY's overhead for each solve."""
+"""Solving a compiled model with Clarabel or our own semidefinite solver, without CVXPY's overhead for each solve."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from scipy import sparse
 
 from opfnet.grid.answers import Status
 from opfnet.grid.tables import Array
-from opfnet.methods.convex.compiler import compile_problem
+from opfnet.methods.convex import hermitian
+from opfnet.methods.convex.compiler import ConeData, Cones, compile_problem
 from opfnet.support.parallel import checkpoint
 
 Values = dict[str, Array]
@@ -32,22 +33,7 @@ class Outcome(NamedTuple):
     outputs: Values
     duals: Values  #: by constraint; of a cone, the dual of its radius
     bound: float = np.nan  #: a value that the objective cannot go below
-
-
-class ConeData(NamedTuple):
-    """Minimise x'Px/2 + q'x + offset, with b + minus_a @ x in the cones."""
-
-    p: sparse.csc_array
-    q: Array
-    offset: float
-    minus_a: sparse.csc_array
-    b: Array
-
-    def dual_bound(self, x: Array, z: Array) -> float:
-        """The Lagrangian at x, less the most that its remaining slope can gain within 1 + |x| of each variable."""
-        curvature = self.p @ x + x @ self.p - self.p.diagonal() * x
-        slope = curvature + self.q - z @ self.minus_a
-        return float(self.offset + slope @ x - curvature @ x / 2 - self.b @ z - np.abs(slope) @ (1 + np.abs(x)))
+    engine: str | None = None  #: which solver gave it, where a program has a choice
 
 
 class Program:
@@ -71,9 +57,12 @@ class Program:
         self.soc_starts = dims.zero + dims.nonneg + np.cumsum(self.soc_sizes) - self.soc_sizes
         self.soc = {size: clarabel.SecondOrderConeT(size) for size in set(dims.soc)}
 
-    def solve(self, values: Values, idle: Values, attempts: tuple[dict[str, Any], ...]) -> Outcome:
+    def solve(
+        self, values: Values, idle: Values, attempts: tuple[dict[str, Any], ...], solver: str = "clarabel"
+    ) -> Outcome:
         """Solve with the first of the settings `attempts` that gives a verdict.
 
+        With `solver` "block", our own solver has the first attempt at a program with semidefinite blocks.
         `idle` marks members of inequalities that should not bind. They are left out, and put back if the solution
         breaks any, so they change the time and not the answer. The last attempt has them all.
         """
@@ -81,11 +70,13 @@ class Program:
         waiting = [self.members[name][mask] for name, mask in idle.items() if name in self.members]
         for rows in waiting:
             used[rows] = False
-        for settings in attempts:
+        own: list[tuple[str, dict[str, Any]]] = [("block", {})] if solver == "block" and self.compiled.dims.psd else []
+        for engine, settings in own + [("clarabel", settings) for settings in attempts]:
             if last := settings is attempts[-1]:
                 used |= self.compiled.real
             while True:
-                found = self._call(data, used, settings)
+                part = self._part(data, used)
+                found = hermitian.solve(*part) if engine == "block" else self._call(*part, settings)
                 iterations, verdict = iterations + found.iterations, str(found.status)
                 if verdict not in ("Solved", "AlmostSolved"):
                     break
@@ -94,10 +85,10 @@ class Program:
                 if not _restore(used, waiting, slack):
                     outputs = {name: slack[rows] for name, rows in self.outputs.items()}
                     duals = {name: z[rows[:, 0]] for name, rows in self.members.items()}
-                    return Outcome(Status.APPROXIMATE, iterations, outputs, duals, data.dual_bound(x, z))
+                    return Outcome(Status.APPROXIMATE, iterations, outputs, duals, data.dual_bound(x, z), engine)
             if verdict == "PrimalInfeasible" or (verdict == "AlmostPrimalInfeasible" and last):
-                return Outcome(Status.INFEASIBLE, iterations, {}, {})
-        return Outcome(Status.FAILED, iterations, {}, {})
+                return Outcome(Status.INFEASIBLE, iterations, {}, {}, engine=engine)
+        return Outcome(Status.FAILED, iterations, {}, {}, engine="clarabel")
 
     def _data(self, values: Values) -> ConeData:
         compiled, border, (height, width) = self.compiled, self.border, self.compiled.shape
@@ -109,24 +100,30 @@ class Program:
         p, minus_a = compiled.p.at(parameters, (width, width)), self.minus_a.at(parameters, compiled.shape)
         return ConeData(p, q[:-1], q[-1], minus_a, b)
 
-    def _call(self, data: ConeData, used: Array, options: dict[str, Any]) -> Any:
-        """Clarabel's solution of the rows that are `used`. A new solver each time keeps scenarios independent."""
+    def _part(self, data: ConeData, used: Array) -> tuple[ConeData, Cones]:
+        """The program of the rows that are `used`."""
         minus_a, dims = data.minus_a, self.compiled.dims
         kept = used[minus_a.indices] & (minus_a.data != 0)
         starts = np.r_[0, np.cumsum(kept)][minus_a.indptr]
         rows = (np.cumsum(used) - 1)[minus_a.indices[kept]]
-        a = sparse.csc_array((-minus_a.data[kept], rows, starts), shape=(used.sum(), len(data.q)))
+        minus_a = sparse.csc_array((minus_a.data[kept], rows, starts), shape=(used.sum(), len(data.q)))
+        zero, nonneg = int(used[: dims.zero].sum()), int(used[dims.zero : dims.zero + dims.nonneg].sum())
+        cones = Cones(zero, nonneg, tuple(self.soc_sizes[used[self.soc_starts]].tolist()), tuple(dims.psd))
+        return data._replace(minus_a=minus_a, b=data.b[used]), cones
+
+    def _call(self, data: ConeData, sizes: Cones, options: dict[str, Any]) -> Any:
+        """Clarabel's solution. A new solver each time keeps scenarios independent."""
         cones = [
-            clarabel.ZeroConeT(int(used[: dims.zero].sum())),
-            clarabel.NonnegativeConeT(int(used[dims.zero : dims.zero + dims.nonneg].sum())),
-            *(self.soc[size] for size in self.soc_sizes[used[self.soc_starts]].tolist()),
-            *map(clarabel.PSDTriangleConeT, dims.psd),
+            clarabel.ZeroConeT(sizes.zero),
+            clarabel.NonnegativeConeT(sizes.nonneg),
+            *(self.soc[size] for size in sizes.soc),
+            *map(clarabel.PSDTriangleConeT, sizes.psd),
         ]
         settings = clarabel.DefaultSettings()
         for name, value in (SETTINGS | options).items():
             setattr(settings, name, value)
-        solver = clarabel.DefaultSolver(data.p, data.q.tolist(), a, data.b[used].tolist(), cones, settings)
-        return _interruptibly(solver) if a.nnz > LONG else solver.solve()
+        solver = clarabel.DefaultSolver(data.p, data.q.tolist(), -data.minus_a, data.b.tolist(), cones, settings)
+        return _interruptibly(solver) if data.minus_a.nnz > LONG else solver.solve()
 
 
 def _interruptibly(solver: Any) -> Any:

@@ -48,7 +48,10 @@ class Sdp(Soc):
             self.constraints[f"cliques_of_{size}"] = cp.PSD(matrices)
 
     def _require_memory(self, cliques: list[list[int]]) -> None:
-        """A clique of k buses has k(2k + 1) variables, and the solver holds a dense block of them."""
+        """A clique of k buses has k(2k + 1) variables, and Clarabel holds a dense block of them.
+
+        Our own solver needs less, but any scenario may fall back.
+        """
         needed, free = SDP_BYTES * sum((len(clique) * (2 * len(clique) + 1)) ** 2 for clique in cliques), free_memory()
         if needed > min(free, MAX_SDP_BYTES):
             limit = (
