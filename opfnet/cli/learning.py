@@ -27,7 +27,7 @@ from opfnet.cli.options import (
     spelling,
 )
 from opfnet.cli.output import check_file, held
-from opfnet.support.errors import InputError, require_count
+from opfnet.support.errors import InputError, require_count, require_number
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from opfnet.results.folders import Folder
 
 Tests = Annotated[int, Option(help="Feasible scenarios to compare on.")]
+TimeBudget = Annotated[float, Option(help="Seconds for each method; a slower one gets fewer scenarios.")]
 ReportFolder = Annotated[Path, Option(help="The folder for report.html, report.csv and report.json.")]
 
 MODEL = "model.safetensors"
@@ -42,6 +43,7 @@ REPORTS = ("report.csv", "report.json", "report.html")
 DATA_SUFFIXES = (".h5", ".hdf5", ".json", ".gz")
 SPREADS = {"p": 0.4, "q": 0.15}
 TESTS = 100
+TIME_BUDGET = 30.0
 
 
 def run(
@@ -53,6 +55,7 @@ def run(
     q: Q = SPREADS["q"],
     epochs: Epochs = None,
     methods: Methods = None,
+    time_budget: TimeBudget = TIME_BUDGET,
     seed: Seed = 0,
     objective: Objective = "cost",
     workers: Workers = None,
@@ -60,6 +63,7 @@ def run(
     """Sample, label, train, and compare all methods on unseen scenarios."""
     grid = opfnet.load_case(case, objective=objective)
     require_count("--tests", tests)
+    options = {"methods": methods, "time_budget": require_number("--time-budget", time_budget), "workers": workers}
     with held(out, "comparison", [MODEL, *REPORTS], case) as folder:
         assert folder is not None
         data = _training_data(grid, samples, p=p, q=q, seed=seed, workers=workers)
@@ -67,7 +71,7 @@ def run(
         model.save(folder.staging / MODEL)
         folder.publish()  # so that the model outlasts an interrupted comparison
         unseen = opfnet.generate(grid, tests, p=p, q=q, seed=seed + 1, split="test", workers=workers)
-        _report(folder, grid, unseen.scenarios, drawn=unseen.drawn, model=model, methods=methods, workers=workers)
+        _report(folder, grid, unseen.scenarios, drawn=unseen.drawn, model=model, **options)
 
 
 def generate(
@@ -153,6 +157,7 @@ def compare(
     p: P = SPREADS["p"],
     q: Q = SPREADS["q"],
     methods: Methods = None,
+    time_budget: TimeBudget = TIME_BUDGET,
     seed: Seed = 1,
     objective: Objective = "cost",
     workers: Workers = None,
@@ -161,6 +166,7 @@ def compare(
     grid = opfnet.load_case(case, objective=objective)
     stated = spelling(loads is not None, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     options = {"model": model and opfnet.load_model(model), "methods": methods, "workers": workers}
+    options["time_budget"] = require_number("--time-budget", time_budget)
     with held(out, "comparison", REPORTS, case, model, loads) as folder:
         assert folder is not None
         if loads is None:

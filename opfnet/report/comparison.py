@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from opfnet.grid.tables import Array
 from opfnet.report.document import Document
 from opfnet.results.solution import Solution
 from opfnet.support.files import PathLike, written
@@ -18,17 +19,20 @@ class Comparison:
     """Errors are in percent and infinite for a failure. docs/reports.md defines each column."""
 
     table: pd.DataFrame  #: a row for each method
-    details: pd.DataFrame  #: a row for each method and feasible scenario
-    solutions: dict[str, Solution]  #: of the feasible scenarios, by method
-    exact: Solution  #: the optima that they are measured against
+    common: pd.DataFrame  #: the same over only those feasible scenarios that every method got
+    details: pd.DataFrame  #: a row for each method and feasible scenario that it got
+    solutions: dict[str, Solution]  #: of those scenarios, by method
+    exact: Solution  #: the optima of all feasible scenarios
+    positions: dict[str, Array]  #: of each method's scenarios in `exact`
+    time_budget: float | None  #: seconds for each method
     drawn: int  #: all draws, feasible or not
     undecided: int  #: scenarios on which the exact solver failed
-    timed_infeasible: int  #: infeasible scenarios behind `time_infeasible_ms`
+    timed_infeasible: int  #: infeasible scenarios that each method was offered
     learned: bool  #: base points came from a model
     history: dict[str, list[float]]  #: the model's losses by epoch
     published: pd.DataFrame | None  #: the published figures, if this is the published experiment
     beside_published: pd.DataFrame | None  #: those among ours, which include a run of the published split
-    notes: list[str]  #: why a method was left out
+    notes: list[str]  #: why a method was left out, or cut short
     versions: dict[str, str]
     hardware: dict[str, Any]
 
@@ -49,7 +53,9 @@ class Comparison:
             "feasible_share": self.feasible_share,
             "undecided": self.undecided,
             "objective": self.exact.case.objective,
+            "time_budget": self.time_budget,
             "methods": _by_row(self.table),
+            "common": _by_row(self.common),
             "published": None if self.published is None else _by_row(self.published),
             "beside_published": None if self.beside_published is None else _by_row(self.beside_published),
             "notes": self.notes,
@@ -71,7 +77,7 @@ class Comparison:
         return document_of(self)
 
     def __repr__(self) -> str:
-        shown = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]
+        shown = ["scenarios", "cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]
         title = f"{self.exact.case.name}: {len(self.exact):,} feasible scenarios of {self.drawn:,}; errors in percent"
         return "\n".join([title, self.table[shown].to_string(float_format="{:.3g}".format), *self.notes])
 

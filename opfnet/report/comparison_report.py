@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from opfnet.report.comparison import Comparison
 
 MARKED = "qcac"
+CONIC = "qcac (clarabel)"
 #: Groups of columns: for each heading, the columns of `Comparison.table` under it and what they are called there.
 Groups = Mapping[str, Mapping[str, str]]
 
@@ -46,6 +47,10 @@ def _cards(comparison: Comparison) -> list[Card]:
         if label in table.index and "ipopt" in table.index:
             speedup, time = map(figure, table.loc[label, ["speedup", "time_ms"]])
             cards.append(Card(f"{speedup}×", f"Ipopt's speed for {name}, at {time} ms a scenario"))
+    if CONIC in table.index and "qcac" in table.index:
+        conic, ours = comparison.common.time_ms[[CONIC, "qcac"]]
+        share = f"{table.fallback_share['qcac']:.1%} fell back to it"
+        cards.append(Card(f"{figure(conic / ours)}×", f"Clarabel's speed for QCAC on the kernel; {share}"))
     return cards
 
 
@@ -65,17 +70,24 @@ def _gaps(comparison: Comparison) -> list[Section]:
     if comparison.learned:
         text = (
             "qcac and tangent work around the model's prediction. "
-            "A name in brackets is what takes the place of the model or of the default split."
+            "A name in brackets is what takes the place of the model, of the kernel or of the default split."
         )
     groups = {
         "Cost error, %": _statistics("cost_error", "median", "worst"),
         "Repaired gap, %": _statistics("repaired_gap", "median", "mean", "worst"),
         "Distance to feasibility, p.u.": _statistics("distance", "median", "worst"),
         "Violation, p.u.": _statistics("violation", "worst"),
-        "Failures": {"failures": "count"},
+        "Scenarios": {"scenarios": "run", "failures": "failed"},
     }
     gaps = _tabled("Gap to the AC optimum", f"{text} A failure counts as the worst case.", comparison.table, groups)
-    return [gaps, *(Section(text=note) for note in comparison.notes)]
+    sections = [gaps, *(Section(text=note) for note in comparison.notes)]
+    if comparison.table.scenarios.nunique() > 1:
+        text = (
+            "A method that runs out of time gets a random part of the scenarios, and may miss the hardest. "
+            "Here all are scored on the same part."
+        )
+        sections.append(_tabled("Gap on the scenarios that every method got", text, comparison.common, groups))
+    return sections
 
 
 def _beside_published(comparison: Comparison) -> list[Section]:
@@ -97,15 +109,19 @@ def _beside_published(comparison: Comparison) -> list[Section]:
 
 
 def _times(comparison: Comparison) -> list[Section]:
-    text = "The mean for one scenario on one core, with the model's prediction and without the set-up of the case."
-    groups = {"Feasible scenarios": {"time_ms": "ms", "speedup": "× Ipopt's speed"}}
+    text = (
+        "The wall time of the calls on one core, for each scenario, after a warm-up that sets the case up. "
+        "It includes predicting, checking, compiling a topology and explaining an infeasible scenario. "
+        "A scenario falls back when our own solver leaves it to Ipopt or Clarabel. "
+        "Speeds are taken on the scenarios that both methods got."
+    )
+    speed = "× Ipopt's speed"
+    groups = {"Feasible scenarios": {"scenarios": "run", "time_ms": "ms", "speedup": speed, "fell": "fell back, %"}}
     if comparison.timed_infeasible:
-        text += (
-            f" Infeasible scenarios are timed apart, on {comparison.timed_infeasible} of them; "
-            "an approximation or a bound may return an answer there."
-        )
-        groups["Infeasible scenarios"] = {"time_infeasible_ms": "ms", "speedup_infeasible": "× Ipopt's speed"}
-    return [_tabled("Time", text, comparison.table, groups)]
+        text += " Infeasible scenarios are timed apart; an approximation or a bound may return an answer there."
+        columns = {"scenarios_infeasible": "run", "time_infeasible_ms": "ms", "speedup_infeasible": speed}
+        groups["Infeasible scenarios"] = columns
+    return [_tabled("Time", text, comparison.table.assign(fell=100 * comparison.table.fallback_share), groups)]
 
 
 def _inexact(comparison: Comparison) -> list[str]:
@@ -135,7 +151,7 @@ def _dispatch(comparison: Comparison) -> list[Section]:
         groups[title] = {f"correlation_{name}": "as it is", f"correlation_{name}_centred": "mean removed"}
         pictures = {}
         for label in filter(METHODS.__contains__, _inexact(comparison)):
-            ours, exact = dispatches(comparison.solutions[label], comparison.exact, name)
+            ours, exact = dispatches(comparison.solutions[label], comparison.exact[comparison.positions[label]], name)
             if ours.size and np.isfinite(ours).all():
                 correlation = decimals(comparison.table[f"correlation_{name}"][label])
                 pictures[f"{label}, r = {correlation}"] = figures.scatter(ours, exact, unit)

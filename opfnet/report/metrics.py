@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.tables import Array
+from opfnet.methods.registry import METHODS
 from opfnet.results.frames import scenario_index
 from opfnet.results.solution import Solution
 
@@ -39,6 +40,13 @@ def summarise(scores: pd.DataFrame, solution: Solution, exact: Solution) -> dict
         row[f"correlation_{name}"] = correlation(ours, theirs)
         row[f"correlation_{name}_centred"] = correlation(_centred(ours), _centred(theirs))
     return row | {"failures": int((~solution.solved).sum()), "time_ms": scores["time_ms"].mean(skipna=False)}
+
+
+def fallback_share(solution: Solution) -> float:
+    """The share of scenarios that our own solver left to another. NaN for a method that has only one."""
+    if solution.method != "ac" and "solver" not in METHODS[solution.method].options:
+        return np.nan
+    return float(np.mean(~np.isin(solution.engine, ("block", "none"))))
 
 
 def dispatches(solution: Solution, exact: Solution, name: str) -> tuple[Array, Array]:

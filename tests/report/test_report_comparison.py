@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 
 import opfnet
 from opfnet.grid.answers import Status
-from opfnet.report import metrics
+from opfnet.report import metrics, timing
 from opfnet.report.published import published_figures
 
 NAME = '<script>alert("x")</script> $a_$ {{ 7 * 7 }}'
@@ -58,7 +59,9 @@ def test_metrics_follow_their_definitions(case, draws, comparison):
 
 def test_every_method_and_rival_has_a_row(comparison):
     table = comparison.table
-    variants = [f"qcac ({name})" for name in ("linear", "no projection", "nominal optimum", "published split")]
+    variants = [
+        f"qcac ({name})" for name in ("clarabel", "linear", "no projection", "nominal optimum", "published split")
+    ]
     assert set(table.index) == {
         "ipopt",
         "ac",
@@ -125,6 +128,53 @@ def test_the_page_stands_alone_and_keeps_text_as_text(comparison, tmp_path):
     assert not re.search(r"\b(nan|inf)\b", page.text)
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """On this clock a call takes 0.01 s, and each scenario 1 s by sdp, 0.1 s by Ipopt and 0.001 s by the others."""
+    now = [0.0]
+
+    def solve(case, scenarios, **options):
+        assert options["workers"] == 1
+        now[0] += 0.01 + len(scenarios) * {"sdp": 1, "ipopt": 0.1}.get(options["method"], 0.001)
+        return opfnet.solve(case, scenarios, **options)
+
+    monkeypatch.setattr(timing, "solve", solve)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+
+def test_a_slow_method_gets_what_fits_its_budget(clock):
+    case = opfnet.load_case("case5_pjm")
+    ramp = opfnet.Scenarios(pd=np.linspace(0.7, 1.1, 20)[:, None] * case.pd, index=[f"hour {k}" for k in range(20)])
+    report = opfnet.compare(case, ramp, methods="ipopt, ac, sdp, dc", time_budget=6.5)
+    counts = {"ipopt": 20, "ac": 20, "sdp": 6, "dc": 20}
+    assert report.table.scenarios.to_dict() == counts
+    assert pd.read_csv(io.StringIO(report.to_csv()), index_col="method").scenarios.to_dict() == counts
+    content, page = json.loads(report.to_json()), Page(report.to_html()).text
+    assert (content["time_budget"], content["methods"]["sdp"]["scenarios"]) == (6.5, 6)
+    assert {row["scenarios"] for row in content["common"].values()} == {6}
+    for text in (page, repr(report)):
+        assert "sdp got 6 of the 20 scenarios in its 6.5 s" in text
+    assert "that every method got" in page
+
+    hours = [int(label.split()[1]) for label in report.details.loc["sdp"].index]
+    assert min(hours) < 7 and max(hours) > 12
+    exact = opfnet.solve(case, ramp[hours]).cost
+    for method, table in (("sdp", report.table), ("dc", report.common)):
+        errors = 100 * np.abs(opfnet.solve(case, ramp[hours], method=method).cost / exact - 1)
+        assert table.cost_error_mean[method] == pytest.approx(errors.mean(), rel=1e-3)
+    assert report.table.time_ms["ac"] == pytest.approx((10 + 20 * 1) / 20)
+    assert report.table.time_ms["sdp"] == pytest.approx((3 * 10 + 6 * 1000) / 6)
+    ipopt = report.details.loc["ipopt"].time_ms.iloc[hours].mean()
+    assert report.table.speedup["sdp"] == pytest.approx(ipopt / report.table.time_ms["sdp"])
+
+
+@pytest.mark.parametrize(("budget", "feasible"), [(0, 1), (None, 6)])
+def test_the_ends_of_the_budget(clock, case, draws, budget, feasible):
+    report = opfnet.compare(case, draws, methods="sdp", time_budget=budget)
+    assert report.table.loc["sdp", ["scenarios", "scenarios_infeasible"]].tolist() == [feasible, 1]
+    assert "that every method got" not in report.to_html()
+
+
 def test_published_figures_stand_beside_that_experiment_only(case):
     congested, typical = opfnet.load_case("case118_ieee__api"), opfnet.load_case("case118_ieee")
     for other, options in ((congested, {"p": 0.1}), (congested, {"branch_outages": 0.5}), (typical, {}), (case, {})):
@@ -166,7 +216,16 @@ def test_a_method_that_refuses_the_case_is_left_out_with_its_reason():
 
 @pytest.mark.parametrize(
     "options",
-    [{"methods": ["socp"]}, {"methods": ["nn"]}, {"methods": []}, {"methods": 3}, {"drawn": 2}, {"model": "x"}],
+    [
+        {"methods": ["socp"]},
+        {"methods": ["nn"]},
+        {"methods": []},
+        {"methods": 3},
+        {"drawn": 2},
+        {"model": "x"},
+        {"time_budget": -1},
+        {"time_budget": "1 s"},
+    ],
 )
 def test_bad_options_are_named(case, draws, options):
     with pytest.raises(opfnet.InputError, match=f"^{next(iter(options))}.*: expected"):
