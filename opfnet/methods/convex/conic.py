@@ -40,7 +40,7 @@ class Job:
         self.penalty = penalty
         self.scenario = batch.row(0)
         self.layout = Layout.of(self.scenario)
-        self.iterations, self.time = 0, 0.0
+        self.iterations, self.time, self.engine = 0, 0.0, solver
 
     def convexify(self, kind: type[ConvexModel], base: Point) -> Answers:
         """One round around `base`."""
@@ -66,12 +66,13 @@ class Job:
         found.status[:] = outcome.status
         if is_solved(found):
             model.write(outcome, self.batch, values, found)
+        self.engine = outcome.engine or self.solver
         self.iterations += outcome.iterations
         self.time += time.perf_counter() - began
         return found
 
     def finish(self, found: Answers) -> None:
-        found.engine[:], found.iterations[:], found.time[:] = ENGINES.index(self.solver), self.iterations, self.time
+        found.engine[:], found.iterations[:], found.time[:] = ENGINES.index(self.engine), self.iterations, self.time
         self.answers.put(slice(None), found)
 
 
@@ -98,8 +99,8 @@ def _no_models(case: Case) -> OrderedDict[tuple, tuple[ConvexModel, Solve]]:
 
 
 def _solver_of(model: ConvexModel, solver: str) -> Solve:
-    if solver == "clarabel":
+    if solver in ("block", "clarabel"):
         program = model.program
-        return lambda values: program.solve(values, model.idle(values), model.attempts)
+        return lambda values: program.solve(values, model.idle(values), model.attempts, solver)
     problem = pose(model)
     return lambda values: solve_posed(model, problem, values, solver)

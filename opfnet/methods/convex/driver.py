@@ -41,7 +41,7 @@ def choose(
 ) -> Convex:
     """`penalty` multiplies the default weights of the slacks."""
     split = require_choice("split", split, SPLITS)
-    is_conic = method == "sdp" or split == "published"
+    is_conic = split == "published"
     solver = SOLVERS[is_conic] if solver is None else require_choice("solver", solver, SOLVERS[is_conic:])
     if solver != "block":
         from opfnet.methods.convex.solvers import require_solver
@@ -96,7 +96,7 @@ def _one_round(
 ) -> None:
     damping, answers.time[:] = np.broadcast_to(damping, batch.n), 0.0
     answers.status[np.broadcast_to(batch.reference.max(axis=1) < 0, batch.n)] = Status.INFEASIBLE  # no generator runs
-    if convex.solver == "block":
+    if on_kernel := convex.solver == "block" and convex.method != "sdp":  # which has a block solver of its own
         rows = np.flatnonzero(can_solve(case, batch, convex.method) & (answers.status == Status.FAILED))
         if len(rows) == batch.n:
             _on_kernel(case, batch, answers, base, convex, damping)
@@ -107,7 +107,7 @@ def _one_round(
     for k in np.flatnonzero(answers.status == Status.FAILED):
         from opfnet.methods.convex.conic import Job, choose_model
 
-        one, solver = slice(k, k + 1), "clarabel" if convex.solver == "block" else convex.solver
+        one, solver = slice(k, k + 1), "clarabel" if on_kernel else convex.solver
         job = Job(case, batch.take(one), answers.take(one), solver, Penalty(convex.penalty, damping[k]))
         job.iterations, job.time, kind = (
             answers.iterations[k],
