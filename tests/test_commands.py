@@ -72,6 +72,8 @@ def test_generate_train_and_compare(tmp_path):
     options = ["--model", model, "--tests", 5, "--p", 0.2, "--methods", "qcac,soc", "--out", tmp_path]
     assert command("compare", "case5_pjm", *options) == 0
     assert pd.read_csv(tmp_path / "report.csv")["method"].tolist() == ["qcac", "soc"]
+    assert command("compare", "case5_pjm", "--tests", 5, "--methods", "sdp", "--time-budget", 0, "--out", tmp_path) == 0
+    assert pd.read_csv(tmp_path / "report.csv")["scenarios"].tolist() == [1]
 
 
 def test_run_does_the_whole_job(tmp_path):

@@ -81,6 +81,23 @@ def test_every_method_and_rival_has_a_row(comparison):
     assert comparison.feasible_share == 0.5
 
 
+def test_qcac_by_the_kernel_stands_beside_qcac_by_clarabel(comparison):
+    table, conic = comparison.table, "qcac (clarabel)"
+    assert set(comparison.solutions["qcac"].engine) == {"block"}
+    assert set(comparison.solutions[conic].engine) == {"clarabel"}
+    np.testing.assert_allclose(comparison.solutions["qcac"].cost, comparison.solutions[conic].cost, rtol=2e-5)
+    assert (table.fallback_share[["ac", "qcac", "soc", "sdp", "dc"]] == 0).all()
+    assert table.fallback_share[["ipopt", "nn", conic]].isna().all()
+
+
+def test_the_share_that_fell_back():
+    """The kernel takes no cubic cost."""
+    case = opfnet.load_case("case5_pjm")
+    case = case.replace(generators=case.generators.replace(cost=[0, 10, 0.01, 1e-5]))
+    report = opfnet.compare(case, opfnet.sample(case, 2, p=0.05), methods="ac, soc, sdp")
+    assert report.table.fallback_share.to_dict() == {"ac": 1, "soc": 1, "sdp": 0}
+
+
 def test_a_failure_is_the_worst_case(comparison):
     solution = comparison.solutions["dc"][:]
     solution.answers.status[1] = Status.FAILED
@@ -124,7 +141,8 @@ def test_the_page_stands_alone_and_keeps_text_as_text(comparison, tmp_path):
     assert all(link.startswith("data:") for link in page.links)
     for text in (NAME, "50.0%", "Infeasible scenarios", "Training", f"{comparison.table.cost_error_median['dc']:.3g}"):
         assert text in page.text
-    assert "published figures" not in page.text
+    assert "Clarabel's speed for QCAC on the kernel; 0.0% fell back" in page.text
+    assert "published figures" not in page.text and "that every method got" not in page.text
     assert not re.search(r"\b(nan|inf)\b", page.text)
 
 
@@ -172,7 +190,6 @@ def test_a_slow_method_gets_what_fits_its_budget(clock):
 def test_the_ends_of_the_budget(clock, case, draws, budget, feasible):
     report = opfnet.compare(case, draws, methods="sdp", time_budget=budget)
     assert report.table.loc["sdp", ["scenarios", "scenarios_infeasible"]].tolist() == [feasible, 1]
-    assert "that every method got" not in report.to_html()
 
 
 def test_published_figures_stand_beside_that_experiment_only(case):
