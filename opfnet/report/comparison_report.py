@@ -12,6 +12,7 @@ from opfnet.methods.registry import METHODS
 from opfnet.report import figures, published
 from opfnet.report.document import Card, Document, Section, decimals, figure
 from opfnet.report.metrics import dispatches
+from opfnet.report.timing import Run, speedup
 
 if TYPE_CHECKING:
     from opfnet.report.comparison import Comparison
@@ -45,12 +46,12 @@ def _cards(comparison: Comparison) -> list[Card]:
         cards.append(Card(f"{figure(table.cost_error_median['qcac'])}%", f"median cost error of QCAC, from {base}"))
     for label, name in (("qcac", "QCAC"), ("ac", "the exact solver")):
         if label in table.index and "ipopt" in table.index:
-            speedup, time = map(figure, table.loc[label, ["speedup", "time_ms"]])
-            cards.append(Card(f"{speedup}×", f"Ipopt's speed for {name}, at {time} ms a scenario"))
+            speed, time = map(figure, table.loc[label, ["speedup", "time_ms"]])
+            cards.append(Card(f"{speed}×", f"Ipopt's speed for {name}, at {time} ms a scenario"))
     if CONIC in table.index and "qcac" in table.index:
-        conic, ours = comparison.common.time_ms[[CONIC, "qcac"]]
+        ours, conic = (Run(comparison.positions[label], comparison.solutions[label]) for label in ("qcac", CONIC))
         share = f"{table.fallback_share['qcac']:.1%} fell back to it"
-        cards.append(Card(f"{figure(conic / ours)}×", f"Clarabel's speed for QCAC on the kernel; {share}"))
+        cards.append(Card(f"{figure(speedup(ours, conic))}×", f"Clarabel's speed for QCAC on the kernel; {share}"))
     return cards
 
 
