@@ -124,7 +124,7 @@ def of_model(model: Model) -> Document:
 
     widths = (model.inputs.varied.sum(), *model.layers.hidden, len(model.outputs.learned))
     cards = [
-        Card(f"{sum(values.numel() for values in model.network.parameters()):,}", "weights"),
+        Card(f"{sum(values.size for values in model.layers.weights().values()):,}", "weights"),
         Card(f"{len(model.projector.buses):,}", "buses held at zero current"),
         *_span(model.recipe.get("scenarios", np.nan), "scenarios", "{:,.0f}".format),
     ]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from pandas.errors import InvalidIndexError
 
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.report.network import draw_network
 from opfnet.report.wording import CELLS, LOST, price_unit
-from opfnet.results.frames import scenario_index
+from opfnet.results.frames import scenario_index, scenario_position
 from opfnet.results.solution import Solution
-from opfnet.support.errors import InputError, require_choice
+from opfnet.support.errors import require_choice
 
 
 def _bus_labels(case: Case) -> dict[str, str]:
@@ -38,7 +36,7 @@ def plot_case(case: Case, **options: Any) -> Figure:
 def plot_solution(solution: Solution, scenario: Any = None, colour: str | None = None, **options: Any) -> Figure:
     title = f"{solution.case.name} by {solution.method}"
     if scenario is not None:
-        row = _position(solution, scenario)
+        row = scenario_position(solution, scenario)
         title, solution = f"{title}, scenario {scenario_index(solution)[row]}", solution[row]
     (rows, kind), labels = _shown_scenarios(solution), _bus_labels(solution.case)
     colour = _default_colour(solution, rows) if colour is None else require_choice("colour", colour, labels)
@@ -83,17 +81,3 @@ def _mean_and_peak(solution: Solution, rows: Array, name: str) -> tuple[Array, A
         peak = np.fmax(peak, np.fmax.reduce(np.atleast_2d(part.loading)))
     rated = np.isfinite(np.minimum(case.branches.rating_from, case.branches.rating_to))
     return total / np.where(count, count, np.nan), np.where(rated, peak, np.nan)
-
-
-def _position(solution: Solution, scenario: Any) -> int:
-    """A whole number is a position, as in `solution[3]`; anything else is a label."""
-    if solution.scenarios is None:
-        raise InputError(f"scenario: expected none, since this solution has no scenarios, got {scenario!r}")
-    positions = np.arange(len(solution))
-    try:
-        found = positions[scenario if isinstance(scenario, Integral) else scenario_index(solution).get_loc(scenario)]
-    except (LookupError, TypeError, ValueError, InvalidIndexError):
-        found = positions[:0]
-    if np.size(found) != 1:
-        raise InputError(f"scenario: expected a position below {len(solution):,} or the label of one, got {scenario!r}")
-    return found.item()

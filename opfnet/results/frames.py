@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.errors import InvalidIndexError
 
 from opfnet.grid.answers import Status
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.scenarios import nominal, reactive_demand
 from opfnet.grid.tables import Array, Table
+from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from opfnet.results.solution import Solution
@@ -26,6 +29,20 @@ def scenario_index(solution: Solution) -> pd.Index:
     labels = None if solution.scenarios is None else solution.scenarios.index
     index = pd.RangeIndex(len(solution)) if labels is None else pd.Index(labels)
     return index.rename(index.name or "scenario")
+
+
+def scenario_position(solution: Solution, scenario: Any) -> int:
+    """A whole number is a position, as in `solution[3]`; anything else is a label."""
+    if solution.scenarios is None:
+        raise InputError(f"scenario: expected none, since this solution has no scenarios, got {scenario!r}")
+    positions = np.arange(len(solution))
+    try:
+        found = positions[scenario if isinstance(scenario, Integral) else scenario_index(solution).get_loc(scenario)]
+    except (LookupError, TypeError, ValueError, InvalidIndexError):
+        found = positions[:0]
+    if np.size(found) != 1:
+        raise InputError(f"scenario: expected a position below {len(solution):,} or the label of one, got {scenario!r}")
+    return found.item()
 
 
 def summary(solution: Solution) -> pd.DataFrame:

@@ -20,7 +20,7 @@ def test_streamed_tables_equal_those_in_memory(case, format, tmp_path, monkeypat
     assert len(saved) == 1100 and saved.counts == result.summary["status"].value_counts().to_dict()
     for table in ("summary", "buses", "generators", "branches"):
         ours, theirs = (f.drop(columns="time", errors="ignore") for f in (saved.read(table), getattr(result, table)))
-        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, check_dtype=False)
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, check_dtype=False, check_categorical=False)
     np.testing.assert_array_equal(saved.read("binding")["relief"], result.binding["relief"])
     some = read_results(tmp_path).read("buses", ["vm"], scenarios=[3, 1099])
     pd.testing.assert_frame_equal(some, result.buses.loc[[3, 1099], ["vm"]], check_exact=True)

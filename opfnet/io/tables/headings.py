@@ -8,8 +8,6 @@ from functools import lru_cache
 from statistics import median_high
 from typing import NamedTuple
 
-import numpy as np
-
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import Table
@@ -75,12 +73,12 @@ def parse(heading: str) -> Heading:
 
 def row_of(table: Table, text: str) -> int | None:
     """The row that an id or name means, with or without a word such as "bus" before it."""
-    if text.isdecimal() and (row := table.find(text)) is not None:
-        # With ids from 0 and names from 1, only the last name is no id, and it shows that the table means names.
-        if str(table.id[row]) != text and _has_ids_for_names(table):
+    if text.isdecimal():
+        row = table.find(text)
+        if row is None and len(named := table.id[table.name == text]):
             raise InputError(
-                f"expected the id of a {table.noun}, got {text}, which is the name of {table.noun} {table.id[row]}. "
-                "Other such names are also ids, so use ids throughout"
+                f"expected the id of a {table.noun}, got {text}, which is the name of {table.noun} {named[0]}. "
+                "A number always means an id, so use ids throughout"
             )
         return row
     text = unicodedata.normalize("NFC", text[:200])
@@ -95,11 +93,6 @@ def row_of(table: Table, text: str) -> int | None:
 
 
 @lru_cache(maxsize=3)
-def _has_ids_for_names(table: Table) -> bool:
-    ids = table.id.astype(str)
-    return bool((np.isin(table.name, ids) & (table.name != ids)).any())
-
-
 def two_readings(text: str, named: Table, row: int, numbered: Table, other_row: int) -> InputError:
     return InputError(
         f"expected a plain id, as {text[:40]!r} is the name of {named.noun} {named.id[row]} "

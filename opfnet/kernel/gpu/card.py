@@ -157,7 +157,8 @@ class _Stream:
         if SIMULATED and values.dtype.names:
             return values.view(np.recarray)
         array = self._array(name, values.shape, values.dtype)
-        array.copy_to_device(values, self.stream)
+        if values.size:
+            array.copy_to_device(values, self.stream)
         return array
 
 

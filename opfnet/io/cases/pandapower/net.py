@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pandas.errors import InvalidIndexError
 
 from opfnet.grid.case import Case
 from opfnet.io.cases.pandapower import units
@@ -17,7 +15,7 @@ from opfnet.io.cases.pandapower.model import PerUnitNet
 from opfnet.io.cases.pandapower.results import result_tables
 from opfnet.io.cases.pandapower.tables import bus_rows, optional, require
 from opfnet.io.sources import damaged
-from opfnet.results.frames import scenario_index
+from opfnet.results.frames import scenario_position
 from opfnet.support.errors import InputError, extra
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
     """
     extra("pandapower", "write_back")
     if scenario is not None:
-        solution = _chosen(solution, scenario)
+        solution = solution[scenario_position(solution, scenario)]
     if len(solution) != 1:
         raise InputError(f"write_back: expected one scenario, as in solution[0] or scenario=0, got {len(solution):,}")
     status = np.ravel(solution.status)[0]
@@ -56,15 +54,6 @@ def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
     net.update(result_tables(solution, model, own))
     cost = float(np.ravel(solution.served_cost)[0])
     net.update(res_cost=cost, OPF_converged=bool(status == "optimal"), converged=False)
-
-
-def _chosen(solution: Solution, scenario: Any) -> Solution:
-    """A whole number is a position, as in `solution[3]`; anything else is a label."""
-    try:
-        return solution[scenario if isinstance(scenario, Integral) else scenario_index(solution).get_loc(scenario)]
-    except (LookupError, TypeError, InvalidIndexError) as error:
-        n = 0 if solution.scenarios is None else len(solution)
-        raise InputError(f"scenario: expected the position or label of one of {n:,}, got {scenario!r}") from error
 
 
 def _loses_only_islands(solution: Solution) -> bool:
