@@ -58,7 +58,7 @@ def baseline(most=300):
 def congested(n, seed):
     case, model = opfnet.load_case("case118_ieee__api"), opfnet.load_model("case118_ieee__api")
     draws, drawn = feasible_draws(case, n, seed)
-    table = opfnet.compare(case, draws, model=model, drawn=drawn).table
+    table = opfnet.compare(case, draws, model=model, drawn=drawn, time_budget=None).table
     print(f"{n} feasible draws of {drawn}; errors in percent")
     columns = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "repaired_gap_worst"]
     show(table[[*columns, "correlation_p", "correlation_q", "failures"]])
@@ -128,8 +128,8 @@ def normal(n, seed):
         else:
             model = opfnet.train(opfnet.generate(case, 1000, seed=0, **NORMAL), hidden=(64,), epochs=40, seed=0)
         draws, drawn = feasible_draws(case, n, seed, **NORMAL)
-        ours = opfnet.compare(case, draws, model=model, methods=["qcac", "qcac (nominal optimum)"])
-        split = opfnet.compare(case, draws, methods=["qcac (published split)"])
+        ours = opfnet.compare(case, draws, model=model, methods=["qcac", "qcac (nominal optimum)"], time_budget=None)
+        split = opfnet.compare(case, draws, methods=["qcac (published split)"], time_budget=None)
         gaps = pd.concat([ours.details, split.details]).repaired_gap
         for method, gap in gaps.groupby("method", sort=False):
             finite = gap[np.isfinite(gap)]
