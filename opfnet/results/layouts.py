@@ -17,6 +17,7 @@ _BUSES = "(scenario,)?bus,pd,qd,vm,va,price,price_q,vm_price,unserved,surplus,su
 _GENERATORS = "(scenario,)?generator,bus,pg,qg,pg_price,qg_price"
 _BRANCHES = "(scenario,)?branch,bus_from,bus_to,p_from,q_from,p_to,q_to,loading,rating_price,angle_price"
 _BY_PERIOD = "period,.*"
+_NEVER = "(?!)"  #: for a kind that version 1 did not have
 
 #: By kind of run, its tables, each with a pattern for its columns in version 1. No other kind has the first table.
 TABLES = {
@@ -42,6 +43,8 @@ TABLES = {
         "outages": "element,id,rank,bus_from,bus_to,flow,status,cost,cost_increase,served_cost,unserved,surplus,"
         "redispatch,price_max,cause,reason"
     },
+    "screening": dict.fromkeys(("violations", "elements", "outages", "islanding", "unsolved", "periods"), _NEVER),
+    "secure dispatch": dict.fromkeys(("outages", "limits", "generators", "buses", "branches"), _NEVER),
     "reactive dispatch": {
         "methods": "method,status,cost,excess,predicted,timed_out,time",
         "shunts": "bus,mvar,steps,on,q,vm(,continuous|,qcac|,soc|,rounded)*",

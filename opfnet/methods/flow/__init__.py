@@ -1,0 +1,5 @@
+"""The power flow: Newton's method on 2x2 blocks, in the kernel's lanes. docs/power-flow.md gives the rules.
+
+compiled: layout, blocks, equations, response, newton
+around it: analysis (once a case), set_points, roles, solver, outages
+"""
