@@ -1,4 +1,4 @@
-"""Why a scenario is infeasible, in a word and in a sentence."""
+"""Why a scenario is infeasible, or its power flow does not converge, in a word and in a sentence."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
+from opfnet.results.flows import METHOD as POWER_FLOW
 from opfnet.results.frames import Binding, binding_limits
 
 if TYPE_CHECKING:
@@ -43,6 +44,12 @@ def explain(solution: Solution) -> pd.DataFrame:
     """The columns `cause` and `reason`, a row for each scenario. They are empty for one that was solved."""
     texts = np.full((len(solution), 2), "", object)
     texts[solution.answers.status == Status.FAILED] = "no verdict", "No solver reached an optimum or a verdict."
+    if solution.method == POWER_FLOW:
+        for row in np.flatnonzero(solution.answers.status == Status.FAILED):
+            one = solution if solution.scenarios is None else solution[row]
+            texts[row] = flow_failure(
+                one.case, one.batch.reference[0], one.answers.point.vm[0], one.answers.imbalance[0]
+            )
     rows = np.flatnonzero(solution.answers.status == Status.INFEASIBLE)
     if len(rows):
         bad = solution if solution.scenarios is None else solution[rows]
@@ -63,6 +70,29 @@ def explain(solution: Solution) -> pd.DataFrame:
             elif np.isnan(missing[k]).all():
                 texts[row] = "model", f"The problem that {bad.method} solves has no solution; it may not be the grid's."
     return pd.DataFrame(texts, columns=["cause", "reason"])
+
+
+def flow_failure(case: Case, reference: Array, vm: Array, mismatch: Array) -> tuple[str, str]:
+    """The cause and the reason for a power flow that has not converged. `mismatch` (2 n_bus,) is missing, in p.u."""
+    live = reference >= 0
+    if not live.any():
+        return "capacity", "No generator is running."
+    surplus = -mismatch.reshape(2, -1) * live * case.base_mva
+    if not np.isfinite(surplus).all():
+        return "divergence", "The power flow does not converge, as its equations are singular."
+    if not surplus[1].any() and (surplus[0] >= 0).all() != (surplus[0] <= 0).all():
+        total = surplus[0].sum()
+        cause, limit, what = (
+            ("capacity", "pg_max", "missing") if total < 0 else ("minimum output", "pg_min", "too much")
+        )
+        where = listed("bus", case.buses.called(np.argsort(-np.abs(surplus[0]))[: np.count_nonzero(surplus[0])]))
+        return cause, f"The units that share the slack, at {where}, are at their {limit}: {abs(total):,.4g} MW {what}."
+    surplus[np.abs(surplus) < MINOR * np.abs(surplus).max()] = 0
+    lowest = np.where(live, vm, np.inf).argmin()
+    return "divergence", (
+        f"The power flow does not converge. At its closest: {_amounts(case, np.zeros(0), *surplus)} "
+        f"The lowest voltage is then {vm[lowest]:.2f} p.u., at bus {case.buses.called([lowest])[0]}."
+    )
 
 
 def listed(noun: str, ids: Sequence[object] | Array) -> str:

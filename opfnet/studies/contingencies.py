@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from opfnet.grid.batch import case_of, live_buses, make_batch
+from opfnet.grid.batch import case_of
 from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
-from opfnet.grid.tables import Array, Table
+from opfnet.grid.tables import Array
 from opfnet.methods.registry import METHODS
 from opfnet.report.document import Card, Section, figure
 from opfnet.results.reasons import explain
@@ -23,14 +23,13 @@ from opfnet.run.solving import prepare, solve
 from opfnet.studies.inputs import as_scenarios, rows_of
 from opfnet.studies.labels import units_of
 from opfnet.studies.limits import Assumed, with_limits
+from opfnet.studies.outages import KINDS, chosen_rows
 from opfnet.studies.shortfalls import SHORTFALLS, occurring, shortfalls
 from opfnet.studies.study import Study
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-KINDS = ("branches", "generators", "dc_lines")
 
 
 def contingencies(
@@ -51,7 +50,7 @@ def contingencies(
     case = require_case(case)
     case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
     case, assumed = with_limits(case)
-    outages = _chosen(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
+    outages = chosen_rows(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
     base = solve(case)
     switched = {kind: rows for kind, rows in outages.items() if kind != "dc_lines"}
 
@@ -73,7 +72,7 @@ class Contingencies(Study):
     def solution(self, *, branch: Any = None, generator: Any = None, dc_line: Any = None) -> Solution:
         """The whole state after one outage, as in `study.solution(branch=7)`."""
         named = {kind: id_ for kind, id_ in zip(KINDS, (branch, generator, dc_line), strict=True) if id_ is not None}
-        outages = _chosen(self.base.case, {kind: named.get(kind, ()) for kind in KINDS})
+        outages = chosen_rows(self.base.case, {kind: named.get(kind, ()) for kind in KINDS})
         if sum(map(len, outages.values())) != 1:
             raise InputError(f"expected one id, as branch=, generator= or dc_line=, got {named}")
         ((kind, (row,)),) = outages.items()
@@ -194,31 +193,6 @@ class Contingencies(Study):
             ),
         ]
         return [section for section in body if section.table is None or len(section.table)]
-
-
-def _chosen(case: Case, given: dict[str, Any]) -> dict[str, Array]:
-    """The rows to take out, for each table that has any."""
-    units, lines = case.generators, case.dc_lines
-    live = live_buses(case, make_batch(case))
-    running = {
-        "branches": make_batch(case).branch_on[0],
-        "generators": units.in_service & live[units.bus],
-        "dc_lines": lines.in_service & live[lines.bus_from] & live[lines.bus_to],
-    }
-    everything = all(ids is None for ids in given.values())
-    chosen: dict[str, Array] = {}
-    for kind, ids in given.items():
-        table: Table = getattr(case, kind)
-        if everything or (isinstance(ids, str) and ids.strip().lower() == "all"):
-            rows = np.flatnonzero(running[kind])
-        else:
-            rows = rows_of(kind, () if ids is None else ids, table)
-        if len(off := rows[~running[kind][rows]]):
-            raise InputError(f"{table.noun} {table.id[off[0]]}: expected one in service, but it is out already")
-        chosen |= {kind: rows} if len(rows) else {}
-    if not chosen:
-        raise InputError("expected at least one outage, got none")
-    return chosen
 
 
 def _without(case: Case, kind: str, rows: Array) -> Scenarios:

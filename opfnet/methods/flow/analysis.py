@@ -79,27 +79,29 @@ def build_grid(case: Case) -> Grid:
     )  # fmt: skip
     quantities["tie"][remote] = 1 + tie_of.ravel()[len(watched) :]
     at_bus, at_controller = position[tied]
-    ties = records(TIE, block=np.r_[0, ordering.block(at_bus, at_controller)], is_flipped=np.r_[0, at_bus < at_controller])
-    branches, slot, starts_near = _branches(network, ordering)
+    ties = records(
+        TIE, block=np.r_[0, ordering.block(at_bus, at_controller)], is_flipped=np.r_[0, at_bus < at_controller]
+    )
+    branches, slot = _branches(network, ordering)
     return Grid(
         ordering.schedule(branches["block"]), nodes, branches, quantities, ties, position[:n_bus].astype(np.uint32),
-        position[controllers], slot, starts_near, network.controls.branch, size,
+        position[controllers], slot, network.controls.branch, size,
     )  # fmt: skip
 
 
-def _branches(network: Network, ordering: Ordering) -> tuple[Array, Array, Array]:
+def _branches(network: Network, ordering: Ordering) -> tuple[Array, Array]:
     """A branch from a node to itself is never on. It adds nothing to the diagonal, which is written after it."""
     ends = ordering.position[network.ends]
     blocks, near = ordering.block(*ends), ends.argmax(axis=0)
     rows = np.argsort(blocks, kind="stable")
-    columns = {}
+    columns = {"starts_near": near[rows] == 0}
     for name, end in (("near", near[rows]), ("far", 1 - near[rows])):
         columns[name] = ends[end, rows]
         for kind in ("own", "mutual"):
             values = getattr(network, kind)[end, rows]
             columns |= {f"{kind}_{name}_p": values.real, f"{kind}_{name}_q": values.imag}
     branches = records(BRANCH, block=blocks[rows], is_first=np.diff(blocks[rows], prepend=-1) != 0, **columns)
-    return branches, np.argsort(rows), near == 0
+    return branches, np.argsort(rows).astype(np.uint32)
 
 
 def _typical_load(case: Case) -> float:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from opfnet.kernel.lanes import Real, cos_sin, inlined, larger, select
 from opfnet.kernel.memory import Record
 from opfnet.methods.flow.blocks import Square, entries, put
-from opfnet.methods.flow.layout import HELD, Grid, Work
+from opfnet.methods.flow.layout import HELD, Array, Grid, Work
 
 
 @inlined
@@ -134,3 +134,19 @@ def move(work: Work) -> None:
         point, step = work.points[k], work.steps[k]
         point.va = select(abs(share) > 0, point.va + share * step.a, point.va)
         point.vm = select(abs(share) > 0, point.vm + share * step.v, point.vm)
+
+
+@inlined
+def store_flows(grid: Grid, work: Work, flow: Array) -> None:
+    """Of one lane."""
+    n = len(grid.slot)
+    p_from, p_to, q_from, q_to = flow[:n], flow[n : 2 * n], flow[2 * n : 3 * n], flow[3 * n :]
+    for b in range(n):
+        branch, switch = grid.branches[grid.slot[b]], work.switches[grid.slot[b]]
+        near, far = work.points[branch.near], work.points[branch.far]
+        near_p, near_q, far_p, far_q = _mutual(branch, switch, near, far)
+        at_near, at_far = switch.near * near.vm * near.vm, switch.far * far.vm * far.vm
+        near_p, near_q = near_p + at_near * branch.own_near_p, near_q + at_near * branch.own_near_q
+        far_p, far_q = far_p + at_far * branch.own_far_p, far_q + at_far * branch.own_far_q
+        p_from[b], p_to[b] = (near_p, far_p) if branch.starts_near else (far_p, near_p)
+        q_from[b], q_to[b] = (near_q, far_q) if branch.starts_near else (far_q, near_q)

@@ -24,7 +24,7 @@ RUNNING, CONVERGED, SHORT, DIVERGED = range(4)  #: SHORT solves the equations, b
 NODE = record("controller tie", "shunt_p shunt_q current_p current_q per_tolerance stiffness va_reference")
 #: `near` is the end that is eliminated later, so that its balance is the row of the lower block.
 BRANCH = record(
-    "near far block is_first",
+    "near far block is_first starts_near",
     "own_near_p own_near_q own_far_p own_far_q mutual_near_p mutual_near_q mutual_far_p mutual_far_q",
 )
 QUANTITY = record("bus node second is_active second_is_active tie", "second_share")
@@ -43,7 +43,6 @@ class Grid(NamedTuple):
     position: Array  #: (n_bus,) the node of each bus
     controllers: Array  #: their nodes
     slot: Array  #: (n_branch,) the place of each among `branches`
-    starts_near: Array  #: (n_branch,) the from end is the near one
     controlled: Array  #: (n_control,) branch
     size: float  #: p.u. that a bus typically draws
 
@@ -77,9 +76,10 @@ class Outputs(NamedTuple):
     vm: Array
     quantities: Array  #: (n, n_quantity)
     regime: Array  #: (n, n_quantity) 1 if it has stopped at its upper limit, -1 at its lower, else 0
-    mismatch: Array  #: (n, 2 n_bus) P and Q that is missing; 0 if the flow has converged
+    mismatch: Array  #: (n, 2 n_bus) P and Q that is missing. It comes as zeros, and a flow that converges leaves it so
     outcome: Array  #: (n,)
     iterations: Array  #: (n,)
+    flow: Array  #: (n, 4 n_branch) p_from, p_to, q_from, q_to
 
 
 class Work(NamedTuple):

@@ -163,7 +163,9 @@ def run(
     if width not in _kernels:
         with _building:
             kernel = _kernels.get(width) or _build(width)
-            with event.install_listener("numba:compile", _Announcer(kernel, f"power flow{' for batches' * (width > 1)}")):
+            with event.install_listener(
+                "numba:compile", _Announcer(kernel, f"power flow{' for batches' * (width > 1)}")
+            ):
                 kernel(grid, settings, work, inputs, outputs, queue[:0])
             _kernels[width] = kernel
     _kernels[width](grid, settings, work, inputs, outputs, queue)

@@ -11,6 +11,7 @@ import numpy as np
 
 from opfnet.kernel.lanes import inlined
 from opfnet.kernel.memory import Record
+from opfnet.methods.flow.equations import store_flows
 from opfnet.methods.flow.layout import CONVERGED, HELD, RUNNING, SHORT, Grid, Inputs, Outputs, Work
 
 DROOP = 1e-7  #: a controller's pivot, which would be 0. It is in the Jacobian only, so the voltage is held exactly.
@@ -48,7 +49,7 @@ def switch_branches(grid: Grid, work: Work, inputs: Inputs, before: np.ndarray, 
         b = grid.controlled[c]
         if on[b]:
             switch, e, f = work.switches[grid.slot[b]], turn[c].real, turn[c].imag
-            if grid.starts_near[b]:
+            if grid.branches[grid.slot[b]].starts_near:
                 switch.turn_e, switch.turn_f, switch.near = e, f, e * e + f * f
             else:
                 switch.turn_e, switch.turn_f, switch.far = e, -f, e * e + f * f
@@ -283,13 +284,14 @@ def store(grid: Grid, work: Work, inputs: Inputs, outputs: Outputs) -> None:
     va, vm, mismatch = outputs.va[row], outputs.vm[row], outputs.mismatch[row]
     for i in range(n_bus):
         point = work.points[grid.position[i]]
-        va[i], vm[i], mismatch[i], mismatch[n_bus + i] = point.va, point.vm, 0.0, 0.0
+        va[i], vm[i] = point.va, point.vm
     if progress.outcome != CONVERGED:
         for i in range(n_bus):
             balance = work.balances[grid.position[i]]
             mismatch[i] = balance.miss_p if balance.hold_va < HELD else 0.0
             mismatch[n_bus + i] = balance.miss_q if balance.hold_vm < HELD else 0.0
     _store_units(grid, work, inputs, outputs, row)
+    store_flows(grid, work, outputs.flow[row])
     outputs.outcome[row] = progress.outcome
     outputs.iterations[row] += progress.iterations
 

@@ -74,7 +74,9 @@ def assign_roles(case: Case, batch: Batch, on: Array, rule: Rule) -> Roles:
 def _over_groups(reduce: np.ufunc, values: Array, group: Array, n_bus: int) -> Array:
     """(n, n_bus + 1) from `values` >= 0. The last column is for the group -1."""
     found = np.zeros((len(group), n_bus + 1))
-    reduce.at(found.ravel(), (group % (n_bus + 1) + (n_bus + 1) * np.arange(len(group))[:, None]).ravel(), values.ravel())
+    reduce.at(
+        found.ravel(), (group % (n_bus + 1) + (n_bus + 1) * np.arange(len(group))[:, None]).ravel(), values.ravel()
+    )
     return found
 
 
@@ -112,7 +114,10 @@ def _balancing(
         is_fed = _over_groups(np.maximum, 1.0 * (weight[:, pg] > 0), anchor[:, bus], n_bus) > 0
         for sign, end in ((1, wiring.bus[p]), (-1, wiring.second[p])):
             needed = on[:, p] & ~np.take_along_axis(is_fed, anchor[:, end], axis=1)
-            weight[:, p], area[:, p] = np.where(needed, sign, weight[:, p]), np.where(needed, anchor[:, end], area[:, p])
+            weight[:, p], area[:, p] = (
+                np.where(needed, sign, weight[:, p]),
+                np.where(needed, anchor[:, end], area[:, p]),
+            )
     return is_swing, area, weight
 
 

@@ -30,7 +30,7 @@ def own_set_points(case: Case) -> SetPoints:
     qg = np.where(np.isnan(units.q_per_p), units.qg, 0)
     value = np.r_[units.pg, qg, -lines.p, lines.q_from, lines.q_to] / case.base_mva
     is_remote = np.isin(wiring.regulated, wiring.regulated[wiring.regulated != wiring.bus])
-    value[~is_remote] = np.nan
+    value[(wiring.regulated >= 0) & ~is_remote] = np.nan
     ends = np.r_[lines.vm_from, lines.vm_to]
     ends = np.where(np.isnan(ends), case.buses.vm[np.r_[lines.bus_from, lines.bus_to]], ends)
     vm = np.r_[units.vm, units.vm, np.ones(len(lines)), ends]

@@ -1,8 +1,8 @@
-"""Power flows for a batch: from a start, from other starts where that fails, and then before the checker."""
+"""Power flows for a batch: from a start, and from other starts where that fails."""
 
 from __future__ import annotations
 
-import time
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
@@ -10,17 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch, shed_ratio
+from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
-from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
-from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
+from opfnet.kernel.entry import lanes_for
 from opfnet.kernel.memory import allocate
 from opfnet.methods.ac.analysis import cold_start
-from opfnet.methods.flow.analysis import build_grid
-from opfnet.methods.flow.layout import CONVERGED, DIVERGED, LAYOUTS, Inputs, Outputs, Work
+from opfnet.methods.flow.analysis import build_grid, wiring_of
+from opfnet.methods.flow.layout import DIVERGED, LAYOUTS, Inputs, Outputs, Work
 from opfnet.methods.flow.newton import Settings, run
 from opfnet.methods.flow.roles import UNLIMITED, Roles
 from opfnet.methods.flow.set_points import SetPoints
@@ -38,76 +36,53 @@ class Start(NamedTuple):
     regime: Array | None = None  #: (n, n_quantity) as in `Outputs`; by default all voltages are held
 
 
-def solve_flows(
-    case: Case, batch: Batch, roles: Roles, set_points: SetPoints, start: Start | None, width: int, into: Outputs | None = None
-) -> Outputs:
+class Task(NamedTuple):
+    """All of a batch's power flows but their loads and starts, so that batches which differ in those can share it."""
+
+    roles: Roles
+    arrays: tuple[Array, ...]  #: the fields of `Inputs` from `turn` to `is_limited`
+
+
+def solve_flows(case: Case, batch: Batch, task: Task, start: Start | None, into: Outputs | None = None) -> Outputs:
     """A flow that does not converge ends where its mismatch would fall no further."""
-    grid, n, n_quantity = case.built(build_grid), batch.n, roles.on.shape[1]
-    outputs = into or blank_outputs(case, n)
-    cold = case.built(_cold)
-    inputs, queue = _inputs(case, batch, roles, set_points), np.arange(n)
+    grid, outputs, queue = case.built(build_grid), into or blank_outputs(case, batch.n), np.arange(batch.n)
+    # One flow alone also gets all lanes: that costs it less than a second compilation would.
+    width, cold = lanes_for(sys.maxsize), case.built(_cold)
     attempts = [(cold, COLD), (cold, CAREFUL._replace(angles_first=True))]
     if start is not None:
         attempts = [(start, WARM), (cold, COLD), (start, CAREFUL)]
     with _workspace(case, width) as work:
         for (va, vm, regime), settings in attempts:
             checkpoint()
-            regime = np.zeros((1, n_quantity), np.int8) if regime is None else regime
-            arrays = (np.require(values, requirements="CW") for values in (*inputs, va, vm, regime))
-            run(width, grid, settings, work, Inputs(*arrays), outputs, queue)
+            if settings is not attempts[0][1]:
+                outputs.mismatch[queue] = 0.0
+            regime = np.zeros((1, len(grid.quantities)), np.int8) if regime is None else regime
+            load, on, *first = map(_plain, (batch.load, batch.branch_on, va, vm, regime))
+            run(width, grid, settings, work, Inputs(load, on, *task.arrays, *first), outputs, queue)
             if not len(queue := queue[outputs.outcome[queue] == DIVERGED]):
                 break
     return outputs
 
 
+def chunk_size(case: Case) -> int:
+    """Enough scenarios to hide the Python around them, and few enough for their answers to stay in cache."""
+    return int(np.clip(32_768 // case.n_bus // 8 * 8, 16, 1024))
+
+
+def _plain(values: Array) -> Array:
+    """Any other kind of array would be compiled for anew."""
+    return values if values.flags.carray else values.copy()
+
+
 def blank_outputs(case: Case, n: int) -> Outputs:
-    n_bus, n_quantity = case.n_bus, network_of(case).injections.dispatch.shape[0]
+    n_bus, n_quantity = case.n_bus, len(wiring_of(case).bus)
     return Outputs(
         np.empty((n, n_bus)), np.empty((n, n_bus)), np.empty((n, n_quantity)), np.empty((n, n_quantity), np.int8),
-        np.empty((n, 2 * n_bus)), np.empty(n, np.int8), np.zeros(n, np.int32),
+        np.zeros((n, 2 * n_bus)), np.empty(n, np.int8), np.zeros(n, np.int32), np.empty((n, 4 * case.n_branch)),
     )  # fmt: skip
 
 
-def fill_answers(
-    case: Case, batch: Batch, roles: Roles, set_points: SetPoints, start: Start | None, width: int, answers: Answers
-) -> Outputs:
-    """Solve into blank `answers`."""
-    network, point, began = network_of(case), answers.point, time.perf_counter()
-    is_plain = len(network.injections) == roles.on.shape[1]
-    into = blank_outputs(case, batch.n)._replace(
-        va=point.va, vm=point.vm, mismatch=answers.imbalance, iterations=answers.iterations,
-        **({"quantities": point.injection} if is_plain else {}),
-    )  # fmt: skip
-    outputs = solve_flows(case, batch, roles, set_points, start, width, into)
-    if not is_plain:
-        point.injection[:] = network.injections.split(outputs.quantities)
-    point.setting[:], answers.shed[:] = set_points.setting, 0.0
-    answers.status[:] = np.where(outputs.outcome == CONVERGED, Status.CONVERGED, Status.FAILED)
-    answers.engine[:] = ENGINES.index("block")
-    buses = np.arange(case.n_bus)
-    judged = answers._replace(shed=np.empty(0), imbalance=np.empty(0))  # these need no change of base
-    _judge(case, batch._replace(reference=np.where(roles.is_swing, buses, roles.anchor)), judged, point)
-    if batch.reference.min() < 0:
-        stranded = np.broadcast_to(batch.stranded, answers.imbalance.shape)
-        pd, qd = np.hsplit(stranded, 2)
-        answers.shed[:] = np.maximum(pd, 0)
-        answers.imbalance[:] += np.hstack([np.minimum(pd, 0), np.where(shed_ratio(pd, qd) == 0, qd, 0)])
-        answers.violation[:] = np.maximum(answers.violation, np.abs(stranded).max(axis=1))
-        answers.status[np.broadcast_to(batch.reference.max(axis=1) < 0, batch.n)] = Status.FAILED
-    answers.time[:] = (time.perf_counter() - began) / batch.n
-    return outputs
-
-
-@on_fitting_base
-def _judge(case: Case, batch: Batch, answers: Answers, point: Point) -> None:
-    if point is not answers.point:
-        answers.point.put(slice(None), point)
-    verdict = check(network_of(case), batch, point, answers.flow)
-    answers.cost[:], answers.violation[:] = verdict.cost, verdict.violation
-
-
-def _inputs(case: Case, batch: Batch, roles: Roles, set_points: SetPoints) -> tuple[Array, ...]:
-    """The fields of `Inputs` before the start."""
+def make_task(case: Case, roles: Roles, set_points: SetPoints) -> Task:
     lower, upper, value = roles.lower, roles.upper, set_points.value
     is_bounded = np.isfinite(lower) & np.isfinite(upper)
     middle = np.clip((np.where(is_bounded, lower, 0) + np.where(is_bounded, upper, 0)) / 2, lower, upper)
@@ -119,10 +94,23 @@ def _inputs(case: Case, batch: Batch, roles: Roles, set_points: SetPoints) -> tu
     rise, fall = np.clip(upper - value, least, most), np.clip(value - lower, least, most)
     (taps, shifts), nominal = np.hsplit(set_points.setting, 2), np.hsplit(network_of(case).controls.nominal, 2)
     turn = nominal[0] / taps * np.exp(-1j * (shifts - nominal[1]))
-    return (
-        batch.load, batch.branch_on, turn, roles.anchor.astype(np.int32), roles.is_swing, value, rise, fall,
+    arrays = (
+        turn, roles.anchor.astype(np.int32), roles.is_swing, value, rise, fall,
         roles.group.astype(np.int32), roles.weight, set_points.vm, roles.is_limited,
     )  # fmt: skip
+    return Task(roles, tuple(map(_plain, arrays)))
+
+
+def stored_start(case: Case) -> Start | None:
+    """The state in the case's file, unless that is flat."""
+    buses = case.buses
+    is_usable = np.ptp(buses.va[buses.in_service]) > 0
+    return start_at(np.radians(buses.va)[None], buses.vm[None]) if is_usable else None
+
+
+def start_at(va: Array, vm: Array) -> Start:
+    """A method may leave voltages open, and a file may have none at a dead bus."""
+    return Start(np.nan_to_num(va), np.where(vm > 0, vm, 1.0))
 
 
 def _cold(case: Case) -> Start:

@@ -1,0 +1,60 @@
+"""The limits that hold after an outage."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opfnet.grid.case import Case
+from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
+from opfnet.methods.flow.outages import States
+from opfnet.support.errors import InputError, require_choice, require_number
+
+RATINGS = "A", "B", "C"
+NAMES = "rating", "vm_min", "vm_max"
+TOLERANCE = 1e-4  #: of a rating, or p.u.
+WORSE = 1e-2, 2e-3, 2e-3  #: by how much an outage must add to a violation that was there before, to count as its cause
+
+
+class Limits(NamedTuple):
+    """One row of limits: the rating of each branch, then vm_min of each bus, then vm_max.
+
+    A measure breaks its bound by exceeding it. It is a share of a rating, the negative of a voltage, or a voltage.
+    """
+
+    case: Case
+    rating: Array  #: (2, n_branch) p.u.
+    bound: Array  #: (n_limit,)
+    kind: Array  #: (n_limit,) position in NAMES
+    text: str  #: the ratings and the margin, in words
+    lacking: int  #: branches with a normal rating, but not the one that was asked for
+
+    def measure(self, states: States) -> Array:
+        """(n, n_limit); NaN at a dead bus."""
+        network, flow = network_of(self.case), states.flow.reshape(len(states.flow), 2, 2, -1)
+        with np.errstate(all="ignore"):  # a flow that diverges may hold anything
+            squares = (flow[:, 0] ** 2 + flow[:, 1] ** 2) / self.rating**2
+            if network.limits_current.any():
+                squares /= np.where(network.limits_current, states.vm[:, network.ends] ** 2, 1)
+        vm = np.where(states.batch.reference >= 0, states.vm, np.nan)
+        return np.hstack([np.sqrt(np.maximum(squares[:, 0], squares[:, 1])), -vm, vm])
+
+
+def emergency_limits(case: Case, rating: Any, vm_margin: Any) -> Limits:
+    network, branches, lacking = network_of(case), case.branches, 0
+    margin = require_number("vm_margin", vm_margin, 0, 1)
+    if isinstance(rating, str):
+        name = require_choice("rating", rating, RATINGS)
+        text, limit = f"rating {name}", network.rating
+        for higher in (branches.rating_b, branches.rating_c)[: RATINGS.index(name)]:
+            limit = np.where(np.isnan(higher), limit, higher / case.base_mva)
+            lacking = np.count_nonzero(np.isnan(higher) & np.isfinite(limit).any(axis=0) & branches.in_service)
+    else:
+        if isinstance(rating, bool) or not (factor := require_number("rating", rating, 0, 10)):
+            raise InputError(f"rating: expected A, B, C or a factor above 0, got {rating!r}")
+        text, limit = f"{factor:g} times the normal rating", factor * network.rating
+    text += f", and the normal voltage limits{f' widened by {margin:g} p.u.' if margin else ''}"
+    bound = np.r_[np.ones(case.n_branch), margin - network.vm_min, network.vm_max + margin]
+    return Limits(case, limit, bound, np.repeat([0, 1, 2], [case.n_branch, case.n_bus, case.n_bus]), text, int(lacking))
