@@ -61,10 +61,10 @@ def lightsim_settings(net, factors):
     from lightsim2grid.network import init_from_pandapower
 
     model, start = init_from_pandapower(net), net._ppc["internal"]["V"]
-    model.init_fdpf_coeffs()
     p, q = (np.ascontiguousarray(net.load[name].to_numpy() * factors[:, net.load.bus]) for name in ("p_mw", "q_mvar"))
 
     def prepared(algorithm):
+        model.change_algorithm(getattr(AlgorithmType, algorithm))
         sweep = InjectionSweepCPP(model)
         sweep.change_algorithm(getattr(AlgorithmType, algorithm))
         sweep.nb_thread = 1

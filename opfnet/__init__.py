@@ -34,6 +34,7 @@ _HOMES = {
     "reactive_dispatch": "opfnet.studies.reactive",
     "hosting_capacity": "opfnet.studies.hosting",
     "read_scenarios": "opfnet.io.tables",
+    "read_dispatch": "opfnet.io.tables.dispatch",
     "write_results": "opfnet.results.writing",
     "read_results": "opfnet.results.saved",
     "SavedResults": "opfnet.results.saved",

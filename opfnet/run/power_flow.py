@@ -123,10 +123,10 @@ def _answers(case: Case, outputs: Outputs, shed: Array, setting: Array, seconds:
         setting=np.array(np.broadcast_to(setting, (n, widths["setting"]))),
     )  # fmt: skip
     status = np.where(outputs.outcome == CONVERGED, Status.CONVERGED, Status.FAILED).astype(np.int8)
-    return Answers(
-        point, outputs.flow, shed, outputs.mismatch, np.full(n, np.nan), np.full(n, np.nan),
-        status, np.full(n, ENGINES.index("block"), np.int8), outputs.iterations, seconds, np.zeros(n, bool),
-    )  # fmt: skip
+    given = {"point": point, "flow": outputs.flow, "shed": shed, "imbalance": outputs.mismatch, "status": status}
+    given |= {"engine": np.full(n, ENGINES.index("block"), np.int8), "iterations": outputs.iterations, "time": seconds}
+    given["extrapolating"] = np.zeros(n, bool)
+    return Answers(**{name: np.full(n, np.nan) for name in Answers._fields} | given)
 
 
 def _own_roles(case: Case, rule: Rule) -> Roles:

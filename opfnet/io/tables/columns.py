@@ -37,7 +37,8 @@ class Layout(NamedTuple):
 
 
 def table_of(case: Case, quantity: str) -> Table:
-    return getattr(case, QUANTITIES[quantity])
+    """What is no quantity of a scenario is a set point."""
+    return getattr(case, QUANTITIES.get(quantity, "generators"))
 
 
 def unknown(case: Case, table: Table) -> str:
@@ -57,20 +58,20 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
     keys, labels, texts, counters, headings = [], [], [], [], {}
     for k in used:
         text, heading = sheet.header[k], parse(sheet.header[k])
-        is_blank = _is_blank(text)
+        blank = is_blank(text)
         if key_table(text):
             keys.append(k)
-        elif role_of(text) and not is_blank:
+        elif role_of(text) and not blank:
             labels.append(k)
-        elif not is_blank and (
+        elif not blank and (
             not heading.element or heading.unit or re.search(r"\d", text) or _is_named(case, text, heading)
         ):
             headings[k] = heading
         elif _is_text(sheet, k, k == used[0]):
             texts.append(k)
-        elif k == used[0] and _is_counter(sheet, k, case, is_blank):
+        elif k == used[0] and _is_counter(sheet, k, case, blank):
             counters.append(k)
-        elif is_blank:
+        elif blank:
             raise sheet.refusal(0, k, "expected a header above this column")
         else:
             headings[k] = heading
@@ -81,7 +82,7 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
     if len(keys) > 1:
         raise InputError(f"expected one column of ids, got {' and '.join(sheet.header[k] for k in keys)}")
     # Without a header, a counter in a long table numbers the rows and not the scenarios.
-    counters = [k for k in counters if not (keys and _is_blank(sheet.header[k]))]
+    counters = [k for k in counters if not (keys and is_blank(sheet.header[k]))]
     labels = labels or (counters if keys and counters else texts[:1] or counters)
     clocks = [k for k in texts if k not in labels and sheet.share_of(k, _CLOCK) > 0.5]
     if clocks and not any(sheet.share_of(k, ".*" + _CLOCK) for k in labels):
@@ -93,7 +94,7 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
     return Layout(labels, keys[0] if keys else None, values)
 
 
-def _is_blank(heading: str) -> bool:
+def is_blank(heading: str) -> bool:
     return re.fullmatch(r"|unnamed \d+", as_words(heading)) is not None
 
 
@@ -108,13 +109,13 @@ def _is_text(sheet: Sheet, column: int, is_first: bool) -> bool:
     return numbers + empty < 1 - 1e-12 and (is_first or numbers <= 0.5)
 
 
-def _is_counter(sheet: Sheet, column: int, case: Case, is_blank: bool) -> bool:
+def _is_counter(sheet: Sheet, column: int, case: Case, blank: bool) -> bool:
     """Where elements have names, whole numbers under an unknown one must count evenly to be no element's values."""
-    if sheet.share_of(column, r"\d+" if not is_blank else _NUMBER) < 1:
+    if sheet.share_of(column, r"\d+" if not blank else _NUMBER) < 1:
         return False
     values = np.unique(sheet.numbers([column]))
     is_even = len(values) > 1 and np.ptp(np.diff(values)) < 0.1 * np.diff(values).min()
-    if is_blank:
+    if blank:
         return bool((values % 1 == 0).all() or (is_even and len(values) > 2))
     return bool(is_even or not ((case.buses.name != "").any() or (case.generators.name != "").any()))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
@@ -93,7 +92,6 @@ def _column(sheet: Sheet, case: Case, units: Units, k: int, default: str, is_lon
     if element if is_long else row is None:
         expected = "expected a time, pg, qg or vm" if is_long else unknown(case, case.generators)
         raise InputError(f"header of column {k + 1}: {expected}, got {heading[:40]!r}")
-    is_per_unit = element != heading and _PER_UNIT.search(heading)
-    if (unit if quantity == "vm" else is_per_unit) is not None and np.any(unit or is_per_unit):
+    if unit is not None if quantity == "vm" else element != heading and _PER_UNIT.search(heading):
         raise InputError(f"header of column {k + 1}: expected MW for pg, MVAr for qg and p.u. for vm, got {heading!r}")
     return Column(quantity, row, None if quantity == "vm" else units.of(k, unit, quantity[0]))

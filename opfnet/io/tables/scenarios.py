@@ -66,7 +66,7 @@ def read_table(path: PathLike, case: Case, default: str, stated: Stated) -> Prof
         for sheet in sheets:
             try:
                 columns = layout(sheet, case, default, is_alone=len(sheets) == 1)
-                own_labels, own_blocks = (_wide if columns.key is None else _long)(sheet, case, columns)
+                own_labels, own_blocks = read_blocks(sheet, case, columns)
                 if labels is not None and not labels.equals(own_labels):
                     raise InputError("expected the same scenarios, in the same order, as in the first sheet")
             except InputError as error:
@@ -78,6 +78,11 @@ def read_table(path: PathLike, case: Case, default: str, stated: Stated) -> Prof
         ):
             raise InputError(f"unit: expected a table with values in {stated.unit}, got none")
         return Profile(_scenarios(case, labels, blocks), all(measures))
+
+
+def read_blocks(sheet: Sheet, case: Case, columns: Layout) -> tuple[pd.Index, list[Block]]:
+    """The labels of the scenarios, and their values."""
+    return (_wide if columns.key is None else _long)(sheet, case, columns)
 
 
 def as_power(case: Case, index: pd.Index | None, block: Block) -> Array:
