@@ -17,11 +17,11 @@ from common import header, row, timed
 
 import opfnet
 
-BATCHES = {"case118": 4096, "case1354pegase": 512, "case9241pegase": 96}
+BATCHES = {"case118": 4096, "case1354pegase": 384, "case9241pegase": 64}
 TOLERANCE = 1e-8
 
 
-def fastest(contenders, repeats=5):
+def fastest(contenders, repeats=3):
     """By name, the least processor seconds of any of its settings. They take turns, as the machine's speed drifts."""
     best = dict.fromkeys(contenders, np.inf)
     for _ in range(repeats):
@@ -35,7 +35,8 @@ def fastest(contenders, repeats=5):
 
 def ours(case, scenarios):
     flow = opfnet.power_flow(case, scenarios, workers=1, progress=False)
-    return flow.vm, flow.va, flow.p_from, flow.q_from, flow.p_to, flow.q_to
+    assert flow.solved.all()
+    return flow.vm, flow.va, flow.p_from, flow.q_from, flow.p_to, flow.q_to, flow
 
 
 def p3s_settings(net, change):
@@ -47,7 +48,9 @@ def p3s_settings(net, change):
     power = np.ascontiguousarray((model["Sbus"] - change / net.sn_mva).T)
 
     def run(solver, line_search):
-        voltage = solver.solve_batch(power, start, tol=TOLERANCE, n_threads=1, line_search=line_search)["V"]
+        found = solver.solve_batch(power, start, tol=TOLERANCE, n_threads=1, line_search=line_search)
+        voltage = found["V"]
+        assert found["converged"].all()
         flows = [voltage[end] * (model[name] @ voltage).conj() for end, name in zip(ends, ("Yf", "Yt"), strict=True)]
         return np.abs(voltage).T, flows
 
@@ -73,6 +76,7 @@ def lightsim_settings(net, factors):
             sweep.modify_load_p(p)
             sweep.modify_load_q(q)
             sweep.compute(start.copy(), 50, TOLERANCE * net.sn_mva)
+            assert sweep.get_status() == 1, algorithm
             sweep.compute_power_flows()
             return np.abs(sweep.get_voltages()), sweep.get_power_flows()
 
@@ -85,7 +89,7 @@ def batches():
     import pandapower
     import pandapower.networks
 
-    header("Network", "opfnet, ms", "p3s, ms", "lightsim2grid, ms", "Speed-up", "Voltages differ by")
+    header("Network", "opfnet, ms", "p3s, ms", "lightsim2grid, ms", "Speed-up", "With `violation`, ms", "Off p3s, p.u.")
     for name, n in BATCHES.items():
         net = getattr(pandapower.networks, name)()
         case = opfnet.load_case(net)
@@ -100,14 +104,10 @@ def batches():
             "p3s": p3s_settings(net, change),
             "lightsim2grid": lightsim_settings(net, factors),
         }
-        vm, errors = ours(case, scenarios)[0], []
-        for peer, settings in contenders.items():
-            # A setting counts only if it gets there.
-            found = [(np.abs(run()[0][:, : case.n_bus] - vm).max(), run) for run in settings]
-            errors += [error for error, _ in found if error < 1e-6]
-            contenders[peer] = [run for error, run in found if error < 1e-6]
-        mine, *theirs = (1e3 * seconds / n for seconds in fastest(contenders, 3).values())
-        row(name, mine, *theirs, min(theirs) / mine, f"{max(errors):.0e}")
+        contenders["judged"] = [lambda case=case, scenarios=scenarios: ours(case, scenarios)[-1].violation]
+        error = np.abs(contenders["p3s"][0]()[0] - ours(case, scenarios)[0]).max()
+        mine, *theirs, judged = (1e3 * seconds / n for seconds in fastest(contenders).values())
+        row(name, mine, *theirs, min(theirs) / mine, judged, f"{error:.0e}")
 
 
 def screens():

@@ -57,7 +57,7 @@ class Setup(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Screening(Study):
-    """Loadings are in percent of the rating that was asked for, and voltages in p.u. The outage "none" is the intact grid."""
+    """Loadings are in percent of the rating asked for, and voltages in p.u. The outage "none" is the intact grid."""
 
     _setup: Setup
     _tally: Tally
@@ -161,7 +161,8 @@ class Screening(Study):
         )
         return (
             f"After each outage {who}, and units hold their voltages{' until a reactive limit binds' * rule.q_limits}. "
-            f"Whatever is cut off from the largest part of the grid trips. The limits are {self._setup.limits.text.rstrip('.')}."
+            "Whatever is cut off from the largest part of the grid trips. "
+            f"The limits are {self._setup.limits.text.rstrip('.')}."
         )
 
     def highlights(self) -> list[Card]:
@@ -217,13 +218,37 @@ class Screening(Study):
         is_rating, outages = elements["limit"] == "rating", self.outages
         body = [
             Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()}),
-            Section("Overloads", "Each branch at its worst, in percent, and how many power flows overload it.", elements[is_rating].drop(columns=["limit", "bound"]), rows=100),
-            Section("Voltages", "Each bus at its worst, in p.u.", elements[~is_rating].drop(columns=["bus_from", "bus_to"]), rows=100, formats=exact),
-            Section("Outages that break a limit", "The highest loading first.", outages[outages["status"] == "violating"].drop(columns="status"), rows=30, formats=exact),
-            Section("No power flow", "Voltages may collapse, or the units cannot cover the loss.", self.unsolved, rows=100),
+            Section(
+                "Overloads",
+                "Each branch at its worst, in percent, and how many power flows overload it.",
+                elements[is_rating].drop(columns=["limit", "bound"]),
+                rows=100,
+            ),
+            Section(
+                "Voltages",
+                "Each bus at its worst, in p.u.",
+                elements[~is_rating].drop(columns=["bus_from", "bus_to"]),
+                rows=100,
+                formats=exact,
+            ),
+            Section(
+                "Outages that break a limit",
+                "The highest loading first.",
+                outages[outages["status"] == "violating"].drop(columns="status"),
+                rows=30,
+                formats=exact,
+            ),
+            Section(
+                "No power flow", "Voltages may collapse, or the units cannot cover the loss.", self.unsolved, rows=100
+            ),
             Section("Islanding", "The MW of load and generation that trip.", self.islanding, rows=50),
-            Section("Worst periods", "By the outages that break a limit.", self.periods.nlargest(20 * self._is_series, "violating"), formats=exact),
-        ]  # fmt: skip
+            Section(
+                "Worst periods",
+                "By the outages that break a limit.",
+                self.periods.nlargest(20 * self._is_series, "violating"),
+                formats=exact,
+            ),
+        ]
         return [section for section in body if section.table is None or len(section.table)]
 
     @property

@@ -88,7 +88,7 @@ def make_task(case: Case, roles: Roles, set_points: SetPoints) -> Task:
     middle = np.clip((np.where(is_bounded, lower, 0) + np.where(is_bounded, upper, 0)) / 2, lower, upper)
     value = np.where(np.isnan(value), middle, value)
     holds = (roles.group >= 0) & (roles.weight == 0)
-    value = np.where(holds, np.clip(value, lower, upper), value) * roles.on
+    value = np.where(roles.is_limited, np.clip(value, lower, upper), value) * roles.on
     # Units without any room still have to share what they give past their limits.
     least, most = np.where(holds, 1e-14, 0), np.where(holds, UNLIMITED, np.inf)
     rise, fall = np.clip(upper - value, least, most), np.clip(value - lower, least, most)
