@@ -87,7 +87,8 @@ def flow_failure(case: Case, reference: Array, vm: Array, mismatch: Array) -> tu
         )
         where = listed("bus", case.buses.called(np.argsort(-np.abs(surplus[0]))[: np.count_nonzero(surplus[0])]))
         return cause, f"The units that share the slack, at {where}, are at their {limit}: {abs(total):,.4g} MW {what}."
-    surplus[np.abs(surplus) < MINOR * np.abs(surplus).max()] = 0
+    # What cannot get through is missing at one end and left over at the other. The larger side is named.
+    surplus[(np.abs(surplus) < MINOR * np.abs(surplus).max()) | (surplus * surplus.sum(axis=1)[:, None] < 0)] = 0
     lowest = np.where(live, vm, np.inf).argmin()
     return "divergence", (
         f"The power flow does not converge. At its closest: {_amounts(case, np.zeros(0), *surplus)} "

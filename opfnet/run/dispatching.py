@@ -113,7 +113,9 @@ def _by_name(case: Case, dispatch: Any) -> dict[str, Any]:
     if isinstance(dispatch, Mapping):
         return {require_choice("dispatch", name, SET_POINTS): values for name, values in dispatch.items()}
     if hasattr(dispatch, "columns") and (named := [name for name in SET_POINTS if name in dispatch.columns]):
-        return {name: dispatch[name].unstack() if dispatch.index.nlevels > 1 else dispatch[name] for name in named}
+        if dispatch.index.nlevels > 1:  # as a solution's table; unstacking would sort its scenarios
+            return {name: dispatch[name].unstack().loc[dispatch.index.unique(0)] for name in named}
+        return {name: dispatch[name] for name in named}
     if not np.iterable(dispatch):
         raise InputError(f"dispatch: expected a Solution, set points or the path of a table, got {dispatch!r}")
     return {"pg": dispatch}

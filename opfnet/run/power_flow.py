@@ -50,7 +50,7 @@ def power_flow(
     q_limits: a unit lets go of its voltage at a reactive limit, and takes it up again if it can.
     workers, progress: as for `solve`.
     """
-    case, rule = with_any_costs(case), checked_rule(slack, q_limits)
+    case, rule = with_any_costs(case), checked_rule(slack, q_limits, dispatch)
     scenarios = None if scenarios is None else check_scenarios(case, scenarios).copy()
     given = checked_dispatch(case, dispatch, scenarios, pg=pg, qg=qg, vm=vm)
     return flows_at(given, for_each_dispatch(scenarios, given), rule, workers, progress)
@@ -79,10 +79,10 @@ def flows_at(
     return Flow(case, scenarios, METHOD, _answers(case, outputs, shed, given.set_points.setting, seconds))
 
 
-def checked_rule(slack: Any, q_limits: Any) -> Rule:
+def checked_rule(slack: Any, q_limits: Any, dispatch: Any) -> Rule:
     if not isinstance(q_limits, bool | np.bool_):
         raise InputError(f"q_limits: expected True or False, got {q_limits!r}")
-    return Rule(require_choice("slack", slack, SLACKS), bool(q_limits))
+    return Rule(require_choice("slack", slack, SLACKS), bool(q_limits), not isinstance(dispatch, Solution))
 
 
 def for_each_dispatch(scenarios: Scenarios | None, dispatch: Dispatch) -> Scenarios | None:
@@ -109,7 +109,6 @@ def _solve(dispatch: Dispatch, rule: Rule, scenarios: Scenarios | None, outputs:
         pd, qd = np.hsplit(batch.stranded, 2)
         shed[:] = np.maximum(pd, 0)
         outputs.mismatch[:] += np.hstack([np.minimum(pd, 0), np.where(shed_ratio(pd, qd) == 0, qd, 0)])
-        outputs.outcome[np.broadcast_to(batch.reference.max(axis=1) < 0, batch.n)] = DIVERGED  # nothing is running
 
 
 def _answers(case: Case, outputs: Outputs, shed: Array, setting: Array, seconds: Array) -> Answers:

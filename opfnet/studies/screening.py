@@ -57,7 +57,7 @@ def screen(
     slack, q_limits: how the units respond, as for `power_flow`.
     """
     case, assumed = with_limits(with_any_costs(case))
-    rule, limits = checked_rule(slack, q_limits), emergency_limits(case, rating, vm_margin)
+    rule, limits = checked_rule(slack, q_limits, dispatch), emergency_limits(case, rating, vm_margin)
     if scenario is not None:
         scenario = check_scenarios(case, as_scenarios("scenario", scenario, case, "pd", over_time=False)).copy()
     given = checked_dispatch(case, dispatch, scenario)

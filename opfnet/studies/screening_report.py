@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 SHOWN = np.array([100, -1, 1])  #: turns a measure of each kind into percent or p.u.
 COUNTS = "flows", "violating", "islanding", "unsolved"
+STATUSES = "unsolved", "violating", "islanding", "secure"
 EXTREMES = "loading_max", "vm_min", "vm_max"
 
 
@@ -77,9 +78,7 @@ class Screening(Study):
     def outages(self) -> pd.DataFrame:
         """A row for each, over all periods. Those without a power flow come first, then those that break a limit."""
         counts = self._tally.counts_by_outage
-        status = np.select(
-            [counts[:, 3] > 0, counts[:, 1] > 0, counts[:, 0] > 0], ["unsolved", "violating", "secure"], "not tried"
-        )
+        status = np.select(list(counts[:, [3, 1, 2, 0]].T > 0), STATUSES, "not tried")
         frame = self._summed(self._tally.extremes_by_outage, counts, pd.Index(self._setup.labels, name="outage"))
         frame.insert(0, "status", status)
         if not self._is_series:

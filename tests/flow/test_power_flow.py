@@ -67,6 +67,11 @@ def test_several_external_grids_each_hold_their_angle():
     net = nets.case9()
     pp.create_ext_grid(net, 4, vm_pu=1.01, va_degree=-2)
     assert_like_runpp(net)
+    first_out = opfnet.Scenarios(generator_on=pd.DataFrame({"ext_grid 0": [False]}))
+    flow = opfnet.power_flow(opfnet.load_case(net), first_out)
+    net.ext_grid.loc[0, "in_service"] = False
+    pp.runpp(net, numba=False, calculate_voltage_angles=True)
+    np.testing.assert_allclose(flow.va[0], net.res_bus.va_degree, atol=1e-5)
 
 
 def test_every_oddity_reproduces_its_optimum(root):
@@ -105,7 +110,7 @@ def test_random_outages_keep_the_response_rule(case118):
         pd=case.pd * factor, qd=case.qd * factor, generator_on=on, branch_on=random.random((30, case.n_branch)) > 0.005
     )
     flows = opfnet.power_flow(case, scenarios, dispatch=optimum, slack="shared", q_limits=True)
-    whole = flows.solved & ~np.isnan(flows.vm).any(axis=1)
+    whole = flows.solved & (np.ptp(flows.batch.reference, axis=1) == 0)
     flow, on = flows[whole], on[whole]
     assert len(flow) > 20
     assert_balanced(flow)

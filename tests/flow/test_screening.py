@@ -70,9 +70,9 @@ def test_islanding_and_failures_are_apart(study):
 
 
 def test_emergency_ratings_fall_back_on_lower_ones(optimum):
-    case = optimum.case.edit("branches", rating_b=np.nan, rating_c=np.nan).edit("branches", 2, rating_b=400)
-    a, b, c = (opfnet.screen(case, dispatch=optimum, branches=1, rating=rating).elements for rating in "ABc")
-    assert ("branch", 2) in a.index and b.equals(c) and b.equals(a.drop(("branch", 2)))
+    case = optimum.case.edit("branches", rating_b=np.nan, rating_c=np.nan).edit("branches", 1, rating_b=400)
+    a, b, c = (opfnet.screen(case, dispatch=optimum, branches=2, rating=rating).elements for rating in "ABc")
+    assert ("branch", 1) in a.index and b.equals(c) and b.equals(a.drop(("branch", 1)))
     for rating in ("D", 0, True, 130):
         with pytest.raises(opfnet.InputError, match="rating"):
             opfnet.screen(case, rating=rating)
@@ -85,11 +85,11 @@ def test_what_is_broken_before_is_listed_once(optimum):
 
 def test_elements_go_out_together(optimum):
     case = optimum.case.add("dc_lines", bus_from=1, bus_to=30, p_max=20, p=8, loss=0.1)
-    outages = {"tower": {"branches": [37, 38]}, "both": {"branches": 6, "generators": 6, "dc_lines": 1}}
+    outages = {"tower": {"branches": [37, 38]}, "both": {"branches": 20, "generators": 6, "dc_lines": 1}}
     study = opfnet.screen(case, outages=outages, dc_lines="all")
     assert study.islanding.loc["tower", "where"] == "buses 29 and 30"
     after = case.edit("dc_lines", 1, in_service=False)
-    both = after.edit("branches", 6, in_service=False).edit("generators", 6, in_service=False)
+    both = after.edit("branches", 20, in_service=False).edit("generators", 6, in_service=False)
     for label, edited in (("DC line 1", after), ("both", both)):
         flow = opfnet.power_flow(edited, slack="shared", q_limits=True)
         assert study.outages.loc[label, "vm_min"] == pytest.approx(flow.vm.min())
@@ -104,11 +104,11 @@ def test_a_series_is_its_periods_in_bounded_memory(optimum, monkeypatch):
     scenarios = opfnet.Scenarios(pd=np.outer([0.7, 0.8, 0.95], case.pd), branch_on=on, index=hours)
     optima = opfnet.solve(case, scenarios)
     parts = [opfnet.screen(case, scenarios[k], dispatch=optima[k]) for k in range(3)]
+    every = pd.concat(part.violations for part in parts)
     monkeypatch.setattr(screening_tally, "MOST_KEPT", 5)
     study = opfnet.screen(case, scenarios, dispatch=optima)
     assert study.periods["flows"].tolist() == [48, 47, 48]
     assert study.periods["violating"].tolist() == [part.totals()["violating"] for part in parts]
-    every = pd.concat(part.violations for part in parts)
     assert study.elements["times"].sum() == len(every) > 15 >= len(study.violations)
     assert study.violations["value"][:5].tolist() == pytest.approx(every["value"].nlargest(5).tolist())
     worst = study.elements.iloc[0]
@@ -132,3 +132,10 @@ def test_the_commands(study, root, tmp_path, capsys):
     assert command("powerflow", "case14_ieee", "--loads", tmp_path / "loads.csv", "--out", tmp_path / "flows") == 1
     assert "at bus 14" in capsys.readouterr().out
     assert pd.read_csv(tmp_path / "flows" / "summary.csv")["status"].tolist() == ["converged", "failed"]
+
+
+def test_a_feeder_trips_with_its_solar_units():
+    net = nets.create_cigre_network_mv(with_der="pv_wind")
+    study = opfnet.screen(opfnet.load_case(net))
+    assert study.islanding.loc["branch trafo 0 (Trafo 0-1)", ["buses", "generation"]].tolist() == [11, pytest.approx(1.71)]
+    assert study.unsolved["cause"].tolist() == ["capacity"] and "ext_grid" in study.unsolved.index[0]

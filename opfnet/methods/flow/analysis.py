@@ -51,6 +51,11 @@ def _wiring(case: Case) -> Wiring:
     return Wiring(bus, injections.second_row[:n] % case.n_bus, injections.row[:n] < case.n_bus, regulated)
 
 
+def external_grids(case: Case) -> Array:
+    """(n_gen,) pandapower's. Only one in an island is its reference, but in a power flow each holds its stored angle."""
+    return np.char.startswith(case.generators.id.astype(str), "ext_grid ")
+
+
 def build_grid(case: Case) -> Grid:
     network, wiring, n_bus = network_of(case), wiring_of(case), case.n_bus
     remote = np.flatnonzero((wiring.regulated >= 0) & (wiring.regulated != wiring.bus))
@@ -62,11 +67,13 @@ def build_grid(case: Case) -> Grid:
     position, size = ordering.position, _typical_load(case)
 
     stiffness = np.bincount(network.ends.ravel(), np.abs(network.mutual).ravel(), n_bus) + size
+    angles, outside = network.va_reference.copy(), case.generators.bus[external_grids(case)]
+    angles[network.node[outside]] = np.radians(case.buses.va[outside])
     nodes = np.zeros(len(position), NODE)
     nodes[position[:n_bus]] = records(
         NODE, shunt_p=network.shunt.real, shunt_q=network.shunt.imag, current_p=network.current.real,
         current_q=network.current.imag, per_tolerance=1 / (TOLERANCE * size + ROUNDING * stiffness),
-        stiffness=stiffness, va_reference=network.va_reference,
+        stiffness=stiffness, va_reference=np.where(network.is_reference, network.va_reference, angles),
     )  # fmt: skip
     nodes["per_tolerance"][position[controllers]] = 10 / TOLERANCE
     nodes["controller"][position[watched]] = position[controllers]

@@ -129,10 +129,11 @@ class Before:
         return replace(self.scenario, index=None, **same | switches), line_on
 
     def _parted(self, branch_on: Array) -> Array:
-        """(n_bus,) which are outside the part of their island that has the most buses, of the parts with a unit."""
+        """(n_bus,) which are outside the largest part of their island in which a unit holds a voltage."""
         case, island = self.case, self.task.roles.anchor[0]
         _, part = connected_components(_graph(network_of(case).ends[:, branch_on], case.n_bus), directed=False)
-        is_fed = np.isin(part, part[wiring_of(case).bus[self.task.roles.on[0]]])
+        roles = self.task.roles
+        is_fed = np.isin(part, part[wiring_of(case).bus[(roles.group[0] >= 0) & (roles.weight[0] == 0)]])
         rank = (np.bincount(part)[part] * is_fed + 1) * case.n_bus - part
         best = np.zeros(case.n_bus + 1, int)
         np.maximum.at(best, island, rank)

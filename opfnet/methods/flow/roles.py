@@ -12,7 +12,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
-from opfnet.methods.flow.analysis import wiring_of
+from opfnet.methods.flow.analysis import external_grids, wiring_of
 from opfnet.methods.flow.set_points import as_quantities
 
 SLACKS = ("reference", "shared")
@@ -24,6 +24,7 @@ class Rule(NamedTuple):
 
     slack: str = "shared"
     q_limits: bool = True
+    keeps_angles: bool = False  #: every external grid is a reference, as no solution has said what it should give
 
 
 class Roles(NamedTuple):
@@ -63,11 +64,14 @@ def assign_roles(case: Case, batch: Batch, on: Array, rule: Rule) -> Roles:
     anchor = np.broadcast_to(anchor, (n, case.n_bus))
     lower, upper = (np.broadcast_to(limit, (n, len(wiring.bus))) for limit in (lower, upper))
     on = on & (anchor[:, wiring.bus] >= 0)
-    is_swing, area, weight = _balancing(case, anchor, on, lower, upper, rule.slack)
+    is_swing, area, weight = _balancing(case, anchor, on, lower, upper, rule)
     held = _holding(case, anchor, on, upper - lower)
     is_limited = (held >= 0) & rule.q_limits & ~is_swing[:, wiring.bus]
     if rule.slack == "reference":
         lower, upper = np.where(weight != 0, -np.inf, lower), np.where(weight != 0, np.inf, upper)
+        if (is_swing & (anchor != np.arange(case.n_bus))).any():  # the first reference may have lost its units
+            swing = _most(is_swing * np.arange(1, case.n_bus + 1), anchor, case.n_bus).astype(int) - 1
+            anchor = np.where(swing < 0, anchor, swing)
     return Roles(anchor, is_swing, on, lower, upper, np.where(weight != 0, area, held), weight, is_limited)
 
 
@@ -86,7 +90,7 @@ def _most(values: Array, group: Array, n_bus: int) -> Array:
 
 
 def _balancing(
-    case: Case, anchor: Array, on: Array, lower: Array, upper: Array, slack: str
+    case: Case, anchor: Array, on: Array, lower: Array, upper: Array, rule: Rule
 ) -> tuple[Array, Array, Array]:
     """The swing buses, and each quantity's area and weight. Where no unit has a weight, the next best stand in."""
     network, wiring, units, n_bus = network_of(case), wiring_of(case), case.generators, case.n_bus
@@ -94,8 +98,8 @@ def _balancing(
     running, area = on[:, pg] & np.isnan(units.q_per_p), anchor[:, wiring.bus]
     is_swing = np.zeros(anchor.shape, bool)
     capacity = np.clip(upper[:, pg] * case.base_mva, 0, UNLIMITED)
-    if slack == "reference":
-        at_reference = running & network.is_reference[bus]
+    if rule.slack == "reference":
+        at_reference = running & (network.is_reference[bus] | rule.keeps_angles & case.built(external_grids))
         scenario, unit = np.nonzero(at_reference)
         is_swing[scenario, bus[unit]] = True
         is_largest = capacity >= _most(capacity * running, area[:, pg], n_bus)

@@ -61,6 +61,7 @@ def solve_flows(case: Case, batch: Batch, task: Task, start: Start | None, into:
             run(width, grid, settings, work, Inputs(load, on, *task.arrays, *first), outputs, queue)
             if not len(queue := queue[outputs.outcome[queue] == DIVERGED]):
                 break
+    outputs.outcome[np.broadcast_to(batch.reference.max(axis=1) < 0, batch.n)] = DIVERGED  # nothing is running
     return outputs
 
 
