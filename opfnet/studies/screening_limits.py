@@ -33,13 +33,19 @@ class Limits(NamedTuple):
 
     def measure(self, states: States) -> Array:
         """(n, n_limit); NaN at a dead bus."""
-        network, flow = network_of(self.case), states.flow.reshape(len(states.flow), 2, 2, -1)
+        network, n_branch = network_of(self.case), self.case.n_branch
+        flow, measures = states.flow.reshape(len(states.flow), 2, 2, -1), np.empty((len(states.flow), len(self.bound)))
+        loading, low, high = np.hsplit(measures, [n_branch, n_branch + self.case.n_bus])
         with np.errstate(all="ignore"):  # a flow that diverges may hold anything
-            squares = (flow[:, 0] ** 2 + flow[:, 1] ** 2) / self.rating**2
+            squares = np.einsum("npeb,npeb->neb", flow, flow)
+            squares *= self.rating**-2
             if network.limits_current.any():
                 squares /= np.where(network.limits_current, states.vm[:, network.ends] ** 2, 1)
-        vm = np.where(states.batch.reference >= 0, states.vm, np.nan)
-        return np.hstack([np.sqrt(np.maximum(squares[:, 0], squares[:, 1])), -vm, vm])
+            np.sqrt(np.maximum(squares[:, 0], squares[:, 1], out=loading), out=loading)
+        high[:] = states.vm
+        high[states.batch.reference < 0] = np.nan
+        np.negative(high, out=low)
+        return measures
 
 
 def emergency_limits(case: Case, rating: Any, vm_margin: Any) -> Limits:

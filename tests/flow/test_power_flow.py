@@ -246,3 +246,8 @@ def test_set_points_come_from_written_results(case14, tmp_path):
 def test_set_points_without_a_use_are_refused(case14, options, message):
     with pytest.raises(opfnet.InputError, match=message):
         opfnet.power_flow(case14, **options)
+
+
+def test_a_fixed_reactive_power_keeps_its_limits_if_asked(case14):
+    case = case14.edit("generators", 3, holds_voltage=False, qg=55.0)
+    assert [opfnet.power_flow(case, q_limits=asked).qg[2] for asked in (False, True)] == pytest.approx([55, 40])

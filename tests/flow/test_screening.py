@@ -84,7 +84,9 @@ def test_what_is_broken_before_is_listed_once(optimum):
 
 
 def test_elements_go_out_together(optimum):
-    case = optimum.case.add("dc_lines", bus_from=1, bus_to=30, p_max=20, p=8, loss=0.1)
+    case = optimum.case.add("dc_lines", bus_from=1, bus_to=30, p_max=20, p=8, loss=0.1).edit(
+        "generators", vm=1.05, qg_max=99
+    )
     outages = {"tower": {"branches": [37, 38]}, "both": {"branches": 20, "generators": 6, "dc_lines": 1}}
     study = opfnet.screen(case, outages=outages, dc_lines="all")
     assert study.islanding.loc["tower", "where"] == "buses 29 and 30"
@@ -137,5 +139,8 @@ def test_the_commands(study, root, tmp_path, capsys):
 def test_a_feeder_trips_with_its_solar_units():
     net = nets.create_cigre_network_mv(with_der="pv_wind")
     study = opfnet.screen(opfnet.load_case(net))
-    assert study.islanding.loc["branch trafo 0 (Trafo 0-1)", ["buses", "generation"]].tolist() == [11, pytest.approx(1.71)]
-    assert study.unsolved["cause"].tolist() == ["capacity"] and "ext_grid" in study.unsolved.index[0]
+    assert study.islanding.loc["branch trafo 0 (Trafo 0-1)", ["buses", "generation"]].tolist() == [
+        11,
+        pytest.approx(1.71),
+    ]
+    assert study.unsolved.index.tolist() == ["generator ext_grid 0"]

@@ -52,7 +52,7 @@ def _wiring(case: Case) -> Wiring:
 
 
 def external_grids(case: Case) -> Array:
-    """(n_gen,) pandapower's. Only one in an island is its reference, but in a power flow each holds its stored angle."""
+    """(n_gen,) those of pandapower. One in an island is its reference, but in a power flow each holds its angle."""
     return np.char.startswith(case.generators.id.astype(str), "ext_grid ")
 
 
@@ -75,6 +75,7 @@ def build_grid(case: Case) -> Grid:
         current_q=network.current.imag, per_tolerance=1 / (TOLERANCE * size + ROUNDING * stiffness),
         stiffness=stiffness, va_reference=np.where(network.is_reference, network.va_reference, angles),
     )  # fmt: skip
+    nodes["bus"][position] = np.arange(len(position))
     nodes["per_tolerance"][position[controllers]] = 10 / TOLERANCE
     nodes["controller"][position[watched]] = position[controllers]
     nodes["tie"][position[watched]] = 1 + tie_of.ravel()[: len(watched)]
@@ -101,7 +102,7 @@ def _branches(network: Network, ordering: Ordering) -> tuple[Array, Array]:
     ends = ordering.position[network.ends]
     blocks, near = ordering.block(*ends), ends.argmax(axis=0)
     rows = np.argsort(blocks, kind="stable")
-    columns = {"starts_near": near[rows] == 0}
+    columns = {"source": rows, "starts_near": near[rows] == 0}
     for name, end in (("near", near[rows]), ("far", 1 - near[rows])):
         columns[name] = ends[end, rows]
         for kind in ("own", "mutual"):

@@ -116,11 +116,13 @@ def set_right_sides(work: Work, both: bool) -> None:
 
 
 @inlined
-def measure_step(work: Work) -> None:
-    """Find the widest relative step of a magnitude, and make those steps absolute."""
-    widest = _zero(work)
+def finish_step(work: Work, both: bool) -> None:
+    """Add the pickup's part. Find the widest relative step of a magnitude, and make those steps absolute."""
+    widest, more = _zero(work), work.progress[0].pickup_step
     for k in range(len(work.steps)):
         step = work.steps[k]
+        if both:
+            step.a, step.v = step.a + more * step.shared_a, step.v + more * step.shared_v
         widest = larger(abs(step.v), widest)
         step.v *= work.points[k].vm
     work.progress[0].widest = widest
@@ -141,9 +143,9 @@ def store_flows(grid: Grid, work: Work, flow: Array) -> None:
     """Of one lane."""
     n = len(grid.slot)
     p_from, p_to, q_from, q_to = flow[:n], flow[n : 2 * n], flow[2 * n : 3 * n], flow[3 * n :]
-    for b in range(n):
-        branch, switch = grid.branches[grid.slot[b]], work.switches[grid.slot[b]]
-        near, far = work.points[branch.near], work.points[branch.far]
+    for at in range(n):
+        branch, switch = grid.branches[at], work.switches[at]
+        b, near, far = branch.source, work.points[branch.near], work.points[branch.far]
         near_p, near_q, far_p, far_q = _mutual(branch, switch, near, far)
         at_near, at_far = switch.near * near.vm * near.vm, switch.far * far.vm * far.vm
         near_p, near_q = near_p + at_near * branch.own_near_p, near_q + at_near * branch.own_near_q

@@ -5,7 +5,6 @@ A quantity is a unit's pg or qg, or one of a DC line's three, in the order of `o
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +19,12 @@ Array = np.ndarray
 HELD = 1e40
 RUNNING, CONVERGED, SHORT, DIVERGED = range(4)  #: SHORT solves the equations, but only with units past their limits
 
+#: A controller's `bus` is past the last.
 #: `stiffness` is the sum of the admittances at a node. `controller` and `tie` are 0 unless it is held from afar.
-NODE = record("controller tie", "shunt_p shunt_q current_p current_q per_tolerance stiffness va_reference")
+NODE = record("bus controller tie", "shunt_p shunt_q current_p current_q per_tolerance stiffness va_reference")
 #: `near` is the end that is eliminated later, so that its balance is the row of the lower block.
 BRANCH = record(
-    "near far block is_first starts_near",
+    "source near far block is_first starts_near",
     "own_near_p own_near_q own_far_p own_far_q mutual_near_p mutual_near_q mutual_far_p mutual_far_q",
 )
 QUANTITY = record("bus node second is_active second_is_active tie", "second_share")
@@ -45,8 +45,6 @@ class Grid(NamedTuple):
     slot: Array  #: (n_branch,) the place of each among `branches`
     controlled: Array  #: (n_control,) branch
     size: float  #: p.u. that a bus typically draws
-
-    sources = tuple(Path(__file__).with_name(f"{name}.py") for name in ("layout", "blocks", "equations", "response", "newton"))  # type: ignore[misc] # fmt: skip
 
 
 class Inputs(NamedTuple):
@@ -114,7 +112,7 @@ LAYOUTS = Work(
     areas=("first", "leader", "pickup", "step", "level", "made", "slope", "weight"),
     holds=("leader", "rise", "fall", "target", "regime", "returns"),
     progress=(
-        "scenario", "outcome", "iterations", "patience", "shares", "may_switch",
+        "scenario", "outcome", "iterations", "patience", "shares", "anchor", "pickup_step", "may_switch",
         "worst", "norm", "last_norm", "widest", "length", "move",
     ),
     control=CONTROL,

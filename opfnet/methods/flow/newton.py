@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,18 @@ from opfnet.kernel.lanes import OPTIONS, inlined
 from opfnet.kernel.memory import all_lanes, count_lanes, lane
 from opfnet.methods.flow import response
 from opfnet.methods.flow.blocks import factor, solve
-from opfnet.methods.flow.equations import assemble, evaluate, measure_step, move, set_right_sides, sum_own
+from opfnet.methods.flow.equations import assemble, evaluate, finish_step, move, set_right_sides, sum_own
 from opfnet.methods.flow.layout import CONVERGED, DIVERGED, HELD, RUNNING, Grid, Inputs, Outputs, Work
 from opfnet.methods.flow.response import scenario_of
 from opfnet.support.compiling import cached
 
 TOLERANCE = 1e-8  #: of a typical load, for each balance
 NEARLY = 1e-2  #: of a typical load; with no larger mismatch, it is plain enough which units are at a limit
+ROUGHLY = 1.0  #: and with no larger one, it can be guessed
+GUESSES = 6  #: iterations in which that is done
 WIDEST = 0.3  #: the largest relative step of a voltage
 SHORTEST = 1e-3  #: share of a step, below which the mismatch will fall no further
-FAST = 0.05  #: while each step cuts the mismatch to this share, the last factors are good enough
+FAST = 0.15  #: while each step cuts the mismatch to this share, the last factors are good enough
 MOST_ITERATIONS = 200
 
 
@@ -31,6 +34,7 @@ class Settings(NamedTuple):
     patience: int  #: iterations without a switch of regime, after which a flow has diverged
     angles_first: bool = False  #: the first step leaves the magnitudes alone, as a DC power flow does
     descends: bool = False  #: steps are halved until the mismatch falls
+    is_eager: bool = False  #: units switch on a guess, long before it is plain. That saves a third of the factors
 
 
 @inlined
@@ -68,7 +72,7 @@ def _solve_lanes(grid: Grid, settings: Settings, work: Work, inputs: Inputs) -> 
             for k in range(width):
                 if lane(work, k).progress[0].shares:
                     response.add_pickup_to_step(grid, lane(work, k), scenario_of(lane(work, k), inputs))
-            measure_step(wide)
+            finish_step(wide, shares)
             for k in range(width):
                 _choose_length(lane(work, k), angles_only)
             is_stale, steps = angles_only or settings.descends, steps + 1
@@ -107,9 +111,11 @@ def _judge(grid: Grid, settings: Settings, work: Work, inputs: Inputs) -> bool:
     progress = work.progress[0]
     if progress.outcome != RUNNING:
         return False
-    is_finite = progress.norm < np.inf
-    if is_finite and progress.may_switch and progress.worst < NEARLY / TOLERANCE:
-        if response.switch_regimes(grid, work, inputs, progress.worst * TOLERANCE * grid.size):
+    is_finite, mismatch = progress.norm < np.inf, progress.worst * TOLERANCE
+    is_guess = settings.is_eager and progress.iterations < GUESSES
+    if is_finite and progress.may_switch and mismatch < (ROUGHLY if is_guess else NEARLY):
+        margin = 10 * TOLERANCE + (0.0 if is_guess else mismatch)
+        if response.switch_regimes(grid, work, inputs, margin * grid.size, not is_guess):
             progress.patience, progress.last_norm, progress.may_switch = settings.patience, np.inf, 0
             return True
         if progress.worst < 1:
@@ -152,6 +158,12 @@ def _solve_queue(
             response.store(grid, lane(work, k), scenario_of(lane(work, k), inputs), outputs)
 
 
+class _Compiled:
+    sources = tuple(
+        Path(__file__).with_name(f"{name}.py") for name in ("layout", "blocks", "equations", "response", "newton")
+    )
+
+
 _kernels: dict[int, Callable] = {}
 _building = threading.Lock()
 
@@ -172,7 +184,7 @@ def run(
 
 
 def _build(width: int) -> Callable:
-    digest = source_digest(Grid)
+    digest = source_digest(_Compiled)
 
     def kernel(grid: Grid, settings: Settings, work: Work, inputs: Inputs, outputs: Outputs, queue: np.ndarray) -> None:
         if digest:

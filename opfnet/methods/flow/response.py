@@ -60,23 +60,21 @@ def load(grid: Grid, work: Work, inputs: Inputs) -> None:
     demand, anchor, is_swing = inputs.load, inputs.anchor, inputs.is_swing
     va, vm, n_bus = inputs.va, inputs.vm, len(grid.position)
     progress = work.progress[0]
-    progress.outcome, progress.iterations, progress.shares = RUNNING, 0, 0
-    for i in range(n_bus):
-        k, top = grid.position[i], anchor[i]
-        point, balance = work.points[k], work.balances[k]
-        balance.demand_p, balance.demand_q = demand[i], demand[n_bus + i]
+    progress.outcome, progress.iterations, progress.shares, progress.pickup_step = RUNNING, 0, 0, 0.0
+    for k in range(len(grid.nodes)):
+        i, point, balance = grid.nodes[k].bus, work.points[k], work.balances[k]
+        top = anchor[i] if i < n_bus else -1
         if top < 0:
             point.va, point.vm, balance.hold_va, balance.hold_vm = 0.0, 1.0, HELD, HELD
+            balance.demand_p = balance.demand_q = 0.0
             continue
+        balance.demand_p, balance.demand_q = demand[i], demand[n_bus + i]
         point.va, point.vm = va[i] - va[top] + grid.nodes[grid.position[top]].va_reference, vm[i]
         balance.hold_va = balance.hold_vm = 0.0
         if is_swing[i]:
             point.va, balance.hold_va = grid.nodes[k].va_reference, HELD
         elif top == i:
-            balance.hold_va, progress.shares = grid.nodes[k].stiffness, 1
-    for k in grid.controllers:
-        point, balance = work.points[k], work.balances[k]
-        point.va, point.vm, balance.hold_va, balance.hold_vm = 0.0, 1.0, HELD, HELD
+            balance.hold_va, progress.anchor, progress.shares = grid.nodes[k].stiffness, k, progress.shares + 1
     _load_units(grid, work, inputs)
 
 
@@ -226,7 +224,12 @@ def share_pickup(grid: Grid, work: Work, inputs: Inputs) -> None:
 
 @inlined
 def add_pickup_to_step(grid: Grid, work: Work, inputs: Inputs) -> None:
-    anchor, is_swing = inputs.anchor, inputs.is_swing
+    """Where only one island shares, as is usual, `finish_step` does it for all lanes at once."""
+    anchor, is_swing, progress = inputs.anchor, inputs.is_swing, work.progress[0]
+    if progress.shares == 1:
+        k = int(progress.anchor)
+        work.areas[k].step = progress.pickup_step = -work.steps[k].a / work.steps[k].shared_a
+        return
     for i in range(len(anchor)):
         if anchor[i] == i:
             k = grid.position[i]
@@ -252,10 +255,9 @@ def move_pickup(grid: Grid, work: Work, inputs: Inputs) -> None:
 
 
 @inlined
-def switch_regimes(grid: Grid, work: Work, inputs: Inputs, doubt: float) -> bool:
-    """Whether any units leave their voltage or return to it. `doubt` is how far off the powers may still be."""
+def switch_regimes(grid: Grid, work: Work, inputs: Inputs, margin: float, counts: bool) -> bool:
+    """Whether any units leave their voltage or return to it. `margin` is how far off the powers may be."""
     group, is_limited, changed = inputs.group, inputs.is_limited, False
-    margin = doubt + 0.1 * TRACE * grid.size
     for j in range(len(group)):
         if not is_limited[j]:
             continue
@@ -271,7 +273,7 @@ def switch_regimes(grid: Grid, work: Work, inputs: Inputs, doubt: float) -> bool
             is_past &= hold.rise + hold.fall > TRACE * grid.size
             regime = 0.0 if is_past and hold.returns < MOST_RETURNS else hold.regime
         if regime != hold.regime:
-            hold.returns += regime == 0
+            hold.returns += counts and regime == 0
             _enter(grid, work, k, regime)
             changed = True
     return changed
@@ -282,9 +284,10 @@ def store(grid: Grid, work: Work, inputs: Inputs, outputs: Outputs) -> None:
     progress, n_bus = work.progress[0], len(grid.position)
     row = int(progress.scenario)
     va, vm, mismatch = outputs.va[row], outputs.vm[row], outputs.mismatch[row]
-    for i in range(n_bus):
-        point = work.points[grid.position[i]]
-        va[i], vm[i] = point.va, point.vm
+    for k in range(len(grid.nodes)):
+        bus = grid.nodes[k].bus
+        if bus < n_bus:
+            va[bus], vm[bus] = work.points[k].va, work.points[k].vm
     if progress.outcome != CONVERGED:
         for i in range(n_bus):
             balance = work.balances[grid.position[i]]

@@ -38,6 +38,7 @@ class Roles(NamedTuple):
     group: Array
     weight: Array
     is_limited: Array
+    is_clipped: Array  #: (n, n_quantity) its set point gives way to its limits
 
 
 def switched_on(case: Case, scenarios: Scenarios | None = None) -> Array:
@@ -67,12 +68,14 @@ def assign_roles(case: Case, batch: Batch, on: Array, rule: Rule) -> Roles:
     is_swing, area, weight = _balancing(case, anchor, on, lower, upper, rule)
     held = _holding(case, anchor, on, upper - lower)
     is_limited = (held >= 0) & rule.q_limits & ~is_swing[:, wiring.bus]
+    is_clipped, qg = is_limited.copy(), slice(case.n_gen, 2 * case.n_gen)
+    is_clipped[:, qg] |= rule.q_limits & (held[:, qg] < 0)
     if rule.slack == "reference":
         lower, upper = np.where(weight != 0, -np.inf, lower), np.where(weight != 0, np.inf, upper)
         if (is_swing & (anchor != np.arange(case.n_bus))).any():  # the first reference may have lost its units
             swing = _most(is_swing * np.arange(1, case.n_bus + 1), anchor, case.n_bus).astype(int) - 1
             anchor = np.where(swing < 0, anchor, swing)
-    return Roles(anchor, is_swing, on, lower, upper, np.where(weight != 0, area, held), weight, is_limited)
+    return Roles(anchor, is_swing, on, lower, upper, np.where(weight != 0, area, held), weight, is_limited, is_clipped)
 
 
 def _over_groups(reduce: np.ufunc, values: Array, group: Array, n_bus: int) -> Array:

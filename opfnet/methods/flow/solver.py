@@ -24,7 +24,7 @@ from opfnet.methods.flow.roles import UNLIMITED, Roles
 from opfnet.methods.flow.set_points import SetPoints
 from opfnet.support.parallel import checkpoint
 
-WARM, COLD = Settings(12), Settings(20, angles_first=True)
+WARM, COLD = Settings(15, is_eager=True), Settings(20, angles_first=True)
 CAREFUL = Settings(30, descends=True)
 
 
@@ -89,7 +89,7 @@ def make_task(case: Case, roles: Roles, set_points: SetPoints) -> Task:
     middle = np.clip((np.where(is_bounded, lower, 0) + np.where(is_bounded, upper, 0)) / 2, lower, upper)
     value = np.where(np.isnan(value), middle, value)
     holds = (roles.group >= 0) & (roles.weight == 0)
-    value = np.where(roles.is_limited, np.clip(value, lower, upper), value) * roles.on
+    value = np.where(roles.is_clipped, np.clip(value, lower, upper), value) * roles.on
     # Units without any room still have to share what they give past their limits.
     least, most = np.where(holds, 1e-14, 0), np.where(holds, UNLIMITED, np.inf)
     rise, fall = np.clip(upper - value, least, most), np.clip(value - lower, least, most)
