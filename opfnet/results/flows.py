@@ -15,7 +15,6 @@ from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
 from opfnet.results.solution import Solution, field
 
-METHOD = "power flow"
 JUDGED_AT_ONCE = 1 << 16  #: buses of all scenarios
 
 

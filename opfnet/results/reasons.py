@@ -13,7 +13,7 @@ from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
-from opfnet.results.flows import METHOD as POWER_FLOW
+from opfnet.methods.flow import METHOD as POWER_FLOW
 from opfnet.results.frames import Binding, binding_limits
 
 if TYPE_CHECKING:

@@ -15,11 +15,12 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
+from opfnet.methods.flow import METHOD
 from opfnet.methods.flow.layout import CONVERGED, DIVERGED, Outputs
 from opfnet.methods.flow.roles import SLACKS, Roles, Rule, assign_roles, switched_on
 from opfnet.methods.flow.set_points import own_set_points
 from opfnet.methods.flow.solver import Start, Task, blank_outputs, chunk_size, make_task, solve_flows, stored_start
-from opfnet.results.flows import METHOD, Flow
+from opfnet.results.flows import Flow
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import Dispatch, checked_dispatch, with_any_costs
 from opfnet.run.pipeline import Workers

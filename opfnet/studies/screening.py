@@ -104,6 +104,8 @@ def _jobs(setup: Setup) -> Iterator[_Job]:
         rows = _happening(before, setup.outages) if intact.outcome[0] == CONVERGED else np.zeros(0, int)
         last = Start(intact.va, intact.vm) if len(rows) else last
         yield job(np.zeros(1, int), len(setup.outages) - len(rows))
+        # Lanes wait for the slowest among them, so outages of a like weight go together.
+        rows = rows[np.argsort(_carried(intact, setup.outages)[rows], kind="stable")]
         is_plain = np.array([before.is_plain(setup.outages[row]) for row in rows], bool)
         for alike in (rows[is_plain], rows[~is_plain]):
             for first in range(0, len(alike), size):
@@ -115,6 +117,16 @@ def _happening(before: Before, outages: list[Outage]) -> Array:
     running = before.batch.branch_on[0].tolist(), on[:n_gen], on[2 * n_gen :]
     return np.flatnonzero(
         [any(runs[row] for runs, rows in zip(running, outage, strict=True) for row in rows) for outage in outages]
+    )
+
+
+def _carried(intact: States, outages: list[Outage]) -> Array:
+    by_branch, by_unit = (
+        np.abs(intact.flow[0]).reshape(4, -1).max(axis=0).tolist(),
+        np.abs(intact.quantities[0]).tolist(),
+    )
+    return np.array(
+        [sum(by_branch[k] for k in out.branches) + sum(by_unit[k] for k in out.generators) for out in outages]
     )
 
 

@@ -130,4 +130,4 @@ class Tally:
 
 def worst_first(violations: Array) -> Array:
     """Overloads, then low voltages, then high ones."""
-    return violations[np.lexsort([-violations["excess"], violations["kind"]])]
+    return violations[np.lexsort([violations["outage"], -violations["excess"], violations["kind"]])]

@@ -3,3 +3,5 @@
 compiled: layout, blocks, equations, response, newton
 around it: analysis (once a case), set_points, roles, solver, outages
 """
+
+METHOD = "power flow"  #: as its solutions name it

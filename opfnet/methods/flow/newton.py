@@ -83,9 +83,8 @@ def _solve_lanes(grid: Grid, settings: Settings, work: Work, inputs: Inputs) -> 
 def _respond(grid: Grid, work: Work, inputs: Inputs) -> None:
     progress = work.progress[0]
     if progress.outcome == RUNNING:
-        if progress.shares:
-            if progress.move:
-                response.move_pickup(grid, work, inputs)
+        if progress.shares and (progress.move or not progress.iterations):
+            response.move_pickup(grid, work, inputs)
             response.share_pickup(grid, work, inputs)
         if len(grid.controllers):
             response.control_remotely(grid, work, inputs)
