@@ -1,7 +1,7 @@
 """Power flows beside p3s and lightsim2grid, and the screening of all outages.
 
     pip install pandapower p3s-cpp lightsim2grid
-    python benchmarks/flow.py [batches] [screens]
+    python benchmarks/flow.py [batches] [screens] [FILE.raw ...]
 
 All three solve pandapower's networks with each load 5% up or down at random, from the voltages of the base case, on one
 core. The peers get their inputs ready-made and a tolerance of 1e-8 p.u., and the best of their settings counts.
@@ -11,6 +11,7 @@ p3s gives voltages only, so its flows are four sparse products; lightsim2grid gi
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from common import header, row, timed
@@ -121,7 +122,15 @@ def screens():
         row(name, *(f"{totals[count]:,}" for count in ("outages", "islanding", "unsolved", "violating")), seconds)
 
 
+def stored(path):
+    """How far the power flow of a solved file is from its stored voltages, without and with reactive limits."""
+    case = opfnet.load_case(path)
+    voltage, own = case.buses.vm * np.exp(1j * np.radians(case.buses.va)), ~case.buses.is_inner
+    flows = (opfnet.power_flow(case, q_limits=limits) for limits in (False, True))
+    row(case.name, *(f"{np.nanmax(np.abs(flow.voltage - voltage)[own]):.1e}" for flow in flows))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for part in sys.argv[1:] or ("batches", "screens"):
-        {"batches": batches, "screens": screens}[part]()
+        {"batches": batches, "screens": screens}.get(part, partial(stored, part))()
