@@ -14,8 +14,8 @@ from opfnet.support.files import own_inputs
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
     app.command()(command)
-for command in (flow.powerflow, flow.screen):
-    app.command()(command)
+for fixed in (flow.powerflow, flow.screen):
+    app.command()(fixed)
 for study in (studies.timeseries, studies.contingencies, planning.reactive, planning.hosting):
     app.command()(study)
 for discrete in (replan.replan, replan.replan_labels, branching.branch, branching.branch_train, maxcut.maxcut):

@@ -123,10 +123,16 @@ def _answers(case: Case, outputs: Outputs, shed: Array, setting: Array, seconds:
         setting=np.array(np.broadcast_to(setting, (n, widths["setting"]))),
     )  # fmt: skip
     status = np.where(outputs.outcome == CONVERGED, Status.CONVERGED, Status.FAILED).astype(np.int8)
-    given = {"point": point, "flow": outputs.flow, "shed": shed, "imbalance": outputs.mismatch, "status": status}
+    given: dict[str, Any] = {
+        "point": point,
+        "flow": outputs.flow,
+        "shed": shed,
+        "imbalance": outputs.mismatch,
+        "status": status,
+    }
     given |= {"engine": np.full(n, ENGINES.index("block"), np.int8), "iterations": outputs.iterations, "time": seconds}
     given["extrapolating"] = np.zeros(n, bool)
-    return Answers(**{name: np.full(n, np.nan) for name in Answers._fields} | given)
+    return Answers(*(given.get(name, np.full(n, np.nan)) for name in Answers._fields))
 
 
 def _own_roles(case: Case, rule: Rule) -> Roles:

@@ -79,7 +79,7 @@ def screen(
 
 def _with_all_that_runs(case: Case, scenarios: Scenarios | None) -> Case:
     """The case in which is on whatever is on in any scenario."""
-    switches = {
+    switches: dict[str, Any] = {
         name: on.any(axis=0) for name, on in (scenarios.given() if scenarios else {}).items() if name.endswith("_on")
     }
     return case_of(case, replace(scenarios[0], **switches)) if scenarios and switches else case

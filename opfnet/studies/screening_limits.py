@@ -56,11 +56,11 @@ def emergency_limits(case: Case, rating: Any, vm_margin: Any) -> Limits:
         text, limit = f"rating {name}", network.rating
         for higher in (branches.rating_b, branches.rating_c)[: RATINGS.index(name)]:
             limit = np.where(np.isnan(higher), limit, higher / case.base_mva)
-            lacking = np.count_nonzero(np.isnan(higher) & np.isfinite(limit).any(axis=0) & branches.in_service)
+            lacking = int((np.isnan(higher) & np.isfinite(limit).any(axis=0) & branches.in_service).sum())
     else:
         if isinstance(rating, bool) or not (factor := require_number("rating", rating, 0, 10)):
             raise InputError(f"rating: expected A, B, C or a factor above 0, got {rating!r}")
         text, limit = f"{factor:g} times the normal rating", factor * network.rating
     text += f", and the normal voltage limits{f' widened by {margin:g} p.u.' if margin else ''}"
     bound = np.r_[np.ones(case.n_branch), margin - network.vm_min, network.vm_max + margin]
-    return Limits(case, limit, bound, np.repeat([0, 1, 2], [case.n_branch, case.n_bus, case.n_bus]), text, int(lacking))
+    return Limits(case, limit, bound, np.repeat([0, 1, 2], [case.n_branch, case.n_bus, case.n_bus]), text, lacking)

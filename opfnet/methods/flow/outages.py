@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -108,22 +108,19 @@ class Before:
         """A scenario for each, and (n, n_dc_line) the lines that stay on."""
         case, given = self.case, {} if self.scenario is None else self.scenario.given()
         lines, node = case.dc_lines, network_of(case).node
-        branch_on, unit_on, line_on = (
-            _less(given.get(name, table.in_service[None])[0], rows)
-            for name, table, rows in zip(
-                ("branch_on", "generator_on", ""),
-                (case.branches, case.generators, lines),
-                zip(*outages, strict=True),
-                strict=True,
-            )
-        )
+        branch_on = _less(given.get("branch_on", case.branches.in_service[None])[0], [out.branches for out in outages])
+        unit_on = given.get("generator_on", case.generators.in_service[None])[0]
+        unit_on = _less(unit_on, [out.generators for out in outages])
+        line_on = _less(lines.in_service, [out.dc_lines for out in outages])
         for k, outage in enumerate(outages):
             if not self.is_plain(Outage(outage.branches)):
                 is_cut = self._parted(branch_on[k] & self.batch.branch_on[0])
                 unit_on[k] &= ~is_cut[node[case.generators.bus]]
                 line_on[k] &= ~is_cut[node[lines.bus_from]] & ~is_cut[node[lines.bus_to]]
-        same = {name: np.broadcast_to(values, (len(outages), values.shape[1])) for name, values in given.items()}
-        switches = {"branch_on": branch_on, "generator_on": unit_on}
+        same: dict[str, Any] = {
+            name: np.broadcast_to(values, (len(outages), values.shape[1])) for name, values in given.items()
+        }
+        switches: dict[str, Any] = {"branch_on": branch_on, "generator_on": unit_on}
         if self.scenario is None:
             return Scenarios(**switches), line_on
         return replace(self.scenario, index=None, **same | switches), line_on
