@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from opfnet.grid.case import Case
-from opfnet.grid.network import Network, network_of, sum_columns
+from opfnet.grid.network import Network, build_network, network_of, sum_columns
+from opfnet.grid.rows import Rows, joined
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, nominal, reactive_demand
 from opfnet.grid.tables import Array
@@ -57,6 +59,17 @@ def make_batch(case: Case, scenarios: Scenarios | None = None) -> Batch:
     if given.keys() <= {"pd", "qd"} and base.reference.min() >= 0 and not len(case.dc_lines):
         return base._replace(load=_demand(case, given, len(scenarios)))
     return _resolve(case, given, len(scenarios), scenarios.marks("cost_linear", case.generators))
+
+
+def with_rows(case: Case, rows: Rows) -> Case:
+    """The case with more rows. It takes over what was worked out for `case`, as a study may ask for many."""
+    network, batch = network_of(case), make_batch(case)
+    network = replace(network, rows=joined([network.rows, rows]))
+    batch = batch._replace(
+        row_lower=np.c_[batch.row_lower, rows.lower[None]], row_upper=np.c_[batch.row_upper, rows.upper[None]]
+    )
+    further = joined([case.further_rows, rows]) if case.further_rows else rows
+    return case.with_rows(further, {build_network: network, _nominal_batch: batch})
 
 
 def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +18,8 @@ from opfnet.support.errors import require_choice
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from opfnet.grid.rows import Rows
 
 T = TypeVar("T")
 
@@ -37,6 +40,7 @@ class Case(Displayed):
     has_costs: bool = True  #: False if the source gave none; solving it then needs another objective
     objective: str = "cost"  #: "losses" if each MW generated was priced at 1, so that a cost is in MW
     controls: tuple[str, ...] = ()  #: what a solve sets besides the dispatch, as `solve(..., controls=)` asked
+    further_rows: Rows | None = None  #: what a study adds to its own working copy; it is in no file
     _built: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -92,6 +96,12 @@ class Case(Displayed):
     def replace(self, **parts: Any) -> Case:
         """A checked copy, as in `case.replace(buses=case.buses.replace(vm_max=1.05))`."""
         return replace(self, **parts)
+
+    def with_rows(self, rows: Rows, known: Mapping[Callable, Any]) -> Case:
+        """A copy with these further rows. `known` gives what some builders would make of it; see `batch.with_rows`."""
+        case = copy(self)
+        vars(case).update(further_rows=rows, _built={(build,): value for build, value in known.items()})
+        return case
 
     def built(self, build: Callable[..., T], *options: Hashable) -> T:
         """`build(self, *options)`, computed on the first call and kept for the life of this case."""

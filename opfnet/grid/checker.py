@@ -68,6 +68,7 @@ class CheckedGrid(NamedTuple):
     supply: tuple[Array, Array, Array]
     of_injections: tuple[Array, Array, Array]
     of_flows: tuple[Array, Array, Array]
+    of_vm: tuple[Array, Array, Array]
     controlled: Array
     settings: Array  #: (3, 2 n_control) nominal, lower and upper
 
@@ -102,6 +103,7 @@ def _grid(network: Network) -> CheckedGrid:
         supply=entries(network.injections.supply),
         of_injections=entries(rows.of_injections),
         of_flows=entries(rows.of_flows),
+        of_vm=entries(rows.of_vm),
         controlled=controls.branch,
         settings=np.stack([controls.nominal, controls.lower, controls.upper]),
     )
@@ -124,7 +126,7 @@ def _measure(grid: CheckedGrid, batch: Batch, point: Point, flow: Array, measure
         at_angles = _check_angles(grid, on, va, point.angle_dual[k], sums)
         at_settings = _check_settings(grid, on, point.setting[k], sums)
         ranges = _row(batch.row_lower, k), _row(batch.row_upper, k)
-        at_rows = _check_rows(grid, ranges, injection, flow[k], point.row_dual[k], sums)
+        at_rows = _check_rows(grid, ranges, injection, flow[k], vm, point.row_dual[k], sums)
         bounds = _row(batch.lower, k), _row(batch.upper, k)
         cost, turnover, at_units = _check_injections(grid, bounds, _row(batch.cost, k), injection, price, sums)
         violation = gap = steepest = 0.0
@@ -263,7 +265,7 @@ def _check_settings(grid: CheckedGrid, on: Array, setting: Array, sums: Sums) ->
 
 @cached
 def _check_rows(
-    grid: CheckedGrid, ranges: tuple, injection: Array, flow: Array, dual: Array, sums: Sums
+    grid: CheckedGrid, ranges: tuple, injection: Array, flow: Array, vm: Array, dual: Array, sums: Sums
 ) -> tuple[float, float]:
     """Also start what the injections earn."""
     sums.row_value[:], sums.earned[:] = 0.0, 0.0
@@ -274,6 +276,10 @@ def _check_rows(
     rows, columns, weights = grid.of_flows
     for at in range(len(rows)):
         sums.row_value[rows[at]] += weights[at] * flow[columns[at]]
+    rows, columns, weights = grid.of_vm
+    for at in range(len(rows)):
+        sums.row_value[rows[at]] += weights[at] * vm[columns[at]]
+        sums.gradient[columns[at]] += weights[at] * vm[columns[at]] * dual[rows[at]]
     violation = gap = 0.0
     for r in range(len(dual)):
         broken, slackness = _check_range(sums.row_value[r], ranges[0][r], ranges[1][r], dual[r])

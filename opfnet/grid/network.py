@@ -56,10 +56,10 @@ def sum_columns(values: Array, into: Array, width: int) -> Array:
 
 
 def network_of(case: Case) -> Network:
-    return case.built(_build)
+    return case.built(build_network)
 
 
-def _build(case: Case) -> Network:
+def build_network(case: Case) -> Network:
     buses, branches = case.buses, case.branches
     rows = np.arange(case.n_bus)
     node = np.where(buses.fused_to < 0, rows, buses.fused_to)

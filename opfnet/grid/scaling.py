@@ -6,6 +6,7 @@ Tolerances, starts and barriers are all in per unit. They are right where a bus 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -57,7 +58,9 @@ def _fitting(case: Case) -> Case | None:
     ratio = typical / FITTING
     changed = {name: getattr(branches, name) * ratio for name in ("r", "x")}
     changed |= {name: getattr(branches, name) / ratio for name in ("g_from", "b_from", "g_to", "b_to")}
-    return case.replace(base_mva=case.base_mva * ratio, branches=branches.replace(**changed))
+    if rows := case.further_rows:
+        rows = replace(rows, of_vm=rows.of_vm / ratio, lower=rows.lower / ratio, upper=rows.upper / ratio)
+    return case.replace(base_mva=case.base_mva * ratio, branches=branches.replace(**changed), further_rows=rows)
 
 
 def _scaled_batch(batch: Batch, factor: float) -> Batch:

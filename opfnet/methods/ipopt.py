@@ -81,7 +81,7 @@ class _Nlp(Polar):
         self.switching = switching
         self.solvers: dict[frozenset, casadi.Function] = {}
         network, equations = self.network, self.equations
-        injections, n_bus = network.injections, network.n_bus
+        injections, rows, n_bus = network.injections, network.rows, network.n_bus
 
         symbol = casadi.SX.sym
         va, vm, injection = symbol("va", n_bus), symbol("vm", n_bus), symbol("injection", len(injections))
@@ -107,7 +107,7 @@ class _Nlp(Polar):
                 drawn - _times(injections.supply, injection),
                 squared - allowance,
                 _pick(va, network.ends[0, self.angled]) - _pick(va, network.ends[1, self.angled]),
-                _times(network.rows.of_injections, injection) + _times(network.rows.of_flows, flow),
+                _times(rows.of_injections, injection) + _times(rows.of_flows, flow) + _times(rows.of_vm, vm),
             ),
         }
 

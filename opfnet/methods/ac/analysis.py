@@ -13,7 +13,7 @@ from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.graph import build_graph, links, records
 from opfnet.kernel.ordering import Ordering, order
-from opfnet.methods.ac.problem import BRANCH, BUS, END, LONE_END, AcProblem
+from opfnet.methods.ac.problem import BRANCH, BUS, END, LONE_END, MAGNITUDE, AcProblem
 from opfnet.methods.angles import angles_of
 from opfnet.methods.dispatch import nodes_of, units_of
 
@@ -29,7 +29,8 @@ def build_problem(case: Case, sheds: bool) -> AcProblem:
     n_limit = 2 * (len(branches) + len(angles)) + len(ends)
     graph = build_graph(ordering, _nodes(network), units_of(network, sheds), written, n_limit)
     shifts = (controls.lower < controls.upper)[len(controls) :]
-    return AcProblem(graph, branches, ends, angles, network.va_reference, controls.nominal, shifts)
+    magnitudes = _magnitudes(network, ordering)
+    return AcProblem(graph, branches, ends, magnitudes, angles, network.va_reference, controls.nominal, shifts)
 
 
 def cold_start(case: Case) -> Point:
@@ -60,6 +61,7 @@ def _ordering(case: Case) -> Ordering:
     network = network_of(case)
     nodes = _lone_ends(network)[2]
     edges = [network.ends, units_of(network, False).edges(), *(np.stack([nodes[a], nodes[b]]) for a, b in LINKED)]
+    edges.append(_limited_magnitudes(network))
     return order(np.hstack(edges), network.n_bus + len(network.rows) + len(network.controls))
 
 
@@ -127,6 +129,20 @@ def _ends(network: Network, ordering: Ordering) -> Array:
     )  # fmt: skip
     ends["end"]["per_rating"] *= feeds_bus
     return ends
+
+
+def _limited_magnitudes(network: Network) -> Array:
+    """(2, n) the nodes of the row and of the bus, for each weight in `of_vm`."""
+    of_vm = network.rows.of_vm
+    return np.stack([network.n_bus + np.repeat(np.arange(of_vm.shape[0]), np.diff(of_vm.indptr)), of_vm.indices])
+
+
+def _magnitudes(network: Network, ordering: Ordering) -> Array:
+    nodes = _limited_magnitudes(network)
+    priced, bus = ordering.position[nodes]
+    return records(
+        MAGNITUDE, bus=bus, priced=priced, weight=network.rows.of_vm.data, priced_bus=links(ordering, *nodes)
+    )
 
 
 def _angles(network: Network, ordering: Ordering) -> Array:

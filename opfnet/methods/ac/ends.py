@@ -1,4 +1,5 @@
 """Branch ends taken one at a time: those of a branch whose tap or shift is set, and each flow that a row limits.
+The magnitudes that rows limit are here too.
 
 The voltage behind a tap is V_from·v·exp(-j·u), with the u and v of the branch's own node. So the derivatives in those
 are those in the from end's angle and magnitude, but for what a limit on current owes to the bus's own voltage.
@@ -27,6 +28,17 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
         _add_buses(problem, work, data, t, spring)
         if data.is_controlled:
             _add_control(problem, work, end, data, t, spring, 2 * data.limits_current * at_bus)
+
+
+@inlined
+def assemble_magnitudes(problem: Problem, work: Work) -> None:
+    for k in range(len(problem.magnitudes)):
+        data = problem.magnitudes[k]
+        bus, priced = work.nodes[data.bus], work.nodes[data.priced]
+        value, zero = data.weight * bus.x.v, 0.0 * bus.x.v
+        priced.residual.p += value
+        bus.residual.v += priced.x.p * value
+        couple(work, data.priced_bus, (zero, zero, zero, zero), (zero, zero, value, zero))
 
 
 @inlined

@@ -19,7 +19,7 @@ from opfnet.kernel.problem import Drawn
 from opfnet.methods import dispatch
 from opfnet.methods.ac import scenario
 from opfnet.methods.ac.branches import assemble_branches, follow_branches, push_branches
-from opfnet.methods.ac.ends import assemble_ends, follow_ends, push_ends
+from opfnet.methods.ac.ends import assemble_ends, assemble_magnitudes, follow_ends, push_ends
 from opfnet.methods.angles import assemble_angles, follow_angles, push_angles
 
 BUS = node_record("", "shunt_p shunt_q current_p current_q")
@@ -36,6 +36,8 @@ LONE_END = record(
         ("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK
     ),
 )
+#: A bus's magnitude in the row `priced`.
+MAGNITUDE = record("bus priced", "weight", priced_bus=LINK)
 
 #: In the workspace: an end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
 RATING = (("limit", LIMIT), "by_angle", "by_own", "by_other")
@@ -63,6 +65,7 @@ class AcData(NamedTuple):
     graph: Graph
     branches: Array  #: those with a fixed tap and shift
     ends: Array  #: the ends of the others, and the flows that rows limit
+    magnitudes: Array  #: those that rows limit
     angles: Any
     va_reference: Array  #: (n_bus,)
     nominal: Array  #: (2 n_control,) the nominal setting
@@ -107,6 +110,7 @@ class AcProblem(AcData):
     def assemble_terms(self, work: AcWork, move: Move) -> None:
         assemble_branches(self, work, move)
         assemble_ends(self, work, move)
+        assemble_magnitudes(self, work)
         assemble_angles(self, work, move)
 
     def push_terms(self, work: AcWork, aim: Aim) -> None:
