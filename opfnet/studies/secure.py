@@ -91,7 +91,7 @@ def _reach(case: Case, redispatch: Any) -> Array | None:
         return None
     units, reach = case.generators, np.zeros(case.n_gen)
     if hasattr(redispatch, "items"):
-        given = [(units.rows_of(key), value) for key, value in redispatch.items()]
+        given: list[tuple[Any, Any]] = [(units.rows_of(key), value) for key, value in redispatch.items()]
     elif np.ndim(redispatch) == 0:
         given = [(slice(None), redispatch)]
     elif np.shape(redispatch) == reach.shape:

@@ -21,7 +21,6 @@ from opfnet.kernel.problem import Trace
 from opfnet.methods.ac.analysis import build_problem, cold_start
 from opfnet.methods.ac.attempts import COLD, WARM, for_size
 from opfnet.methods.ac.problem import Found
-from opfnet.methods.ipopt import solve_with_ipopt
 from opfnet.studies.secure_outages import state_of
 
 #: The weight of a cut in its row, and the price at which rows and balances give way, in units of the dearest unit's.
@@ -90,16 +89,18 @@ def solve_with_cuts(case: Case, cuts: Cuts, last: Answers, spring: float) -> tup
 def _solve(case: Case, batch: Batch, answers: Answers, start: Point, is_near: bool, elastic_price: float) -> None:
     """The status tells of the case's own limits alone."""
     if batch.cost[:, :, 3:].any():  # the kernel does not know cubic costs
+        from opfnet.methods.ipopt import solve_with_ipopt
+
         return solve_with_ipopt(case, batch, answers, start)
     network, runner, trace = network_of(case), Runner(build_problem(case, False), 1), Trace.blank(1)
     own = batch._replace(row_upper=np.where(network.rows.table == "", np.inf, batch.row_upper))
     # A row's dual grows only slowly, so for a higher price of giving way the costs are scaled down.
     share = (ELASTIC[0][1] / elastic_price) ** 3
-    prices = {"doubtful_price": np.inf, "cost_weight": share, "elastic_price": share * elastic_price}
     for settings in (WARM if is_near else MOVED, for_size(COLD, case), CAREFUL):
         inputs = batch, start if settings in (WARM, MOVED) else case.built(cold_start)
         found = Found(answers.point, answers.shed, answers.imbalance)
-        runner(settings._replace(**prices), inputs, found, trace, np.zeros(1, int))
+        priced = settings._replace(doubtful_price=np.inf, cost_weight=share, elastic_price=share * elastic_price)
+        runner(priced, inputs, found, trace, np.zeros(1, int))
         answers.iterations[:] += trace.iterations
         if trace.outcome[0] == CONVERGED:
             break

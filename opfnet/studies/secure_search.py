@@ -14,8 +14,8 @@ from opfnet.studies.secure_outages import COLLAPSE, RATINGS, TOLERANCE, Breaches
 
 MOST_ROUNDS = 100
 #: A cut aims inside its limit, so that the rounds end on the safe side: by as much as costs GAP, within this range.
-MARGINS = 5 * TOLERANCE, 3e-3
-GAP = 3e-4  #: of the cost
+MARGINS = 5 * TOLERANCE, 6e-3
+GAP = 5e-4  #: of the cost
 SPRING = 0.01  #: of the median price, in the first round
 CAUTION = 1.3  #: margins and springs grow by this factor in a round, and fall back when new outages turn up
 PATIENCE = 2  #: rounds in which an outage's cuts cannot hold, after which it is given up
@@ -58,7 +58,7 @@ class Search:
             self._give_up(strained, broken.outage[broken.limit == COLLAPSE], outcomes.least < 0.5 * least)
             broken = broken.take(~self.given_up[broken.outage])
             cuts, room = self._renewed(broken)
-            is_tight = room <= self._allowance() or self.rounds > MOST_ROUNDS / 3
+            is_tight = room <= 0.5 * self._allowance() or self.rounds > MOST_ROUNDS / 3
             if whole is not None and not len(broken.outage) and is_tight:
                 break
             if self.rounds == MOST_ROUNDS or not self._solve(cuts):
@@ -72,7 +72,7 @@ class Search:
 
     def _allowance(self) -> float:
         """$/h that safety margins may cost."""
-        return self.caution * GAP * abs(self.answers.cost[0])
+        return self.caution**0.5 * GAP * abs(self.answers.cost[0])
 
     def _give_up(self, cuts: Cuts, collapsed: Array, improves: Array) -> None:
         """At once where not even a free re-dispatch helps, and else after some rounds, or more while it `improves`."""
@@ -85,6 +85,8 @@ class Search:
         out = suspects[self.strikes[suspects] >= PATIENCE]
         never = out[self.outcomes.least[out] > TOLERANCE]
         self.given_up[never if len(never) else out] = True
+        if self.given_up[suspects].any():  # stiff springs would keep the dispatch where those outages pulled it
+            self.caution = 1.0
         lost = np.unique(self.outcomes.keys(cuts.outage, cuts.limit)[self.given_up[cuts.outage]])
         self.losses += np.bincount(lost % len(self.losses), minlength=len(self.losses))
 

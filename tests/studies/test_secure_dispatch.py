@@ -11,6 +11,9 @@ from typer.testing import CliRunner
 
 import opfnet
 from opfnet.cli.secure import secure
+from opfnet.methods.flow.outages import Outage
+from opfnet.studies import secure_adjoint
+from opfnet.studies.secure_outages import RATINGS, Outcomes, state_of
 
 PEERS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "secure_peers.py"))
 excess, extensive_form = PEERS["excess_by_pypower"], PEERS["extensive_form"]
@@ -50,6 +53,20 @@ def test_the_prices_of_limits_tell_what_easing_them_saves(study):
     rated = study.limits.query("limit == 'rating'")
     assert (rated["value"] <= rated["bound"]).all() and (rated["value"] > 0.98 * rated["bound"]).all()
     assert study.cost - eased.cost == pytest.approx((rated["price"] * rated["bound"]).sum() * 0.02 / 1.3, rel=0.3)
+
+
+def test_whole_slopes_are_those_of_finite_differences(monkeypatch):
+    monkeypatch.setattr(secure_adjoint, "TERMS", 10_000)
+    monkeypatch.setattr(secure_adjoint, "SMALL", 0.0)
+    eased = CASE.edit("buses", vm_max=1.0598).edit("branches", [106, 163], rating_from=[86.9, 150.9])
+    here, there = (opfnet.solve(case).answers for case in (CASE, eased))
+    outcomes = Outcomes(CASE, [Outage(branches=(37,)), Outage(branches=(103,)), Outage(generators=(29,))], None, 1)
+    limits = RATINGS + np.array([30, 65, 105, CASE.n_branch + 43, CASE.n_branch + CASE.n_bus + 21])
+    keys = outcomes.keys(np.c_[:3], limits).ravel()
+    (before, slopes), (after, _) = (outcomes.linearised(answers, keys) for answers in (here, there))
+    change = after.excess - before.excess
+    assert np.abs(change).max() > 1e-3
+    np.testing.assert_allclose(slopes @ (state_of(there) - state_of(here)), change, rtol=0.02, atol=2e-5)
 
 
 def test_hopeless_outages_are_named_and_the_rest_is_secured():
