@@ -109,7 +109,7 @@ def _store_node(problem: Problem, work: Work, found: Any, k: int, i: int) -> Non
         tap = source - n_bus - n_row
         shift = tap + len(problem.shifts)
         point.setting[k, tap] = problem.nominal[tap] / node.x.v
-        point.setting[k, shift] = problem.nominal[shift] + node.x.u
+        point.setting[k, shift] = problem.nominal[shift] + node.u_free * node.x.u
 
 
 @inlined
