@@ -19,7 +19,7 @@ from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.ordering import order
 
-TERMS = 40  #: the most that a cut keeps of those that fade
+TERMS = 25  #: the most that a cut keeps of those that fade
 SMALL = 1e-3  #: of its largest term; any less is left out
 VOLTAGE_MOVE = 0.1  #: p.u. by which a voltage moves, for each p.u. by which a flow does
 

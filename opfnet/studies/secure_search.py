@@ -19,8 +19,8 @@ GAP = 5e-4  #: of the cost
 SPRING = 0.01  #: of the median price, in the first round
 CAUTION = 1.3  #: margins and springs grow by this factor in a round, and fall back when new outages turn up
 PATIENCE = 2  #: rounds in which an outage's cuts cannot hold, after which it is given up
-NEAR = 0.05  #: p.u.
-IDLE = 5  #: rounds in which a cut is not NEAR its bound, after which it is dropped
+NEAR = 0.02  #: p.u.
+IDLE = 3  #: rounds in which a cut is not NEAR its bound, after which it is dropped
 #: All outages are screened again once the watched ones hold or, while the last such screen found an excess above GROSS
 #: p.u., once theirs has fallen to the share SETTLED of it.
 GROSS, SETTLED = 0.5, 0.03
