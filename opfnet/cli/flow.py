@@ -92,13 +92,13 @@ def screen(
     several = [{"branches": ids_in(ids)} for ids in together] if together else None
     with held_for_study(out, "screening", format, case, loads, table) as folder:
         study = opfnet.screen(
-            grid, scenarios, dispatch=_set_points(grid, scenarios, dispatch, workers, stated), rating=_rating(rating),
+            grid, scenarios, dispatch=_set_points(grid, scenarios, dispatch, workers, stated), rating=rating_in(rating),
             vm_margin=vm_margin, **outages, outages=several, slack=slack, q_limits=q_limits, workers=workers,
         )  # fmt: skip
         finish(study, folder, format, as_json)
 
 
-def _rating(text: str) -> str | float:
+def rating_in(text: str) -> str | float:
     try:
         return float(text)
     except ValueError:

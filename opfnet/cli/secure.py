@@ -6,7 +6,7 @@ from typer import Option
 
 import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
-from opfnet.cli.flow import _rating
+from opfnet.cli.flow import rating_in
 from opfnet.cli.options import CaseName, Decimal, Encoding, Objective, Sep, Unit, Workers
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
 
@@ -35,7 +35,7 @@ def secure(
     grid = opfnet.load_case(case, objective=objective)
     scenario = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     outages = {"branches": ids_in(branches), "generators": ids_in(generators), "dc_lines": ids_in(dc_lines)}
-    limits = {"rating": _rating(rating), "vm_margin": vm_margin}
+    limits = {"rating": rating_in(rating), "vm_margin": vm_margin}
     with held_for_study(out, "secure dispatch", format, case, loads) as folder:
         study = opfnet.secure_dispatch(grid, scenario, **outages, **limits, redispatch=redispatch, workers=workers)
         finish(study, folder, format, as_json)

@@ -182,7 +182,7 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
     scenario, unit = np.nonzero(unit_on & np.isnan(units.q_per_p))
     fed[scenario, node[units.bus[unit]]] = True
     fed[:, node[np.r_[lines.bus_from[line_on], lines.bus_to[line_on]]]] = True
-    reference = _references(network, branch_on, fed)
+    reference = island_references(network, branch_on, fed)
     live = reference >= 0
     unit_on = unit_on & live[:, node[units.bus]]
 
@@ -253,7 +253,7 @@ def _costs(case: Case, given: dict[str, Array], repriced: Array) -> Array:
     return cost
 
 
-def _references(network: Network, branch_on: Array, fed: Array) -> Array:
+def island_references(network: Network, branch_on: Array, fed: Array) -> Array:
     """Each bus's reference: the case's own where its island has one, else the island's first bus that is `fed`."""
     n, n_bus = max(len(branch_on), len(fed)), network.n_bus
     # All scenarios are searched at once, as one graph with a copy of the buses for each.

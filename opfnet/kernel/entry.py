@@ -72,7 +72,7 @@ def _first_kernel(width: int, arguments: tuple) -> Callable:
         if (kind, width) not in _kernels:
             kernel = _build(kind, width)
             with event.install_listener(
-                "numba:compile", _Announcer(kernel, f"{kind.title}{' for batches' * (width > 1)}")
+                "numba:compile", Announcer(kernel, f"{kind.title}{' for batches' * (width > 1)}")
             ):
                 kernel(*arguments, 0, 0)
             _kernels[kind, width] = kernel
@@ -100,7 +100,7 @@ def _build(kind: type, width: int) -> Callable:
     return cached(kernel, **OPTIONS)
 
 
-class _Announcer(event.Listener):
+class Announcer(event.Listener):
     """Says so when a kernel is compiled rather than read from the cache."""
 
     def __init__(self, kernel: Callable, title: str) -> None:

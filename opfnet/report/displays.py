@@ -28,6 +28,7 @@ MEANINGS = {
     "optimal": "A local AC optimum, with its residuals checked.",
     "approximate": "Not a checked AC optimum. The violation tells how far it breaks the AC equations and limits.",
     "bound": "A relaxation: no AC dispatch costs less, but this one may break the AC equations.",
+    "converged": "A power flow at given set points. The violation tells how far it breaks the limits.",
     "infeasible": "No dispatch was found that serves all the load within the limits.",
     "failed": "The solver ended with neither an answer nor a verdict.",
 }

@@ -57,7 +57,7 @@ class Solution(Displayed):
 
     @field
     def status(self) -> Array:
-        """ "optimal", "approximate", "bound", "infeasible" or "failed"."""
+        """ "optimal", "approximate", "bound", "infeasible" or "failed"; a power flow is "converged"."""
         return STATUS_NAMES[self.answers.status]
 
     @field

@@ -19,9 +19,10 @@ WITHOUT_EXTRAS = "mpc = rmfield(mpc, 'opfnet');"
 @pytest.fixture
 def reread(tmp_path):
     def write_and_load(source, appended="", **options):
-        path = opfnet.write_case(source, Path(mkdtemp(dir=tmp_path)) / "out.m", **options)
-        path.write_text(path.read_text("utf-8") + appended, "utf-8")
-        return opfnet.load_case(path)
+        text = opfnet.write_case(source, tmp_path / "out.m", **options).read_text("utf-8")
+        copy = Path(mkdtemp(dir=tmp_path)) / "out.m"  # a file that was read is never written again
+        copy.write_text(text + appended, "utf-8")
+        return opfnet.load_case(copy)
 
     return write_and_load
 

@@ -134,7 +134,11 @@ def test_any_scenario_is_written_back_with_its_loads_and_outages(net):
         changed.line.loc[[0, spare], "in_service"] = k == 0, k == 1
         assert_same_results(net, after_runpp(changed), EVERYTHING)
     pd.testing.assert_frame_equal(net.load, before)
-    for chosen, message in (({}, "expected one scenario"), ({"scenario": 3}, "one of 3"), ({"scenario": "x"}, "'x'")):
+    for chosen, message in (
+        ({}, "expected one scenario"),
+        ({"scenario": 3}, "position below 3"),
+        ({"scenario": "x"}, "'x'"),
+    ):
         with pytest.raises(opfnet.InputError, match=message):
             opfnet.write_back(solution, net, **chosen)
 

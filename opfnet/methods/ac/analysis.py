@@ -13,9 +13,9 @@ from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.graph import build_graph, links, records
 from opfnet.kernel.ordering import Ordering, order
-from opfnet.methods.ac.problem import BRANCH, BUS, END, LONE_END, MAGNITUDE, AcProblem
-from opfnet.methods.angles import angles_of
-from opfnet.methods.dispatch import nodes_of, units_of
+from opfnet.methods.ac.problem import BRANCH, BUS, LONE_END, MAGNITUDE, AcProblem
+from opfnet.methods.angles import angles_of, not_implied
+from opfnet.methods.dispatch import end_data, nodes_of, units_of
 
 LINKED = [name.split("_") for name in LONE_END.names or () if LONE_END[name].names == ("block", "is_flipped")]
 
@@ -81,14 +81,6 @@ def _terms(case: Case) -> tuple[Array, Array, Array]:
     return _branches(network, ordering, np.flatnonzero(fixed)), _ends(network, ordering), _angles(network, ordering)
 
 
-def _end_data(network: Network, ordering: Ordering, source: Array, weight: Array | float = 1.0) -> Array:
-    own, mutual = weight * network.own.ravel()[source], weight * network.mutual.ravel()[source]
-    return records(
-        END, node=ordering.position[network.ends.ravel()[source]], source=source, own_p=own.real, own_q=own.imag,
-        mutual_p=mutual.real, mutual_q=mutual.imag, per_rating=network.rating.ravel()[source] ** -2.0,
-    )  # fmt: skip
-
-
 def _branches(network: Network, ordering: Ordering, rows: Array) -> Array:
     blocks = ordering.block(*ordering.position[network.ends[:, rows]])
     in_order = np.argsort(blocks, kind="stable")
@@ -96,8 +88,8 @@ def _branches(network: Network, ordering: Ordering, rows: Array) -> Array:
     near = ordering.position[network.ends[:, rows]].argmax(axis=0)
     return records(
         BRANCH, source=rows, block=blocks, is_first=np.diff(blocks, prepend=-1) != 0,
-        limits_current=network.limits_current[rows], near=_end_data(network, ordering, near * network.n_branch + rows),
-        far=_end_data(network, ordering, (1 - near) * network.n_branch + rows),
+        limits_current=network.limits_current[rows], near=end_data(network, ordering, near * network.n_branch + rows),
+        far=end_data(network, ordering, (1 - near) * network.n_branch + rows),
     )  # fmt: skip
 
 
@@ -121,7 +113,7 @@ def _ends(network: Network, ordering: Ordering) -> Array:
     source, weight, nodes = _lone_ends(network)
     branch, feeds_bus = source % max(network.n_branch, 1), nodes["priced"] == nodes["own"]
     ends = records(
-        LONE_END, end=_end_data(network, ordering, source, weight), branch=branch, is_from=source < network.n_branch,
+        LONE_END, end=end_data(network, ordering, source, weight), branch=branch, is_from=source < network.n_branch,
         is_controlled=nodes["control"] != nodes["own"], feeds_q=feeds_bus,
         limits_current=network.limits_current[branch] & feeds_bus,
         **{name: ordering.position[nodes[name]] for name in ("other", "control", "priced")},
@@ -147,11 +139,7 @@ def _magnitudes(network: Network, ordering: Ordering) -> Array:
 
 def _angles(network: Network, ordering: Ordering) -> Array:
     """The angle limits that a rating does not already enforce, and the ranges of the shifts."""
-    controls, widest = network.controls, _widest_angle(network)
-    middle = np.angle(-network.mutual[1] / np.where(network.mutual[0] == 0, 1, -network.mutual[0])) / 2
-    widest[controls.branch] = np.inf
-    needed = (network.angle_min > middle - widest) | (network.angle_max < middle + widest)
-    rows = np.flatnonzero(needed & (network.ends[0] != network.ends[1]))
+    controls, rows = network.controls, np.flatnonzero(not_implied(network))
     across = angles_of(ordering, rows, network.ends[:, rows], network.angle_min[rows], network.angle_max[rows])
     lower, upper = ((limit - controls.nominal)[len(controls) :] for limit in (controls.lower, controls.upper))
     free = np.flatnonzero(lower < upper)
@@ -160,17 +148,3 @@ def _angles(network: Network, ordering: Ordering) -> Array:
         [across, angles_of(ordering, controls.branch[free], nodes, lower[free], upper[free])], dtype=across.dtype
     )
     return angles[np.argsort(angles["block"], kind="stable")]
-
-
-def _widest_angle(network: Network) -> Array:
-    """How far the ratings let the angle across each branch depart from its phase shift; infinite if they do not.
-
-    An end's current is own·V + mutual·V', which is at least |mutual|·|V'|·|sin| of the angle between the two terms.
-    """
-    vm_min = network.vm_min[network.ends]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        current = network.rating / np.where(network.limits_current, 1, vm_min)
-        sine = current / (np.abs(network.mutual) * vm_min[::-1])
-        shift = np.angle(network.mutual[1] / network.mutual[0]) / 2
-        skew = np.abs(np.angle(-network.own / network.mutual * np.exp(1j * np.outer([-1, 1], shift))))
-        return np.where(sine < 1, np.arcsin(sine) + skew, np.inf).min(axis=0)

@@ -24,14 +24,13 @@ from opfnet.methods.angles import assemble_angles, follow_angles, push_angles
 
 BUS = node_record("", "shunt_p shunt_q current_p current_q")
 #: `per_rating` is 1 / rating², and 0 without one. `source` is the end's place in `rating_dual`.
-END = record("node source", "own_p own_q mutual_p mutual_q per_rating")
 #: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.
-BRANCH = record("source block is_first", "limits_current", near=END, far=END)
+BRANCH = record("source block is_first", "limits_current", near=dispatch.END, far=dispatch.END)
 #: An end whose flow goes to the node `priced`: its bus, or a row. Its links are named by the two nodes that they join.
 LONE_END = record(
     "branch other control priced is_controlled is_from",
     "limits_current feeds_q",
-    end=END,
+    end=dispatch.END,
     **dict.fromkeys(
         ("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK
     ),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from opfnet.grid.answers import Point
@@ -13,7 +12,7 @@ from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.nodes import shortfall, start_node
 from opfnet.kernel.problem import Problem, Settings
 from opfnet.methods.angles import load_angles, store_angles
-from opfnet.methods.dispatch import dearest, load_units, row_of, store_units
+from opfnet.methods.dispatch import dearest, load_units, plain_dual, row_of, squared_dual, store_units
 
 
 def load(problem: Problem, settings: Settings, inputs: tuple[Batch, Point], k: int, work: Work) -> None:
@@ -68,9 +67,7 @@ def _load_node(problem: Problem, settings: Settings, batch: Batch, start: Point,
 
 @inlined
 def _load_rating(end: Record, data: Record, per_cost: float, start: Point, at: int) -> None:
-    """From the dual of a limit to that of its square."""
-    half_rating = 0.5 / math.sqrt(data.per_rating) if data.per_rating > 0 else 0.0
-    end.limit.z = start.rating_dual[at, data.source] * per_cost * half_rating
+    end.limit.z = squared_dual(data, start.rating_dual[at, data.source] * per_cost)
 
 
 def store(problem: Problem, work: Work, found: Any, k: int) -> None:
@@ -114,7 +111,5 @@ def _store_node(problem: Problem, work: Work, found: Any, k: int, i: int) -> Non
 
 @inlined
 def _rating_dual(work: Work, end: Record, data: Record, limits_current: float) -> float:
-    """From the dual of the squared limit to that of the limit itself."""
     allowed = work.nodes[data.node].x.v ** 2 if limits_current else 1.0
-    per_dual = 2 * math.sqrt(data.per_rating * allowed * max(end.limit.h + allowed, 0.0))
-    return end.limit.z * per_dual * work.control[0].cost_scale
+    return plain_dual(data, end.limit, allowed) * work.control[0].cost_scale

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.core import event
 
-from opfnet.kernel.entry import _Announcer, source_digest
+from opfnet.kernel.entry import Announcer, source_digest
 from opfnet.kernel.lanes import OPTIONS, inlined
 from opfnet.kernel.memory import all_lanes, count_lanes, lane
 from opfnet.methods.flow import response
@@ -175,7 +175,7 @@ def run(
         with _building:
             kernel = _kernels.get(width) or _build(width)
             with event.install_listener(
-                "numba:compile", _Announcer(kernel, f"power flow{' for batches' * (width > 1)}")
+                "numba:compile", Announcer(kernel, f"power flow{' for batches' * (width > 1)}")
             ):
                 kernel(grid, settings, work, inputs, outputs, queue[:0])
             _kernels[width] = kernel

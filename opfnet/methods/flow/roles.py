@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.grid.batch import Batch, _references
+from opfnet.grid.batch import Batch, island_references
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
@@ -55,7 +55,7 @@ def anchors(case: Case, batch: Batch) -> Array:
     if np.count_nonzero(network.is_reference) < 2:
         return batch.reference
     unnamed = replace(network, is_reference=np.zeros(case.n_bus, bool))
-    return _references(unnamed, batch.branch_on, batch.reference == np.arange(case.n_bus))
+    return island_references(unnamed, batch.branch_on, batch.reference == np.arange(case.n_bus))
 
 
 def assign_roles(case: Case, batch: Batch, on: Array, rule: Rule) -> Roles:

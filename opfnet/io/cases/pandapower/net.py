@@ -53,7 +53,7 @@ def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
             raise InputError(f"write_back: expected the net that {case.name} was read from, but the {table} differ")
     net.update(result_tables(solution, model, own))
     cost = float(np.ravel(solution.served_cost)[0])
-    net.update(res_cost=cost, OPF_converged=bool(status == "optimal"), converged=False)
+    net.update(res_cost=cost, OPF_converged=bool(status == "optimal"), converged=bool(status == "converged"))
 
 
 def _loses_only_islands(solution: Solution) -> bool:
