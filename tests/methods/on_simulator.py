@@ -7,7 +7,7 @@ import numpy as np
 import opfnet
 from opfnet.kernel.gpu import card
 from opfnet.learn import starts
-from opfnet.methods.ac import attempts
+from opfnet.methods.registry import Method
 
 
 def compare(case, scenarios, **options):
@@ -37,7 +37,7 @@ cpu, gpu = compare(model.case, opfnet.sample(model.case, 3, p=0.1), model=model)
 assert (gpu.engine == "cuda").all() and (gpu.iterations == cpu.iterations).all()
 print("starts")
 
-attempts.chunk_size = lambda case: 3
+Method.chunk_size = lambda method, case: 3
 cpu, gpu = (opfnet.generate(case, 5, p=0.1, device=device, progress=False).solution for device in ("cpu", "cuda"))
 np.testing.assert_array_equal(gpu.scenarios.pd, cpu.scenarios.pd)
 np.testing.assert_allclose(gpu.cost, cpu.cost, rtol=1e-6)
