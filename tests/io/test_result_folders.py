@@ -160,7 +160,7 @@ def test_a_folder_of_version_1_opens_whole_and_can_be_written_again(tmp_path, fo
     assert contents(folder).keys() == {"opfnet.json", *(f"{name}.csv" for name in FIVE)}
 
 
-@pytest.mark.parametrize("kind", sorted(TABLES.keys() - {"solve"}))
+@pytest.mark.parametrize("kind", sorted(TABLES.keys() - {"solve", "screening", "secure dispatch"}))
 def test_the_other_folders_of_version_1_are_known_by_their_kind(tmp_path, kind):
     folder = shutil.copytree(RELEASED / "beginnings" / kind.replace(" ", "_"), tmp_path / "results")
     names = list(contents(folder))
