@@ -14,6 +14,8 @@ _HOMES = {
     "Solution": "opfnet.results.solution",
     "sample": "opfnet.grid.sampling",
     "repair": "opfnet.run.repairing",
+    "evaluate": "opfnet.run.evaluating",
+    "redispatch": "opfnet.studies.redispatch",
     "Dataset": "opfnet.learn.dataset",
     "load_dataset": "opfnet.learn.dataset",
     "generate": "opfnet.learn.generation",
@@ -47,6 +49,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("opfnet")
+    if name == "nn":
+        return import_module("opfnet.nn")
     if name not in _HOMES:
         raise AttributeError(f"module 'opfnet' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)

@@ -153,6 +153,7 @@ class Buses(Table):
     bs: Array = column(0.0)  #: MVAr that the shunt injects at 1 p.u., with switched shunts as they stand
     vm_min: Array = column()  #: p.u.
     vm_max: Array = column()
+    voltage_penalty: Array = column(np.inf)  #: $/h for each p.u. outside that range; infinite where it is hard
     is_reference: Array = column(False, bool)
     vm: Array = detail(1.0)  #: p.u.; the stored state
     va: Array = column(0.0)  #: degrees; the stored state, at which a reference bus is held
@@ -195,6 +196,9 @@ class Generators(Table):
     participation: Array = detail(np.nan)  #: its weight in sharing an imbalance; NaN is by pg_max
     start_cost: Array = detail(0.0)  #: $
     stop_cost: Array = detail(0.0)
+    min_up: Array = detail(0.0)  #: hours for which it runs once started
+    min_down: Array = detail(0.0)
+    emission_rate: Array = detail(0.0)  #: t/MWh
     fuel: Array = detail("", str)
     technology: Array = detail("", str)
 
@@ -221,6 +225,7 @@ class Branches(Table):
     rating_from: Array = column(np.inf)  #: MVA
     rating_to: Array = column(np.inf)
     limits_current: Array = column(False, bool)  #: the ratings hold at 1 p.u. and scale with the voltage
+    overload_penalty: Array = column(np.inf)  #: $/h for each MVA above the rating; infinite where it is hard
     angle_min: Array = column(-np.inf)  #: degrees, of va_from - va_to
     angle_max: Array = column(np.inf)
     in_service: Array = column(True, bool)

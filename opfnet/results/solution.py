@@ -305,6 +305,24 @@ class Solution(Displayed):
         """The limits that raise the cost or, in an infeasible scenario, the unserved load."""
         return _frames().binding(self)
 
+    def sensitivity(self, of: str, to: str = "pd", **options: Any) -> Any:
+        """The derivative of a field of this optimum in a demand, a cost or a limit."""
+        from opfnet.results.sensitivities import sensitivity
+
+        return sensitivity(self, of, to, **options)
+
+    def price_parts(self, **options: Any) -> Any:
+        """Each bus's price as energy, losses and congestion."""
+        from opfnet.results.sensitivities import price_parts
+
+        return price_parts(self, **options)
+
+    def marginal_emissions(self, **options: Any) -> Any:
+        """t/MWh that more demand at each bus would cause."""
+        from opfnet.results.sensitivities import marginal_emissions
+
+        return marginal_emissions(self, **options)
+
     def to_csv(self, directory: PathLike) -> list[Path]:
         """Write the tables above into a folder, a file each."""
         return opfnet.write_results(self, directory, "csv")
