@@ -41,7 +41,7 @@ class Point(NamedTuple):
     rating_dual: Array  #: (n, 2 n_branch) from ends and then to ends
     angle_dual: Array  #: (n, n_branch)
     row_dual: Array  #: (n, n_row)
-    setting: Array  #: (n, 2 n_control) tap ratios and then phase shifts
+    setting: Array  #: (n, n_setting) tap ratios, phase shifts, and the positions of banks
 
     @classmethod
     def unknown(cls, network: Network, n: int, **known: Array) -> Point:
@@ -70,7 +70,7 @@ def point_widths(network: Network) -> dict[str, int]:
     return {
         "va": n_bus, "vm": n_bus, "injection": len(network.injections),
         "price": 2 * n_bus, "vm_dual": n_bus, "rating_dual": 2 * n_branch, "angle_dual": n_branch,
-        "row_dual": len(network.rows), "setting": 2 * len(network.controls),
+        "row_dual": len(network.rows), "setting": len(network.controls.nominal),
     }  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,10 +11,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from opfnet.grid.case import Case
-from opfnet.grid.network import Network, build_network, network_of, sum_columns
+from opfnet.grid.network import Network, build_network, network_of, sum_columns, voltage_range
 from opfnet.grid.rows import Rows, joined
 from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, nominal, reactive_demand
+from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, end_ratings, nominal, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 from opfnet.support.errors import InputError
@@ -34,6 +35,11 @@ class Batch(NamedTuple):
     branch_on: Array  #: (n, n_branch)
     reference: Array  #: (n, n_bus) the angle reference of each bus's island; -1 if dead, out of service or fused
     stranded: Array  #: (n, 2 n_bus) P and Q demand in dead islands, which is not in `load`
+    rating: Array  #: (n, 2 n_branch) from ends and then to ends
+    vm_min: Array  #: (n, n_bus)
+    vm_max: Array
+    setting_lower: Array  #: (n, n_setting) a control whose two ends are equal is held there
+    setting_upper: Array
 
     @property
     def n(self) -> int:
@@ -50,7 +56,7 @@ class Batch(NamedTuple):
 
 def make_batch(case: Case, scenarios: Scenarios | None = None) -> Batch:
     """The batch of scenarios that are aligned with `case`, or of the case itself."""
-    base = case.built(_nominal_batch)
+    base = case.built(nominal_batch)
     if scenarios is None:
         return base
     if not len(scenarios):
@@ -69,7 +75,7 @@ def with_rows(case: Case, rows: Rows) -> Case:
         row_lower=np.c_[batch.row_lower, rows.lower[None]], row_upper=np.c_[batch.row_upper, rows.upper[None]]
     )
     further = joined([case.further_rows, rows]) if case.further_rows else rows
-    return case.with_rows(further, {build_network: network, _nominal_batch: batch})
+    return case.with_rows(further, {build_network: network, nominal_batch: batch})
 
 
 def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
@@ -100,6 +106,15 @@ def check_scenarios(case: Case, scenarios: Scenarios) -> Scenarios:
         idle = ~(units.in_service | scenarios.marks("generator_on", units)) | ~case.buses.in_service[units.bus]
         hint = "generator_on or case.edit can switch it on"
         reject(_aimed_at(case, scenarios, name, idle), units.id, "generator", f"no {name}, as it is off; {hint}")
+    if given.keys() & {"vm_min", "vm_max"}:
+        lowest, highest = voltage_range(case, _value(case, given, "vm_min"), _value(case, given, "vm_max"))
+        reject((lowest > highest) | (highest <= 0), case.buses.id, "bus", "vm_min at or below a positive vm_max")
+    for name in given.keys() & {"interface_min", "interface_max"}:
+        interfaces = case.interfaces
+        crossed = _value(case, given, "interface_min") > _value(case, given, "interface_max")
+        reject(crossed & interfaces.in_service, interfaces.id, "interface", "interface_min at or below interface_max")
+        lost = _aimed_at(case, scenarios, name, ~interfaces.in_service)
+        reject(lost, interfaces.id, "interface", f"no {name}, as it is out of service; case.edit can set in_service")
     if "branch_on" in given:
         ends = network_of(case).ends
         unusable = (branches.r == 0) & (branches.x == 0) | (ends[0] == ends[1])
@@ -116,6 +131,26 @@ def _aimed_at(case: Case, scenarios: Scenarios, name: str, idle: Array) -> Array
     is_selective = not changed.any(axis=0)[~idle & (usual != 0) & np.isfinite(usual)].all()
     is_named = scenarios.marks(name, getattr(case, QUANTITIES[name]))
     return changed & (values != 0) & idle & (is_selective | is_named | (usual == 0))
+
+
+def has_own_limits(case: Case, batch: Batch, names: tuple[str, ...] = ("rating", "vm_min", "vm_max")) -> Array:
+    """(n,) which scenarios have other ratings or voltage ranges than the case."""
+    base, differs = make_batch(case), np.zeros(batch.n, bool)
+    for ours, usual in ((getattr(batch, name), getattr(base, name)) for name in names):
+        if ours is not usual:
+            differs |= ~np.isclose(ours, usual, 1e-12, 0).all(axis=1)
+    return differs
+
+
+def with_limits_of(case: Case, batch: Batch) -> Case:
+    """The case with the ratings and voltage ranges of a batch of one, for models that hold them as constants."""
+    if not has_own_limits(case, batch)[0]:
+        return case
+    rating_from, rating_to = batch.rating.reshape(2, -1) * case.base_mva
+    return case.replace(
+        buses=case.buses.replace(vm_min=batch.vm_min[0], vm_max=batch.vm_max[0]),
+        branches=case.branches.replace(rating_from=rating_from, rating_to=rating_to),
+    )
 
 
 def one_scenario(case: Case, scenario: Scenarios | None) -> Scenarios | None:
@@ -148,7 +183,7 @@ def require_live(case: Case, batch: Batch, rows: Array) -> None:
     refuse(case.buses, dead, "a bus that is in service and connected to a running generator")
 
 
-def _nominal_batch(case: Case) -> Batch:
+def nominal_batch(case: Case) -> Batch:
     if not (case.has_costs or network_of(case).injections.cost.any()):
         raise InputError(
             f"{case.name} has no generator costs: add them, or minimise losses "
@@ -196,6 +231,8 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
     rows, curves = network.rows, network.rows.of("generators")
     row_on = np.ones((len(unit_on), len(rows)), bool)
     row_on[:, curves] = unit_on[:, rows.element[curves]]
+    row_lower, row_upper = _row_limits(case, given)
+    rating = network.rating if "rating" not in given else end_ratings(case, given["rating"]) / case.base_mva
     return Batch(
         *map(
             np.ascontiguousarray,
@@ -204,14 +241,29 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
                 lower,
                 upper,
                 _costs(case, given, repriced) * on[:, injections.quantity, None],
-                np.where(row_on, rows.lower, -np.inf),
-                np.where(row_on, rows.upper, np.inf),
+                np.where(row_on, row_lower, -np.inf),
+                np.where(row_on, row_upper, np.inf),
                 branch_on & live[:, network.ends[0]],
                 reference,
                 ((load + np.stack([network.current.real, network.current.imag])) * ~live[:, None]).reshape(n, -1),
+                rating.reshape(len(given.get("rating", [0])), -1),
+                *voltage_range(case, _value(case, given, "vm_min"), _value(case, given, "vm_max")),
+                network.controls.lower[None],
+                network.controls.upper[None],
             ),
         )
     )
+
+
+def _row_limits(case: Case, given: dict[str, Array]) -> Iterator[Array]:
+    """(n or 1, n_row) the lower ones, and then the upper."""
+    rows = network_of(case).rows
+    interfaces = rows.of("interfaces")
+    for name, usual in (("interface_min", rows.lower), ("interface_max", rows.upper)):
+        values = _value(case, given, name)
+        limits = np.tile(usual, (len(values), 1))
+        limits[:, interfaces] = values[:, rows.element[interfaces]] / case.base_mva
+        yield limits
 
 
 def _side_by_side(*parts: Array) -> Array:

@@ -19,12 +19,13 @@ from opfnet.support.compiling import cached
 FEASIBLE = 1e-6  #: p.u. or radians
 STATIONARY = 1e-4  #: of the largest price, for each p.u. of admittance at a bus or at least one
 COMPLEMENTARY = 1e-5  #: of the cost
+SOFT_REACH = 0.1  #: p.u. by which a soft limit is taken to give way, if its dual is above its penalty
 
 
 class Check(NamedTuple):
     """Each is (n,), and NaN if the values that it depends on are."""
 
-    cost: Array  #: $/h
+    cost: Array  #: $/h, with the penalties of soft limits
     violation: Array  #: the worst broken limit or balance, p.u. or radians
     stationarity: Array  #: the largest gradient of the Lagrangian in a voltage, relative as STATIONARY is
     complementarity: Array  #: the sum of duals times the room left in their limits, relative to the cost
@@ -55,14 +56,13 @@ class CheckedGrid(NamedTuple):
 
     shunt: Array
     current: Array
-    vm_min: Array
-    vm_max: Array
+    voltage_penalty: Array
     va_reference: Array
     ends: Array
     own: Array
     mutual: Array
-    rating: Array
     limits_current: Array
+    overload_penalty: Array
     angle_min: Array
     angle_max: Array
     supply: tuple[Array, Array, Array]
@@ -70,7 +70,9 @@ class CheckedGrid(NamedTuple):
     of_flows: tuple[Array, Array, Array]
     of_vm: tuple[Array, Array, Array]
     controlled: Array
-    settings: Array  #: (3, 2 n_control) nominal, lower and upper
+    bank_bus: Array
+    per_step: Array
+    nominal: Array  #: (n_setting,)
 
 
 class Sums(NamedTuple):
@@ -105,7 +107,9 @@ def _grid(network: Network) -> CheckedGrid:
         of_flows=entries(rows.of_flows),
         of_vm=entries(rows.of_vm),
         controlled=controls.branch,
-        settings=np.stack([controls.nominal, controls.lower, controls.upper]),
+        bank_bus=controls.bank_bus,
+        per_step=controls.per_step,
+        nominal=controls.nominal,
     )
 
 
@@ -121,14 +125,19 @@ def _measure(grid: CheckedGrid, batch: Batch, point: Point, flow: Array, measure
         va, vm, injection, price = point.va[k], point.vm[k], point.injection[k], point.price[k]
         on, reference = _row(batch.branch_on, k), _row(batch.reference, k)
         _apply_rows_and_settings(grid, point.row_dual[k], point.setting[k], sums)
-        at_buses = _check_buses(grid, batch.load[k], reference, va, vm, price, point.vm_dual[k], sums)
-        at_ends, concavity = _check_branches(grid, on, vm, price, point.rating_dual[k], flow[k], sums)
+        ranges = _row(batch.vm_min, k), _row(batch.vm_max, k)
+        load, duals = batch.load[k], point.vm_dual[k]
+        at_buses, for_buses = _check_buses(grid, load, reference, ranges, va, vm, price, duals, sums)
+        rating, duals = _row(batch.rating, k), point.rating_dual[k]
+        at_ends, for_ends, concavity = _check_branches(grid, on, rating, vm, price, duals, flow[k], sums)
         at_angles = _check_angles(grid, on, va, point.angle_dual[k], sums)
-        at_settings = _check_settings(grid, on, point.setting[k], sums)
+        ranges = _row(batch.setting_lower, k), _row(batch.setting_upper, k)
+        at_settings = _check_settings(grid, on, reference, ranges, point.setting[k], vm, price, sums)
         ranges = _row(batch.row_lower, k), _row(batch.row_upper, k)
         at_rows = _check_rows(grid, ranges, injection, flow[k], vm, point.row_dual[k], sums)
         bounds = _row(batch.lower, k), _row(batch.upper, k)
         cost, turnover, at_units = _check_injections(grid, bounds, _row(batch.cost, k), injection, price, sums)
+        cost, turnover = cost + (for_buses + for_ends), turnover + (for_buses + for_ends)
         violation = gap = steepest = 0.0
         for broken, slackness in (at_buses, at_ends, at_angles, at_settings, at_rows, at_units):
             violation, gap = _worse(violation, broken), gap + slackness
@@ -162,6 +171,13 @@ def _check_range(value: float, lower: float, upper: float, dual: float) -> tuple
 
 
 @cached
+def _check_soft(beyond: float, penalty: float, dual: float) -> tuple[float, float]:
+    """The gap of a limit that is passed by `beyond`, and its charge. Its dual is the penalty there, and never more."""
+    unpaid = max(penalty - dual, 0.0) * max(beyond, 0.0) + max(dual - penalty, 0.0) * SOFT_REACH
+    return abs(dual) * min(max(-beyond, 0.0), 1.0) + unpaid, penalty * _worse(beyond, 0.0)
+
+
+@cached
 def _apply_rows_and_settings(grid: CheckedGrid, row_dual: Array, setting: Array, sums: Sums) -> None:
     n_end, n_control = len(sums.flow_price), len(grid.controlled)
     rows, flows, weights = grid.of_flows
@@ -171,7 +187,7 @@ def _apply_rows_and_settings(grid: CheckedGrid, row_dual: Array, setting: Array,
         sums.flow_price[flows[at] % n_end] += (
             weights[at] * row_dual[rows[at]] * (1.0 + 0j if flows[at] < n_end else -1j)
         )
-    nominal = grid.settings[0]
+    nominal = grid.nominal
     for c in range(n_control):
         shift = setting[n_control + c] - nominal[n_control + c]
         sums.turned[grid.controlled[c]] = nominal[c] / setting[c] * complex(np.cos(shift), -np.sin(shift))
@@ -179,10 +195,11 @@ def _apply_rows_and_settings(grid: CheckedGrid, row_dual: Array, setting: Array,
 
 @cached
 def _check_buses(
-    grid: CheckedGrid, load: Array, reference: Array, va: Array, vm: Array, price: Array, dual: Array, sums: Sums
-) -> tuple[float, float]:
-    """Start the sums."""
-    n_bus, violation, gap = len(va), 0.0, 0.0
+    grid: CheckedGrid, load: Array, reference: Array, ranges: tuple,
+    va: Array, vm: Array, price: Array, dual: Array, sums: Sums,
+) -> tuple[tuple[float, float], float]:  # fmt: skip
+    """Start the sums. Return the check and the penalties."""
+    n_bus, violation, gap, charged, (lowest, highest) = len(va), 0.0, 0.0, 0.0, ranges
     for i in range(n_bus):
         if reference[i] < 0:
             continue
@@ -192,24 +209,32 @@ def _check_buses(
         sums.mismatch[i], sums.mismatch[n_bus + i] = load[i] + drawn.real, load[n_bus + i] + drawn.imag
         sums.gradient[i] = price[i] * slope.real + price[n_bus + i] * slope.imag + dual[i] * vm[i]
         sums.stiffness[i] = 1.0
-        broken, slackness = _check_range(vm[i], grid.vm_min[i], grid.vm_max[i], dual[i])
+        broken, slackness = _check_range(vm[i], lowest[i], highest[i], dual[i])
+        if grid.voltage_penalty[i] < np.inf:
+            above, charge_above = _check_soft(vm[i] - highest[i], grid.voltage_penalty[i], max(dual[i], 0.0))
+            below, charge_below = _check_soft(lowest[i] - vm[i], grid.voltage_penalty[i], max(-dual[i], 0.0))
+            broken, slackness, charged = -vm[i], above + below, charged + charge_above + charge_below
         off_reference = abs(va[i] - grid.va_reference[i]) if reference[i] == i else 0.0
         violation, gap = _worse(_worse(violation, broken), off_reference), gap + slackness
-    return violation, gap
+    return (violation, gap), charged
 
 
 @cached
 def _check_branches(
-    grid: CheckedGrid, on: Array, vm: Array, price: Array, duals: Array, flow: Array, sums: Sums
-) -> tuple[tuple[float, float], float]:
-    """The check, and the concavity."""
+    grid: CheckedGrid, on: Array, rating: Array, vm: Array, price: Array, duals: Array, flow: Array, sums: Sums
+) -> tuple[tuple[float, float], float, float]:
+    """The check, the penalties, and the concavity."""
     ends, own, mutual, mismatch, gradient = grid.ends, grid.own, grid.mutual, sums.mismatch, sums.gradient
     n_bus, n_branch, violation, gap, earning, valued = len(vm), len(on), 0.0, 0.0, 0.0, 1e-300
+    charged = 0.0
     for b in range(n_branch):
         if not on[b]:
             flow[b] = flow[n_branch + b] = flow[2 * n_branch + b] = flow[3 * n_branch + b] = 0.0
             continue
         voltages, gain = (sums.voltage[ends[0, b]] * sums.turned[b], sums.voltage[ends[1, b]]), 0.0
+        # A soft rating is stretched at both ends alike, so its overload and its dual are in p.u. of the lower one.
+        least, overload, pressure = min(rating[b], rating[n_branch + b]), -np.inf, 0.0
+        is_soft = grid.overload_penalty[b] < np.inf and least < np.inf
         for end in range(2):
             at, i, j, voltage = end * n_branch + b, ends[end, b], ends[1 - end, b], voltages[end]
             near = own[end, b] * (voltage.real**2 + voltage.imag**2)
@@ -220,8 +245,12 @@ def _check_branches(
             mismatch[n_bus + i] += power.imag
             size = np.sqrt(power.real**2 + power.imag**2)
             per_volt = 1 / vm[i] if grid.limits_current[b] else 1.0
-            broken, slackness = _check_range(size * per_volt, -np.inf, grid.rating[end, b], duals[at])
-            violation, gap = _worse(violation, broken), gap + slackness
+            if is_soft and rating[at] < np.inf:
+                beyond, dual = (size * per_volt / rating[at] - 1) * least, duals[at] * rating[at] / least
+                overload, pressure, gap = _worse(overload, beyond), pressure + dual, gap - dual * beyond
+            else:
+                broken, slackness = _check_range(size * per_volt, -np.inf, rating[at], duals[at])
+                violation, gap = _worse(violation, broken), gap + slackness
             # The Lagrangian holds Re(weight·power), from the balance, the rows and the rating.
             weight = complex(price[i], -price[n_bus + i]) + sums.flow_price[at]
             gain += (weight * far).real
@@ -232,10 +261,13 @@ def _check_branches(
             gradient[i] += by_own - grid.limits_current[b] * duals[at] * size * per_volt
             gradient[j] += by_other
             sums.stiffness[i] = max(sums.stiffness[i], abs(mutual[end, b].real), abs(mutual[end, b].imag))
+        if is_soft:
+            slackness, charge = _check_soft(overload, grid.overload_penalty[b], pressure)
+            gap, charged = gap + pressure * overload + slackness, charged + charge
         drop = voltages[0] - voltages[1]
         gain *= drop.real**2 + drop.imag**2
         earning, valued = earning + max(gain, 0.0), valued + abs(gain)
-    return (violation, gap), earning / valued
+    return (violation, gap), charged, earning / valued
 
 
 @cached
@@ -252,13 +284,27 @@ def _check_angles(grid: CheckedGrid, on: Array, va: Array, dual: Array, sums: Su
 
 
 @cached
-def _check_settings(grid: CheckedGrid, on: Array, setting: Array, sums: Sums) -> tuple[float, float]:
-    """A higher tap or shift lowers the voltage behind it, so the dual of its range is the gradient in that voltage."""
-    violation, gap, n_control = 0.0, 0.0, len(grid.controlled)
-    for at in range(2 * n_control):
-        b, lower, upper = grid.controlled[at % n_control], grid.settings[1, at], grid.settings[2, at]
-        dual = sums.by_turn[b].real / setting[at] if at < n_control else sums.by_turn[b].imag
-        broken, slackness = _check_range(setting[at], lower, upper, dual if on[b] and lower < upper else 0.0)
+def _check_settings(
+    grid: CheckedGrid, on: Array, reference: Array, ranges: tuple, setting: Array, vm: Array, price: Array, sums: Sums
+) -> tuple[float, float]:
+    """Also add the steps of banks that differ from the nominal ones.
+
+    A higher tap or shift lowers the voltage behind it, so the dual of its range is the gradient in that voltage.
+    """
+    violation, gap, n_control, n_bus = 0.0, 0.0, len(grid.controlled), len(vm)
+    for at in range(len(setting)):
+        lower, upper, dual = ranges[0][at], ranges[1][at], 0.0
+        if at < 2 * n_control:
+            b = grid.controlled[at % n_control]
+            if on[b]:
+                dual = sums.by_turn[b].real / setting[at] if at < n_control else sums.by_turn[b].imag
+        elif reference[grid.bank_bus[at - 2 * n_control]] >= 0:
+            i = grid.bank_bus[at - 2 * n_control]
+            per_step, more = grid.per_step[at - 2 * n_control] * vm[i] ** 2, setting[at] - grid.nominal[at]
+            sums.mismatch[n_bus + i] -= per_step * more
+            sums.gradient[i] -= 2 * price[n_bus + i] * per_step * more
+            dual = price[n_bus + i] * per_step
+        broken, slackness = _check_range(setting[at], lower, upper, dual if lower < upper else 0.0)
         violation, gap = _worse(violation, broken), gap + slackness
     return violation, gap
 

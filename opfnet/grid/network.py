@@ -26,6 +26,7 @@ class Network:
     current: Array  #: (n_bus,) complex; constant-current loads draw current·|V|
     vm_min: Array  #: (n_bus,)
     vm_max: Array
+    voltage_penalty: Array  #: (n_bus,) $/h for each p.u. outside that range; infinite where it is hard
     is_reference: Array  #: (n_bus,) the references that the case names
     va_reference: Array  #: (n_bus,) the angle that each bus has when it is a reference
     ends: Array  #: (2, n_branch) bus
@@ -33,6 +34,7 @@ class Network:
     mutual: Array  #: (2, n_branch) complex
     rating: Array  #: (2, n_branch) bound on |S|, or on |S| / |V| where `limits_current`; may be infinite
     limits_current: Array  #: (n_branch,)
+    overload_penalty: Array  #: (n_branch,) $/h for each p.u. above the rating; infinite where it is hard
     angle_min: Array  #: (n_branch,) may be infinite
     angle_max: Array
     injections: Injections
@@ -59,16 +61,32 @@ def network_of(case: Case) -> Network:
     return case.built(build_network)
 
 
+def require_hard_limits(case: Case, who: str) -> None:
+    for table, name in ((case.branches, "overload_penalty"), (case.buses, "voltage_penalty")):
+        expected = f"hard limits, as {who} cannot model soft ones; the methods 'ac' and 'ipopt' can"
+        refuse(table, np.isfinite(getattr(table, name)), expected, name)
+
+
+def voltage_range(case: Case, vm_min: Array, vm_max: Array) -> tuple[Array, Array]:
+    """From the buses' limits (..., n_bus): a bus also keeps those of the buses that are fused to it."""
+    live, fused_to = case.buses.in_service, case.buses.fused_to
+    vm_min, vm_max = np.where(live, np.maximum(vm_min, 0), 0.9), np.where(live, vm_max, 1.1)
+    fused = np.flatnonzero(live & (fused_to >= 0))
+    np.maximum.at(vm_min.T, fused_to[fused], vm_min.T[fused])
+    np.minimum.at(vm_max.T, fused_to[fused], vm_max.T[fused])
+    return vm_min, vm_max
+
+
 def build_network(case: Case) -> Network:
     buses, branches = case.buses, case.branches
     rows = np.arange(case.n_bus)
     node = np.where(buses.fused_to < 0, rows, buses.fused_to)
     live = buses.in_service
     shunt = sum_columns(live * (buses.gs - 1j * buses.bs) / case.base_mva, node, case.n_bus)
-    vm_min, vm_max = np.where(live, np.maximum(buses.vm_min, 0), 0.9), np.where(live, buses.vm_max, 1.1)
-    np.maximum.at(vm_min, node[live], vm_min[live])
-    np.minimum.at(vm_max, node[live], vm_max[live])
+    vm_min, vm_max = voltage_range(case, buses.vm_min, buses.vm_max)
     refuse(buses, vm_min > vm_max, "a voltage range that overlaps those of the buses fused to it", "vm_min", "vm_max")
+    voltage_penalty = np.where(live, buses.voltage_penalty, np.inf)
+    np.maximum.at(voltage_penalty, node[live], voltage_penalty[live])
     is_reference, va_reference = np.zeros(case.n_bus, bool), np.zeros(case.n_bus)
     references = np.flatnonzero(buses.is_reference & live)
     is_reference[node[references]], va_reference[node[references]] = True, np.radians(buses.va[references])
@@ -89,6 +107,7 @@ def build_network(case: Case) -> Network:
         current=sum_columns(live * (buses.pd_current + 1j * buses.qd_current) / case.base_mva, node, case.n_bus),
         vm_min=vm_min,
         vm_max=vm_max,
+        voltage_penalty=np.where(node == rows, voltage_penalty, np.inf),
         is_reference=is_reference,
         va_reference=va_reference,
         ends=ends,
@@ -96,9 +115,10 @@ def build_network(case: Case) -> Network:
         mutual=np.conj([-series / ratio.conj(), -series / ratio]),
         rating=np.stack([branches.rating_from, branches.rating_to]) / case.base_mva,
         limits_current=branches.limits_current.copy(),
+        overload_penalty=branches.overload_penalty * case.base_mva,
         angle_min=np.radians(branches.angle_min),
         angle_max=np.radians(branches.angle_max),
         injections=injections,
         rows=build_rows(case, injections),
-        controls=build_controls(case),
+        controls=build_controls(case, node),
     )

@@ -64,9 +64,8 @@ def _fitting(case: Case) -> Case | None:
 
 
 def _scaled_batch(batch: Batch, factor: float) -> Batch:
-    powers = {
-        name: getattr(batch, name) * factor for name in ("load", "lower", "upper", "row_lower", "row_upper", "stranded")
-    }
+    names = "load", "lower", "upper", "row_lower", "row_upper", "stranded", "rating"
+    powers = {name: getattr(batch, name) * factor for name in names}
     return batch._replace(**powers, cost=batch.cost / factor ** np.arange(batch.cost.shape[2]))
 
 

@@ -13,6 +13,8 @@ from opfnet.grid.tables import Array, Table
 from opfnet.support.drawing import Displayed
 from opfnet.support.errors import InputError
 
+HIGHEST_VM = 20.0  #: p.u.; a higher limit is in percent or in kV
+
 #: For each quantity that a scenario may set, the table whose rows are its columns.
 QUANTITIES = {
     "pd": "buses",
@@ -25,6 +27,11 @@ QUANTITIES = {
     "cost_quadratic": "generators",
     "generator_on": "generators",
     "branch_on": "branches",
+    "rating": "branches",
+    "vm_min": "buses",
+    "vm_max": "buses",
+    "interface_min": "interfaces",
+    "interface_max": "interfaces",
 }
 
 
@@ -47,6 +54,11 @@ class Scenarios(Displayed):
     cost_quadratic: Any = None  #: (n, n_gen) $/MW²h
     generator_on: Any = None  #: (n, n_gen) False is an outage
     branch_on: Any = None  #: (n, n_branch)
+    rating: Any = None  #: (n, n_branch) MVA. Where the ends' ratings differ it is the lower, and both keep their ratio
+    vm_min: Any = None  #: (n, n_bus) p.u.
+    vm_max: Any = None
+    interface_min: Any = None  #: (n, n_interface) MW
+    interface_max: Any = None
     index: Any = None  #: (n,) labels, such as timestamps
     labels: dict[str, Any] = field(default_factory=dict)  #: the column labels of quantities that came as DataFrames
     #: For a quantity, the ids whose values hold even against the case: True switches on, a linear cost replaces a curve
@@ -95,7 +107,7 @@ class Scenarios(Displayed):
         named = dict(self.named)
         for name, values in self.given().items():
             table = getattr(case, QUANTITIES[name])
-            columns = _columns(name, self.labels[name], table) if name in self.labels else None
+            columns = columns_of(name, self.labels[name], table) if name in self.labels else None
             if columns is not None:
                 unnamed = reactive_demand(case, changed.get("pd", self.pd)) if name == "qd" else nominal(case, name)
                 changed[name] = np.array(np.broadcast_to(unnamed, (len(self), len(table))))
@@ -130,7 +142,16 @@ def nominal(case: Case, name: str) -> Array:
     table = getattr(case, QUANTITIES[name])
     if name.startswith("cost_"):
         return table.cost[:, 1 if name == "cost_linear" else 2]
-    return table.in_service if name.endswith("_on") else getattr(table, name)
+    if name == "rating":
+        return np.minimum(table.rating_from, table.rating_to)
+    return table.in_service if name.endswith("_on") else getattr(table, name.replace("interface_", "p_"))
+
+
+def end_ratings(case: Case, rating: Array) -> Array:
+    """(..., 2, n_branch) MVA at the from and the to ends, for the quantity `rating` (..., n_branch)."""
+    ends, lower = np.stack([case.branches.rating_from, case.branches.rating_to]), nominal(case, "rating")
+    scaled = rating[..., None, :] * np.divide(ends, lower, out=np.ones(ends.shape), where=np.isfinite(lower))
+    return np.where(rating[..., None, :] == lower, ends, scaled)
 
 
 def reactive_demand(case: Case, pd: Array | None) -> Array:
@@ -153,10 +174,12 @@ def case_in(case: Case, scenarios: Scenarios) -> Case:
     cost[replaced & case.generators.is_piecewise, 0] = 0.0
     points = np.where(replaced[:, None, None], np.nan, case.generators.cost_points)
     limits = {name: value[name] for name in ("pg_min", "pg_max", "qg_min", "qg_max")}
+    qd, ends = given.get("qd", reactive_demand(case, given.get("pd")))[0], end_ratings(case, value["rating"])
     return case.replace(
-        buses=case.buses.replace(pd=value["pd"], qd=given.get("qd", reactive_demand(case, given.get("pd")))[0]),
+        buses=case.buses.replace(pd=value["pd"], qd=qd, vm_min=value["vm_min"], vm_max=value["vm_max"]),
         generators=case.generators.replace(**limits, cost=cost, cost_points=points, in_service=value["generator_on"]),
-        branches=case.branches.replace(in_service=value["branch_on"]),
+        branches=case.branches.replace(in_service=value["branch_on"], rating_from=ends[0], rating_to=ends[1]),
+        interfaces=case.interfaces.replace(p_min=value["interface_min"], p_max=value["interface_max"]),
     )
 
 
@@ -172,6 +195,10 @@ def _as_matrix(name: str, given: Any) -> Array:
         raise InputError(f"{name}: expected shape (scenarios, columns), got {values.shape}")
     if name.endswith("_on"):
         good, expected = (values == 0) | (values == 1), "True or False"
+    elif name == "rating":
+        good, expected = values > 0, "a positive rating (inf for none; branch_on opens a branch)"
+    elif name.startswith("vm_"):
+        good, expected = (values >= 0) & (values < HIGHEST_VM), "a voltage in p.u."
     elif name.endswith(("_min", "_max")):
         good, expected = values < np.inf if name.endswith("_min") else values > -np.inf, "a limit"
     else:
@@ -192,7 +219,7 @@ def _require_unaware(name: str, values: Array, ids: Array, noun: str) -> None:
         )
 
 
-def _columns(name: str, labels: Any, table: Table) -> list[int] | None:
+def columns_of(name: str, labels: Any, table: Table) -> list[int] | None:
     """The row of `table` that each label names, or None for a DataFrame that was given no labels."""
     if list(map(str, labels)) == list(map(str, range(len(table)))) and set(table.id.tolist()) != set(range(len(table))):
         return None

@@ -29,6 +29,7 @@ def validate(case: Case) -> None:
     _finite(buses, "pd", "qd", "pd_current", "qd_current", "gs", "bs", "va", "vm_max")
     _ordered(buses, "vm_min", "vm_max")
     refuse(buses, buses.in_service & (buses.vm_max <= 0), "a positive upper voltage limit", "vm_max")
+    refuse(buses, ~(buses.voltage_penalty > 0), "a positive price, or inf for hard limits", "voltage_penalty")
 
     _finite(generators, "cost", "q_cost")
     _ordered(generators, "pg_min", "pg_max")
@@ -44,6 +45,7 @@ def validate(case: Case) -> None:
     refuse(branches, branches.tap <= 0, "a positive ratio", "tap")
     for rating in ("rating_from", "rating_to"):
         refuse(branches, ~(getattr(branches, rating) > 0), "a positive rating", rating)
+    refuse(branches, ~(branches.overload_penalty > 0), "a positive price, or inf for a hard rating", "overload_penalty")
     refuse(branches, on & (branches.bus_from == branches.bus_to), "two different buses")
     for low, high in (("tap_min", "tap_max"), ("shift_min", "shift_max")):
         refuse(branches, getattr(branches, low) > getattr(branches, high), f"{low} at or below {high}", low, high)

@@ -37,7 +37,7 @@ def outcome(control: Record, settings: Settings) -> int:
     gap = max(control.gap, 0.2 * control.unexplained) / _objective_size(control, settings)
     dual = control.dual / _price_size(control)
     error = max(gap / GAP, control.primal / PRIMAL, dual / DUAL)
-    if error <= 1 or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP)):
+    if error < settings.leeway or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP)):
         return CONVERGED
     if control.price > settings.doubtful_price and control.iterations > SETTLING:
         return DOUBTFUL
@@ -81,7 +81,7 @@ def choose_target(control: Record, settings: Settings, n_limit: int) -> None:
     enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / n_limit
     # While the Hessian needs a shift the iterate is still travelling, and a barrier that collapses would jam the steps.
     while_shifted = min(barrier, 3 * control.shift * control.moved**2)
-    control.target = max(target, enough, while_shifted)
+    control.target = max(target, settings.leeway * enough, while_shifted)
     reached = min(control.primal_step, 1.0) * min(control.dual_step, 1.0)
     control.damping = reached if reached < 0.07 else 1.0
 

@@ -52,12 +52,17 @@ class Runner:
             work = allocate(self.problem.layouts, self.problem.sizes(), self.width)
             work.control.view(float)[: self.width] = IDLE
         arguments = self.problem, settings, work, inputs, outputs, trace, queue
-        kernel = _kernels.get((type(self.problem), self.width)) or _first_kernel(self.width, arguments)
+        kernel = kernel_for(self.width, arguments)
         taken, rounds = 0, 1 + BLOCKS_BETWEEN_CHECKPOINTS // len(work.blocks)
         while taken >= 0:
             checkpoint()
             taken = kernel(*arguments, taken, rounds)
         self._spare.put(work)
+
+
+def kernel_for(width: int, arguments: tuple) -> Callable:
+    """`iterate`, compiled for its first seven `arguments`."""
+    return _kernels.get((type(arguments[0]), width)) or _first_kernel(width, arguments)
 
 
 def source_digest(kind: type) -> int:

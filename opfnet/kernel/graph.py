@@ -34,9 +34,10 @@ def records(dtype: np.dtype, **columns: Array | float) -> Array:
 def node_record(indices: str, numbers: str) -> np.dtype:
     """A node's data with a problem's own fields. `source` is its number before the ordering.
 
+    With `v_held`, v is 1 in every scenario and has no limits to look after.
     `softness` is the least by which a balance gives way to its price within a step.
     """
-    return record(f"source v_held {indices}", f"v_min v_max softness {numbers}")
+    return record(f"source v_held {indices}", f"softness {numbers}")
 
 
 #: The block between two nodes, which `is_flipped` if the first of them is its column.

@@ -33,7 +33,8 @@ FOUR_LIMITS: Layout = tuple((name, QUAD) for name in LIMIT)
 
 #: A problem may add fields of its own to a node.
 NODE: Layout = (
-    ("x", FOUR), ("residual", FOUR), ("step", FOUR), ("pivots", FOUR), "u_free", *RANGE, ("elastic", FOUR_LIMITS)
+    ("x", FOUR), ("residual", FOUR), ("step", FOUR), ("pivots", FOUR),
+    "u_free", "v_free", "v_min", "v_max", *RANGE, ("elastic", FOUR_LIMITS),
 )  # fmt: skip
 UNIT: Layout = (
     "x", "step", "residual", "inverse", "lower", "upper", "free", "constant", "linear", "quadratic", "q", *RANGE

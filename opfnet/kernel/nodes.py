@@ -7,10 +7,22 @@ So for those four limits slacks are dual and duals are primal.
 from __future__ import annotations
 
 from opfnet.kernel.lanes import Real, inlined, larger, largest, parts, quad, total
-from opfnet.kernel.limits import Aim, Move, Reach, advance, advance_range, follow, follow_range, push, push_range
+from opfnet.kernel.limits import (
+    Aim,
+    Move,
+    Reach,
+    advance,
+    advance_range,
+    follow,
+    follow_range,
+    push,
+    push_range,
+    start_range,
+)
 from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.problem import Problem, Settings, at_node
 
+NARROW = 1e-9  #: what has less room than this is fixed
 HELD = 1e20  #: on the diagonal, it keeps an unknown where it is
 REGULAR = 1e-9  #: on the diagonal, it keeps a pivot that nothing else touches
 
@@ -37,12 +49,27 @@ def couple(work: Work, link: Record, by_u: tuple, by_v: tuple) -> None:
 
 @inlined
 def start_node(node: Record, settings: Settings, price_p: float, price_q: float) -> None:
-    """In one lane. The problem sets u, v, `u_free` and the dual of v's range."""
+    """In one lane. The problem sets u and `u_free`, and calls `start_v`."""
     ceiling = 0.9 * settings.elastic_price
     node.x.p, node.x.q = min(max(price_p, -ceiling), ceiling), min(max(price_q, -ceiling), ceiling)
     node.step.u = node.step.v = node.step.p = node.step.q = 0.0
     amounts = node.elastic.z
     amounts.first = amounts.second = amounts.third = amounts.fourth = settings.elastic_start
+
+
+@inlined
+def start_v(node: Record, v: float, lower: float, upper: float, dual: float) -> None:
+    """In one lane. A v that is fixed gets limits that are out of the way."""
+    free = upper - lower > NARROW
+    node.v_free, node.x.v = free, v if free else 0.5 * (lower + upper)
+    node.v_min, node.v_max = (lower, upper) if free else (lower - 1, upper + 1)
+    start_range(node, dual if free else 0.0)
+
+
+@inlined
+def v_dual(node: Record) -> float:
+    """In one lane, the dual of v's range. That of a fixed v is whatever its gradient leaves."""
+    return node.high.z - node.low.z - (1 - node.v_free) * node.residual.v / node.x.v
 
 
 @inlined
@@ -67,7 +94,7 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
 
         pull = weight = product = broken = zero
         if not data.v_held:
-            pull, weight, product, broken = advance_range(node, data.v_min - v, v - data.v_max, move)
+            pull, weight, product, broken = advance_range(node, node.v_min - v, v - node.v_max, move)
         beyond = quad(price_p, price_q, -price_p, -price_q) - settings.elastic_price
         amounts, weights, products = advance(node.elastic, beyond, swapped)
         short_p, short_q, excess_p, excess_q = parts(amounts)
@@ -78,7 +105,7 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
         by_v = drawn.slope + pull * v
         node.residual.all = quad(zero, by_v, drawn.p + (excess_p - short_p), drawn.q + (excess_q - short_q))
         ridge = 0.02 * control.shift + REGULAR
-        curvature = drawn.curvature + weight * (v * v) + ridge + HELD * data.v_held
+        curvature = drawn.curvature + weight * (v * v) + ridge + HELD * (1 - node.v_free)
         block.u.all = quad(ridge + HELD * (1 - node.u_free), zero, zero, zero)
         block.v.all = quad(zero, curvature, drawn.p_by_v, drawn.q_by_v)
         block.p.all = quad(zero, zero, -(give_p + take_p + data.softness), zero)
@@ -94,7 +121,7 @@ def measure_nodes(problem: Problem, work: Work) -> None:
     worst, dearest = quad(control.dual, zero, control.primal, zero), quad(zero, zero, zero, zero)
     for i in range(len(work.nodes)):
         node = work.nodes[i]
-        worst = larger(abs(node.residual.all) * quad(node.u_free, 1.0 - problem.graph.nodes[i].v_held, 1.0, 1.0), worst)
+        worst = larger(abs(node.residual.all) * quad(node.u_free, node.v_free, 1.0, 1.0), worst)
         dearest = larger(abs(node.x.all), dearest)
     in_u, in_v, in_p, in_q = parts(worst)
     control.dual, control.primal = larger(in_u, in_v), larger(in_p, in_q)

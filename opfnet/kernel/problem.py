@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     dual_overshoot: float = 2.0
     least_kept: float = 0.05  #: the share of a slack or dual that is left after a step, however far that goes
     tolerance: float = 0.0  #: if above 0, the violation at which to stop early
+    leeway: float = 1.0  #: a factor on the error that counts as converged; at 0 the solve goes on
     max_iterations: int = 250
     patience: int = 60  #: iterations without progress after which to give up
 

@@ -7,10 +7,8 @@ import math
 from opfnet.kernel.lanes import Real, inlined, larger
 from opfnet.kernel.limits import Aim, Move, Reach, advance_range, follow_range, push_range, start_range
 from opfnet.kernel.memory import Record, Work
-from opfnet.kernel.nodes import REGULAR, diagonal
+from opfnet.kernel.nodes import NARROW, REGULAR, diagonal
 from opfnet.kernel.problem import Problem
-
-NARROW = 1e-9  #: a unit with less room than this is fixed
 
 
 @inlined

@@ -11,22 +11,23 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.graph import record, records
 from opfnet.kernel.lanes import inlined, larger
 from opfnet.kernel.limits import Aim, Move, Reach, advance_range, follow_range, push_range, start_range
-from opfnet.kernel.memory import Work
+from opfnet.kernel.memory import RANGE, Record, Work
 from opfnet.kernel.nodes import diagonal
 from opfnet.kernel.ordering import Ordering
 from opfnet.kernel.problem import Problem
 from opfnet.methods.dispatch import row_of
 
-#: The limits are on `scale` times the difference.
-ANGLE = record("branch block near far", "far_share lower upper scale")
+ANGLE = record("branch block near far", "far_share lower upper")
+#: In the workspace: lowest <= slope·difference <= highest. Across an open branch that reads -1 <= 0 <= 1.
+ANGLE_LIMITS = ("slope", "lowest", "highest", *RANGE)
 
 
 def angles_of(ordering: Ordering, branch: Array, nodes: Array, lower: Array, upper: Array) -> Array:
     """`nodes` (2, n) are in the problem's numbers. Where both are the same, the limits are on its u alone."""
     near, far = ordering.position[nodes]
     return records(
-        ANGLE, branch=branch, block=ordering.block(near, far), near=near, far=far, far_share=near != far, scale=1.0,
-        lower=np.clip(lower, -2 * np.pi, 2 * np.pi), upper=np.clip(upper, -2 * np.pi, 2 * np.pi),
+        ANGLE, branch=branch, block=ordering.block(near, far), near=near, far=far, far_share=near != far,
+        lower=lower, upper=upper,
     )  # fmt: skip
 
 
@@ -34,7 +35,8 @@ def not_implied(network: Network) -> Array:
     """(n_branch,) which have an angle limit that their rating does not already enforce."""
     widest = _widest_angle(network)
     middle = np.angle(-network.mutual[1] / np.where(network.mutual[0] == 0, 1, -network.mutual[0])) / 2
-    widest[network.controls.branch] = np.inf
+    is_soft = np.isfinite(network.overload_penalty) | np.isfinite(network.voltage_penalty)[network.ends].any(axis=0)
+    widest[network.controls.branch] = widest[is_soft] = np.inf
     needed = (network.angle_min > middle - widest) | (network.angle_max < middle + widest)
     return needed & (network.ends[0] != network.ends[1])
 
@@ -58,8 +60,17 @@ def load_angles(problem: Problem, batch: Batch, start: Point, k: int, work: Work
     on, at, per_cost = row_of(batch.branch_on, k), row_of(start.va, k), 1 / work.control[0].cost_scale
     for a in range(len(work.angles)):
         angle, data = work.angles[a], problem.angles[a]
-        angle.on = batch.branch_on[on, data.branch]
-        start_range(angle, angle.on * data.far_share * start.angle_dual[at, data.branch] * per_cost / data.scale)
+        slope = 1.0 * batch.branch_on[on, data.branch]
+        limit_angle(angle, data.lower, data.upper, slope)
+        start_range(angle, slope * data.far_share * start.angle_dual[at, data.branch] * per_cost)
+
+
+@inlined
+def limit_angle(angle: Record, lower: float, upper: float, slope: float) -> None:
+    """In one lane. With a slope of 0 there is no limit."""
+    angle.slope = slope
+    angle.lowest = slope * max(lower, -2 * np.pi) if slope else -1.0
+    angle.highest = slope * min(upper, 2 * np.pi) if slope else 1.0
 
 
 @inlined
@@ -68,7 +79,7 @@ def store_angles(problem: Problem, work: Work, point: Point, k: int) -> None:
         point.angle_dual[k, b] = 0.0
     for a in range(len(work.angles)):
         angle, data = work.angles[a], problem.angles[a]
-        dual = angle.on * data.far_share * data.scale * (angle.high.z - angle.low.z)
+        dual = angle.slope * data.far_share * (angle.high.z - angle.low.z)
         point.angle_dual[k, data.branch] += dual * work.control[0].cost_scale
 
 
@@ -79,14 +90,9 @@ def assemble_angles(problem: Problem, work: Work, move: Move) -> None:
     for k in range(len(work.angles)):
         angle, data = work.angles[k], problem.angles[k]
         near, far = work.nodes[data.near], work.nodes[data.far]
-        difference = near.x.u - data.far_share * far.x.u
-        # Across an open branch both limits read -1 <= 0.
-        slope = angle.on * data.scale
-        below, above = (
-            slope * (data.lower - difference) + angle.on - 1,
-            slope * (difference - data.upper) + angle.on - 1,
-        )
-        pull, weight, product, broken = advance_range(angle, below, above, move)
+        slope = angle.slope
+        value = slope * (near.x.u - data.far_share * far.x.u)
+        pull, weight, product, broken = advance_range(angle, angle.lowest - value, value - angle.highest, move)
         gap, primal, pull, weight = gap + product, larger(broken, primal), slope * pull, slope * slope * weight
         near.residual.u += pull
         far.residual.u -= data.far_share * pull
@@ -100,7 +106,7 @@ def assemble_angles(problem: Problem, work: Work, move: Move) -> None:
 def push_angles(problem: Problem, work: Work, aim: Aim) -> None:
     for k in range(len(work.angles)):
         angle, data = work.angles[k], problem.angles[k]
-        by_angle = angle.on * data.scale * push_range(angle, aim)
+        by_angle = angle.slope * push_range(angle, aim)
         work.nodes[data.near].step.u += by_angle
         work.nodes[data.far].step.u -= data.far_share * by_angle
 
@@ -110,5 +116,5 @@ def follow_angles(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach
     for k in range(len(work.angles)):
         angle, data = work.angles[k], problem.angles[k]
         change = work.nodes[data.near].step.u - data.far_share * work.nodes[data.far].step.u
-        reach = follow_range(angle, angle.on * data.scale * change, aim, reach)
+        reach = follow_range(angle, angle.slope * change, aim, reach)
     return reach

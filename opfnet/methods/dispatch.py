@@ -22,18 +22,21 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.graph import Units, record, records
 from opfnet.kernel.lanes import inlined
 from opfnet.kernel.limits import PROXIMAL
-from opfnet.kernel.memory import Record, Work
+from opfnet.kernel.memory import LIMIT, Record, Work
+from opfnet.kernel.nodes import NARROW
 from opfnet.kernel.ordering import Ordering, order
 from opfnet.kernel.problem import Problem, Settings
-from opfnet.kernel.units import NARROW, start_unit
+from opfnet.kernel.units import start_unit
 
 FAR = 1e4  #: p.u. beyond the whole demand; stands in for an infinite bound
 
 #: The files outside the kernel whose compiled code every problem holds.
 SOURCES = (Path(__file__), Path(__file__).with_name("angles.py"), Path(inspect.getfile(shed_ratio)))
 
-#: A branch end. `per_rating` is 1 / rating², and 0 without one. `source` is the end's place in `rating_dual`.
-END = record("node source", "own_p own_q mutual_p mutual_q per_rating")
+#: A branch end. `source` is its place in `rating` and `rating_dual`.
+END = record("node source", "own_p own_q mutual_p mutual_q")
+#: In the workspace: its rating. `per_rating` is 1 / rating², and 0 without one.
+RATED = (("limit", LIMIT), "per_rating")
 
 inlined(shed_ratio)
 
@@ -48,15 +51,14 @@ def end_data(network: Network, ordering: Ordering, source: Array, weight: Array 
     own, mutual = weight * network.own.ravel()[source], weight * network.mutual.ravel()[source]
     return records(
         END, node=ordering.position[network.ends.ravel()[source]], source=source, own_p=own.real, own_q=own.imag,
-        mutual_p=mutual.real, mutual_q=mutual.imag, per_rating=network.rating.ravel()[source] ** -2.0,
+        mutual_p=mutual.real, mutual_q=mutual.imag,
     )  # fmt: skip
 
 
-def nodes_of(network: Network, dtype: np.dtype, lower: Array, upper: Array) -> Array:
-    """`lower` and `upper` are the range of v, at the buses and then at the problem's own nodes."""
+def nodes_of(network: Network, dtype: np.dtype, n_own: int = 0) -> Array:
+    """For a problem that adds `n_own` nodes."""
     n_bus, n_row = network.n_bus, len(network.rows)
-    lower, upper = (np.insert(ends, n_bus, np.ones(n_row)) for ends in (lower, upper))
-    nodes = records(dtype, v_held=upper - lower < NARROW, v_min=lower, v_max=upper, softness=1e-12)
+    nodes = records(dtype, v_held=np.repeat([False, True, False], [n_bus, n_row, n_own]), softness=1e-12)
     nodes["softness"][n_bus : n_bus + n_row] = PROXIMAL  # it may be eliminated before anything that it limits
     return nodes
 
@@ -83,15 +85,16 @@ def row_of(values: Array, k: int) -> int:
 
 
 @inlined
-def squared_dual(end: Record, dual: float) -> float:
-    """From the dual of a rating to that of its square."""
-    return dual * 0.5 / math.sqrt(end.per_rating) if end.per_rating > 0 else 0.0
+def load_rating(end: Record, rating: float, dual: float) -> None:
+    """The limit is on the square of the flow, and `dual` is that of the rating itself."""
+    end.per_rating = 1 / (rating * rating)
+    end.limit.z = 0.5 * dual * rating if end.per_rating > 0 else 0.0
 
 
 @inlined
-def plain_dual(end: Record, limit: Record, allowed: float) -> float:
-    """The inverse. `allowed` is |V|² for a limit on current, and else 1."""
-    return 2 * limit.z * math.sqrt(end.per_rating * allowed * max(limit.h + allowed, 0.0))
+def plain_dual(end: Record, allowed: float, stretch: float) -> float:
+    """That dual. `allowed` is |V|² for a limit on current, and else 1. A soft rating is `stretch` times as high."""
+    return 2 * end.limit.z * math.sqrt(end.per_rating * allowed * max(end.limit.h + allowed * stretch * stretch, 0.0))
 
 
 @inlined

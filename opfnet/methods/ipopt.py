@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.batch import Batch, has_own_limits, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.scaling import on_fitting_base
@@ -41,12 +41,12 @@ ONE_AT_A_TIME = threading.Lock()
 def solve_with_ipopt(case: Case, batch: Batch, answers: Answers, start: Point | None = None) -> None:
     """Fill `answers` one scenario after another, from a flat start unless `start` has one row or a row for each."""
     base = make_batch(case)
-    switching = not all(
+    switching = has_own_limits(case, batch, ("rating",)).any() or not all(
         (ours == theirs).all()
         for ours, theirs in ((batch.branch_on, base.branch_on), (batch.reference >= 0, base.reference >= 0))
     )
     with ONE_AT_A_TIME:
-        model = case.built(_Nlp, switching)
+        model = case.built(_Nlp, bool(switching))
     for k in range(batch.n):
         checkpoint()
         rows = slice(k, k + 1)
@@ -86,28 +86,44 @@ class _Nlp(Polar):
         symbol = casadi.SX.sym
         va, vm, injection = symbol("va", n_bus), symbol("vm", n_bus), symbol("injection", len(injections))
         load, cost = symbol("load", 2 * n_bus), symbol("cost", *injections.cost.shape)
-        parameters = [load, casadi.vec(cost)]
+        self.scaled = np.flatnonzero(self.is_current | self.is_soft)  #: ratings that are no constant bound
+        give, penalty = symbol("give", self.n_give), symbol("penalty", self.n_give)
+        rating = symbol("rating", len(self.scaled))
+        parameters = [load, casadi.vec(cost), penalty, rating]
         angle = _pick(va, equations.pair_from) - _pick(va, equations.pair_to)
         product = _pick(vm, equations.pair_from) * _pick(vm, equations.pair_to)
         lifted = casadi.vertcat(vm**2, product * casadi.cos(angle), product * casadi.sin(angle))
-        setting = symbol("setting", 2 * len(network.controls))
+        setting = symbol("setting", len(network.controls.nominal))
         flow = self._with_setting(_times(equations.flow, lifted), va, vm, setting)
         if switching:
             parameters.append(symbol("branch_on", network.n_branch))
             flow = flow * casadi.repmat(parameters[-1], 4)
         drawn = _times(equations.incidence, flow) + _times(equations.shunt, lifted) + load
         drawn += casadi.DM(np.r_[network.current.real, network.current.imag]) * casadi.vertcat(vm, vm)
+        controls, first = network.controls, 2 * len(network.controls)
+        for k, (bus, per_step) in enumerate(zip(controls.bank_bus.tolist(), controls.per_step, strict=True), first):
+            drawn[n_bus + bus] -= per_step * (setting[k] - controls.nominal[k]) * vm[bus] ** 2
         squared = _pick(flow, self.rated) ** 2 + _pick(flow, 2 * network.n_branch + self.rated) ** 2
-        allowance = casadi.DM(self.is_current * self.rating**2) * _pick(lifted, network.ends.ravel()[self.rated])
+        stretch, soft_vm = casadi.SX.ones(network.n_branch), _pick(vm, self.soft_buses)
+        for k, branch in enumerate(self.soft_branches.tolist()):
+            stretch[branch] += give[k]
+        for k, at in enumerate(self.scaled.tolist()):
+            end = int(self.rated[at])
+            allowed = rating[k] * stretch[end % network.n_branch]
+            squared[at] -= (allowed * vm[int(network.ends.ravel()[end])] if self.is_current[at] else allowed) ** 2
+        vm_give = _pick(give, np.arange(len(self.soft_branches), self.n_give))
         self.problem = {
-            "x": casadi.vertcat(va, vm, injection, setting),
+            "x": casadi.vertcat(va, vm, injection, setting, give),
             "p": casadi.vertcat(*parameters),
-            "f": casadi.sum1(sum(cost[:, power] * injection**power for power in range(cost.shape[1]))),
+            "f": casadi.sum1(sum(cost[:, power] * injection**power for power in range(cost.shape[1])))
+            + casadi.dot(penalty, give),
             "g": casadi.vertcat(
                 drawn - _times(injections.supply, injection),
-                squared - allowance,
+                squared,
                 _pick(va, network.ends[0, self.angled]) - _pick(va, network.ends[1, self.angled]),
                 _times(rows.of_injections, injection) + _times(rows.of_flows, flow) + _times(rows.of_vm, vm),
+                soft_vm - vm_give,
+                -soft_vm - vm_give,
             ),
         }
 
@@ -119,7 +135,8 @@ class _Nlp(Polar):
             return flow
         usable = casadi.DM(1.0 * (self.equations.pair[rows] >= 0))
         sizes = _pick(vm, network.ends[0, rows]) * controls.nominal[:n] / setting[:n], _pick(vm, network.ends[1, rows])
-        angle = _pick(va, network.ends[0, rows]) - _pick(va, network.ends[1, rows]) - setting[n:] + controls.nominal[n:]
+        angle = _pick(va, network.ends[0, rows]) - _pick(va, network.ends[1, rows])
+        angle -= setting[n : 2 * n] - controls.nominal[n : 2 * n]
         for end, sign in enumerate((1, -1)):
             own, mutual, at = network.own[end, rows], network.mutual[end, rows], end * network.n_branch + rows
             size, turn = sizes[0] * sizes[1] * np.abs(mutual), sign * angle + np.angle(mutual)
@@ -136,9 +153,8 @@ class _Nlp(Polar):
     def solve(self, batch: Batch, answers: Answers, start: Point | None) -> None:
         """Solve a batch of one. If the checker rejects what Ipopt accepts, go on from there at tighter tolerances."""
         scenario = batch.row(0)
-        switches = scenario.branch_on if self.switching else np.empty(0)
-        problem = self.bounds(scenario) | {"p": np.concatenate([scenario.load, scenario.cost.T.ravel(), switches])}
-        guess = self.flat_start(scenario) if start is None else self._warm_start(start)
+        problem = self.bounds(scenario) | {"p": self._parameters(scenario)}
+        guess = self.flat_start(scenario) if start is None else self._warm_start(start, scenario)
         answers.clear()
         answers.engine[0], answers.time[0] = ENGINES.index("ipopt"), 0.0
         if scenario.reference.max() < 0:  # no generator runs
@@ -152,8 +168,17 @@ class _Nlp(Polar):
             if result := run(self.solver(STRICT, True), answers, **problem, **guess):
                 self._accept(batch, answers, result)
 
+    def _parameters(self, scenario: Batch) -> Array:
+        network, soft = self.network, self.soft_branches
+        least = np.nan_to_num(scenario.rating.reshape(2, -1).min(axis=0)[soft], posinf=1)
+        penalty = np.r_[network.overload_penalty[soft] * least, network.voltage_penalty[self.soft_buses]]
+        rating = np.nan_to_num(scenario.rating[self.rated[self.scaled]], posinf=0)
+        return np.r_[
+            scenario.load, scenario.cost.T.ravel(), penalty, rating, scenario.branch_on if self.switching else []
+        ]
+
     def _accept(self, batch: Batch, answers: Answers, result: dict[str, Array]) -> bool:
-        point, flow = self.point(result), np.empty(answers.flow.shape)
+        point, flow = self.point(result, batch.row(0)), np.empty(answers.flow.shape)
         verdict = check(self.network, batch, point, flow)
         if verdict.optimal[0]:
             answers.point.put(slice(None), point)
@@ -161,19 +186,24 @@ class _Nlp(Polar):
             answers.status[0], answers.cost[:], answers.violation[:] = Status.OPTIMAL, verdict.cost, verdict.violation
         return bool(verdict.optimal[0])
 
-    def _warm_start(self, start: Point) -> dict[str, Array]:
+    def _warm_start(self, start: Point, scenario: Batch) -> dict[str, Array]:
         start = Point(*(values[0] for values in start))
         setting = np.where(np.isnan(start.setting), self.network.controls.nominal, start.setting)
-        guess = {
-            "x0": np.nan_to_num(np.concatenate([start.va, np.nan_to_num(start.vm, nan=1), start.injection, setting]))
-        }
+        own = np.r_[setting, np.zeros(self.n_give)]
+        guess = {"x0": np.nan_to_num(np.r_[start.va, np.nan_to_num(start.vm, nan=1), start.injection, own])}
         if np.isnan(start.price).all():
             return guess
-        of_ratings = start.rating_dual[self.rated] / (2 * self.rating)
+        of_ratings = start.rating_dual[self.rated] / (2 * scenario.rating[self.rated])
         return guess | {
-            "lam_x0": np.nan_to_num(np.concatenate([0 * start.va, start.vm_dual, 0 * start.injection, 0 * setting])),
+            "lam_x0": np.nan_to_num(np.concatenate([0 * start.va, start.vm_dual, 0 * start.injection, 0 * own])),
             "lam_g0": np.nan_to_num(
-                np.concatenate([start.price, of_ratings, start.angle_dual[self.angled], start.row_dual])
+                np.r_[
+                    start.price,
+                    of_ratings,
+                    start.angle_dual[self.angled],
+                    start.row_dual,
+                    np.zeros(2 * len(self.soft_buses)),
+                ]
             ),
         }
 

@@ -7,6 +7,8 @@ _HOMES = {
     "Projection": "projection",
     "Cost": "physics",
     "Violations": "physics",
+    "tensors": "inputs",
+    "Scaling": "scaling",
     "Graph": "graph",
     "PowerFlow": "power_flow",
     "Qcac": "optimum",

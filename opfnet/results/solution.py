@@ -233,13 +233,19 @@ class Solution(Displayed):
     @field
     def tap(self) -> Array:
         """The ratio of each branch: the case's, unless it was among the `controls`."""
-        return self._setting(self.case.branches.tap, self.answers.point.setting[:, : len(self._network.controls)])
+        return self._setting(self.case.branches.tap, self._settings[0])
 
     @field
     def shift(self) -> Array:
         """Degrees; likewise."""
-        radians = self.answers.point.setting[:, len(self._network.controls) :]
-        return self._setting(self.case.branches.shift, np.degrees(radians))
+        return self._setting(self.case.branches.shift, np.degrees(self._settings[1]))
+
+    @field
+    def shunt_position(self) -> Array:
+        """The steps that are on in each switched shunt; likewise."""
+        position = np.tile(self.case.shunts.position, (len(self), 1))
+        position[:, self._network.controls.bank] = self._settings[2]
+        return position
 
     @field
     def interface_p(self) -> Array:
@@ -417,6 +423,11 @@ class Solution(Displayed):
         only_demand = self.scenarios is None or self.scenarios.given().keys() <= {"pd", "qd"}
         reference = (make_batch(self.case) if only_demand else self.batch).reference
         return np.where((reference[:, node] >= 0) & self.case.buses.in_service, values[:, node], np.nan)
+
+    @property
+    def _settings(self) -> list[Array]:
+        controls = self._network.controls  # rounding moves even what is held
+        return controls.split(np.clip(self.answers.point.setting, controls.lower, controls.upper))
 
     def _setting(self, nominal: Array, chosen: Array) -> Array:
         values = np.tile(nominal, (len(self), 1))

@@ -104,7 +104,9 @@ def _of_solution(case: Case, solution: Solution) -> Dispatch:
 def _with_settings_of(case: Case, other: Case) -> Case:
     names = [f"{kind}_{end}" for kind in ("tap", "shift") for end in ("min", "max")]
     branches = case.branches.replace(**{name: getattr(other.branches, name) for name in names})
-    return case.replace(branches=branches, controls=other.controls)
+    # What the banks inject is counted from where they stand, so they are the other case's too.
+    switched = {"shunts": other.shunts} if "shunts" in other.controls else {}
+    return case.replace(branches=branches, controls=other.controls, **switched)
 
 
 def _by_name(case: Case, dispatch: Any) -> dict[str, Any]:

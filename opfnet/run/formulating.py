@@ -14,7 +14,7 @@ from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import make_batch, one_scenario, require_live
 from opfnet.grid.case import Case, minimising_losses
 from opfnet.grid.controls import with_controls
-from opfnet.grid.network import network_of
+from opfnet.grid.network import network_of, require_hard_limits
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.tables import Array, Table
@@ -70,6 +70,7 @@ class Formulation:
         convex = choose(method, 1, **options)
         self._kind, self._penalty = choose_model(method, convex.split), convex.penalty
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
+        require_hard_limits(case, f"method {method!r}")
         case = with_controls(case, ())
         self.case, self.method = case if self._has_costs else case.built(minimising_losses), method
         self.scenario = one_scenario(case, scenario)

@@ -22,7 +22,7 @@ from opfnet.grid.batch import case_of, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.controls import with_controls
-from opfnet.grid.network import network_of
+from opfnet.grid.network import network_of, require_hard_limits
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.ac.solver import solve_exactly
@@ -49,6 +49,7 @@ def to_pyomo(case: Case, scenario: Scenarios | None = None) -> pyo.ConcreteModel
     Expressions: cost ($/h), the flows p_from, q_from, p_to and q_to, and the demands pd and qd, which may be assigned.
     """
     case = with_controls(case_of(case, scenario), ())
+    require_hard_limits(case, "the Pyomo model")
     model = pyo.ConcreteModel(name=case.name)
     model.case = case
     form = _Form(model)
@@ -249,7 +250,8 @@ class _Form:
                 "g": np.array([pyo.value(item.body) if item in multipliers else 0.0 for item in constraints]),
                 "lam_x": np.array([multipliers.get(item, 0.0) for item in of_bounds]),
                 "lam_g": np.array([multipliers.get(item, 0.0) for item in constraints]),
-            }
+            },
+            self.scenario,
         )
 
     def case_at_demand(self) -> Case:

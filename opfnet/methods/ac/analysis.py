@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import qdldl
 from scipy import sparse
@@ -13,24 +15,29 @@ from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.graph import build_graph, links, records
 from opfnet.kernel.ordering import Ordering, order
-from opfnet.methods.ac.problem import BRANCH, BUS, LONE_END, MAGNITUDE, AcProblem
+from opfnet.methods.ac.problem import BRANCH, BUS, CHARGE, LONE_END, MAGNITUDE, AcProblem
 from opfnet.methods.angles import angles_of, not_implied
 from opfnet.methods.dispatch import end_data, nodes_of, units_of
 
 LINKED = [name.split("_") for name in LONE_END.names or () if LONE_END[name].names == ("block", "is_flipped")]
 
 
-def build_problem(case: Case, sheds: bool) -> AcProblem:
-    """With `sheds`, each bus also has a unit that stands for its unserved demand."""
+def build_problem(case: Case, sheds: bool, all_angles: bool = False) -> AcProblem:
+    """With `sheds`, each bus also has a unit that stands for its unserved demand.
+
+    With `all_angles` it keeps the angle limits that the case's own ratings and voltage ranges enforce.
+    """
     network = network_of(case)
     controls, ordering = network.controls, case.built(_ordering)
-    branches, ends, angles = case.built(_terms)
+    (branches, ends), angles = case.built(_terms), case.built(_angles, all_angles)
+    magnitudes, banks, soft = (_magnitudes(ordering, **terms) for terms in _with_magnitudes(network))
     written = branches["block"][branches["is_first"] == 1]
-    n_limit = 2 * (len(branches) + len(angles)) + len(ends)
+    n_limit = 2 * (len(branches) + len(angles)) + len(ends) + len(soft)
     graph = build_graph(ordering, _nodes(network), units_of(network, sheds), written, n_limit)
-    shifts = (controls.lower < controls.upper)[len(controls) :]
-    magnitudes = _magnitudes(network, ordering)
-    return AcProblem(graph, branches, ends, magnitudes, angles, network.va_reference, controls.nominal, shifts)
+    return AcProblem(
+        graph, branches, ends, magnitudes, banks, _charges(network, ordering), soft, angles,
+        network.va_reference, controls.nominal, controls.split(controls.upper)[2].copy(),
+    )  # fmt: skip
 
 
 def cold_start(case: Case) -> Point:
@@ -57,28 +64,47 @@ def cold_start(case: Case) -> Point:
     return cold
 
 
+class OwnNodes(NamedTuple):
+    """The nodes that follow the buses and the rows. A branch or a bus without one has -1."""
+
+    control: Array  #: (n_branch,)
+    bank: Array  #: (n_bank,)
+    stretch: Array  #: (n_branch,) of a soft rating
+    give: Array  #: (n_bus,) of a soft voltage range
+    n_node: int  #: of the whole problem
+
+
+def own_nodes(network: Network) -> OwnNodes:
+    controls, first, parts = network.controls, network.n_bus + len(network.rows), []
+    controlled = np.zeros(network.n_branch, bool)
+    controlled[controls.branch] = True
+    soft = (penalty < np.inf for penalty in (network.overload_penalty, network.voltage_penalty))
+    for has_one in (controlled, np.ones(len(controls.bank), bool), *soft):
+        parts.append(np.where(has_one, first + np.cumsum(has_one) - 1, -1))
+        first += np.count_nonzero(has_one)
+    return OwnNodes(parts[0], parts[1], parts[2], parts[3], first)
+
+
 def _ordering(case: Case) -> Ordering:
     network = network_of(case)
     nodes = _lone_ends(network)[2]
     edges = [network.ends, units_of(network, False).edges(), *(np.stack([nodes[a], nodes[b]]) for a, b in LINKED)]
-    edges.append(_limited_magnitudes(network))
-    return order(np.hstack(edges), network.n_bus + len(network.rows) + len(network.controls))
+    edges += [terms["joined"] for terms in _with_magnitudes(network)]
+    return order(np.hstack(edges), own_nodes(network).n_node)
 
 
 def _nodes(network: Network) -> Array:
-    controls, taps = network.controls, slice(len(network.controls))
-    lower, upper = (controls.nominal[taps] / limit[taps] for limit in (controls.upper, controls.lower))
-    nodes = nodes_of(network, BUS, np.r_[network.vm_min, lower], np.r_[network.vm_max, upper])
+    nodes = nodes_of(network, BUS, own_nodes(network).n_node - network.n_bus - len(network.rows))
     for name, drawn in (("shunt", network.shunt), ("current", network.current)):
         nodes[f"{name}_p"][: network.n_bus], nodes[f"{name}_q"][: network.n_bus] = drawn.real, drawn.imag
     return nodes
 
 
-def _terms(case: Case) -> tuple[Array, Array, Array]:
+def _terms(case: Case) -> tuple[Array, Array]:
     network, ordering = network_of(case), case.built(_ordering)
-    fixed = network.ends[0] != network.ends[1]
-    fixed[network.controls.branch] = False
-    return _branches(network, ordering, np.flatnonzero(fixed)), _ends(network, ordering), _angles(network, ordering)
+    own = own_nodes(network)
+    plain = (network.ends[0] != network.ends[1]) & (own.control < 0) & (own.stretch < 0)
+    return _branches(network, ordering, np.flatnonzero(plain)), _ends(network, ordering)
 
 
 def _branches(network: Network, ordering: Ordering, rows: Array) -> Array:
@@ -94,17 +120,19 @@ def _branches(network: Network, ordering: Ordering, rows: Array) -> Array:
 
 
 def _lone_ends(network: Network) -> tuple[Array, Array, dict[str, Array]]:
-    """The place of each among all ends, the complex weight whose real part of the flow counts, and its four nodes."""
-    n_bus, n_end, controlled = network.n_bus, 2 * network.n_branch, network.controls.branch
-    limited, of_controls = network.rows.of_flows.tocoo(), np.r_[controlled, network.n_branch + controlled]
-    source = np.r_[of_controls, limited.col % max(n_end, 1)]
-    weight = np.r_[np.ones(len(of_controls)), limited.data * np.where(limited.col < n_end, 1, -1j)]
+    """The place of each among all ends, the complex weight whose real part of the flow counts, and its nodes.
+
+    An end names its own bus in place of a node that it does not have.
+    """
+    n_end, extra, limited = 2 * network.n_branch, own_nodes(network), network.rows.of_flows.tocoo()
+    at_buses = np.flatnonzero(np.tile((extra.control >= 0) | (extra.stretch >= 0), 2))
+    source = np.r_[at_buses, limited.col % max(n_end, 1)]
+    weight = np.r_[np.ones(len(at_buses)), limited.data * np.where(limited.col < n_end, 1, -1j)]
     own, other = network.ends.ravel()[source], network.ends[::-1].ravel()[source]
-    control = np.full(network.n_branch, -1)
-    control[controlled] = n_bus + len(network.rows) + np.arange(len(controlled))
-    control = np.tile(control, 2)[source]
-    priced = np.r_[own[: len(of_controls)], n_bus + limited.row]
-    nodes = {"own": own, "other": other, "control": np.where(control < 0, own, control), "priced": priced}
+    nodes = {"own": own, "other": other, "priced": np.r_[own[: len(at_buses)], network.n_bus + limited.row]}
+    control, stretch = np.tile(extra.control, 2)[source], np.tile(extra.stretch, 2)[source]
+    nodes["control"] = np.where(control < 0, own, control)
+    nodes["stretch"] = np.where((stretch < 0) | (nodes["priced"] != own), own, stretch)
     usable = own != other
     return source[usable], weight[usable], {name: values[usable] for name, values in nodes.items()}
 
@@ -112,39 +140,52 @@ def _lone_ends(network: Network) -> tuple[Array, Array, dict[str, Array]]:
 def _ends(network: Network, ordering: Ordering) -> Array:
     source, weight, nodes = _lone_ends(network)
     branch, feeds_bus = source % max(network.n_branch, 1), nodes["priced"] == nodes["own"]
-    ends = records(
+    return records(
         LONE_END, end=end_data(network, ordering, source, weight), branch=branch, is_from=source < network.n_branch,
-        is_controlled=nodes["control"] != nodes["own"], feeds_q=feeds_bus,
+        is_controlled=nodes["control"] != nodes["own"], is_soft=nodes["stretch"] != nodes["own"], feeds_q=feeds_bus,
         limits_current=network.limits_current[branch] & feeds_bus,
-        **{name: ordering.position[nodes[name]] for name in ("other", "control", "priced")},
+        **{name: ordering.position[nodes[name]] for name in ("other", "control", "stretch", "priced")},
         **{f"{a}_{b}": links(ordering, nodes[a], nodes[b]) for a, b in LINKED},
     )  # fmt: skip
-    ends["end"]["per_rating"] *= feeds_bus
-    return ends
 
 
-def _limited_magnitudes(network: Network) -> Array:
-    """(2, n) the nodes of the row and of the bus, for each weight in `of_vm`."""
-    of_vm = network.rows.of_vm
-    return np.stack([network.n_bus + np.repeat(np.arange(of_vm.shape[0]), np.diff(of_vm.indptr)), of_vm.indices])
-
-
-def _magnitudes(network: Network, ordering: Ordering) -> Array:
-    nodes = _limited_magnitudes(network)
-    priced, bus = ordering.position[nodes]
-    return records(
-        MAGNITUDE, bus=bus, priced=priced, weight=network.rows.of_vm.data, priced_bus=links(ordering, *nodes)
+def _with_magnitudes(network: Network) -> tuple[dict[str, Any], ...]:
+    """The weights in `of_vm`, the banks, and the ends of soft ranges. A link runs from the first node `joined`."""
+    of_vm, controls, own = network.rows.of_vm, network.controls, own_nodes(network)
+    rows = network.n_bus + np.repeat(np.arange(of_vm.shape[0]), np.diff(of_vm.indptr))
+    steps, position = (controls.split(setting)[2] for setting in (controls.upper, controls.nominal))
+    soft = np.repeat(np.flatnonzero(own.give >= 0), 2)
+    banks = np.stack([controls.bank_bus, own.bank])
+    return (
+        {"joined": np.stack([rows, of_vm.indices]), "weight": of_vm.data},
+        {"joined": banks, "weight": -controls.per_step * steps, "origin": 1 + position / steps},
+        {"joined": np.stack([soft, own.give[soft]]), "weight": np.resize([1.0, -1.0], len(soft))},
     )
 
 
-def _angles(network: Network, ordering: Ordering) -> Array:
-    """The angle limits that a rating does not already enforce, and the ranges of the shifts."""
-    controls, rows = network.controls, np.flatnonzero(not_implied(network))
+def _magnitudes(ordering: Ordering, joined: Array, **numbers: Array) -> Array:
+    bus, node = np.sort(joined, axis=0)
+    at = ordering.position
+    return records(MAGNITUDE, source=bus, bus=at[bus], node=at[node], link=links(ordering, *joined), **numbers)
+
+
+def _charges(network: Network, ordering: Ordering) -> Array:
+    own = own_nodes(network)
+    node, penalty = np.r_[own.stretch, own.give], np.r_[network.overload_penalty, network.voltage_penalty]
+    at = np.flatnonzero(node >= 0)
+    is_branch = at < network.n_branch
+    source = np.where(is_branch, at, at - network.n_branch)
+    return records(CHARGE, node=ordering.position[node[at]], source=source, is_branch=is_branch, penalty=penalty[at])
+
+
+def _angles(case: Case, all_angles: bool) -> Array:
+    """The angle limits that a rating does not already enforce, and the shifts, whose ranges come with a scenario."""
+    network, ordering = network_of(case), case.built(_ordering)
+    is_limited = np.isfinite(network.angle_min) | np.isfinite(network.angle_max)
+    controls, rows = network.controls, np.flatnonzero(not_implied(network) | (all_angles & is_limited))
+    rows = rows[network.ends[0, rows] != network.ends[1, rows]]
     across = angles_of(ordering, rows, network.ends[:, rows], network.angle_min[rows], network.angle_max[rows])
-    lower, upper = ((limit - controls.nominal)[len(controls) :] for limit in (controls.lower, controls.upper))
-    free = np.flatnonzero(lower < upper)
-    nodes = np.tile(network.n_bus + len(network.rows) + free, (2, 1))
-    angles = np.concatenate(
-        [across, angles_of(ordering, controls.branch[free], nodes, lower[free], upper[free])], dtype=across.dtype
-    )
+    shifting = controls.branch[controls.split(controls.lower < controls.upper)[1]]
+    nodes, unknown = np.tile(own_nodes(network).control[shifting], (2, 1)), np.zeros(len(shifting))
+    angles = np.concatenate([across, angles_of(ordering, shifting, nodes, unknown, unknown)], dtype=across.dtype)
     return angles[np.argsort(angles["block"], kind="stable")]

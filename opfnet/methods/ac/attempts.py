@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch, make_batch, shed_ratio
+from opfnet.grid.batch import Batch, has_own_limits, make_batch, shed_ratio
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, Check, check
 from opfnet.grid.network import Network, network_of
@@ -81,7 +81,7 @@ def card_for(device: str, case: Case, n: int, workers: int | None, scheduler: An
         raise InputError("expected device='cuda' or scheduler=, got both; a cluster's workers use their CPUs")
     require_gpu()
     answer = sum(values.nbytes for values in Answers.allocate(network_of(case), 1).arrays())
-    return open_card(case.built(build_problem, True), answer, n, workers)
+    return open_card(case.built(build_problem, True, False), answer, n, workers)
 
 
 class Attempts:
@@ -96,7 +96,10 @@ class Attempts:
 
     def run(self, rows: Array, start: Point, settings: Settings) -> None:
         """Leave the last iterate of each of `rows` in the answers, unchecked."""
-        answers, runner = self.answers, self.case.built(_runner, settings.shed_price > 0, self.width)
+        answers, sheds = self.answers, settings.shed_price > 0
+        # A scenario's own ratings may no longer enforce an angle limit. The checker then rejects the first attempts.
+        all_angles = sheds and bool(has_own_limits(self.case, self.batch).any())
+        runner = self.case.built(_runner, sheds, all_angles, self.width)
         arguments = (
             settings,
             (self.batch, start),
@@ -105,7 +108,7 @@ class Attempts:
             rows,
         )
         answers.engine[rows] = ENGINES.index("block")
-        if self.card is None or settings in RECOVERY:
+        if self.card is None or settings in RECOVERY or all_angles:
             runner(*arguments)
         else:
             answers.engine[self.card.run(runner, *arguments)] = ENGINES.index("cuda")
@@ -194,15 +197,15 @@ def _is_near(verdict: Check, tolerance: float) -> Array:
     return is_cheap & (verdict.violation <= tolerance)
 
 
-def _runner(case: Case, sheds: bool, width: int) -> Runner:
-    return Runner(case.built(build_problem, sheds), width)
+def _runner(case: Case, sheds: bool, all_angles: bool, width: int) -> Runner:
+    return Runner(case.built(build_problem, sheds, all_angles), width)
 
 
 def _prepare(case: Case, width: int) -> Point:
     """Analyse the case and load the compiled code, so that no scenario's time holds either. Return the cold start."""
     cold, batch, blank = case.built(cold_start), make_batch(case), Answers.blank(network_of(case), 1)
     found = Found(blank.point, blank.shed, blank.imbalance)
-    case.built(_runner, False, width)(COLD, (batch, cold), found, Trace.blank(1), np.arange(0))
+    case.built(_runner, False, False, width)(COLD, (batch, cold), found, Trace.blank(1), np.arange(0))
     check(network_of(case), batch, cold)
     return cold
 

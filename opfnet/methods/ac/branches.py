@@ -46,8 +46,8 @@ def assemble_branches(problem: Problem, work: Work, move: Move) -> None:
         c = branch.on * (near.real * far.real + near.imag * far.imag)
         s = branch.on * (near.imag * far.real - near.real * far.imag)
         w_near, w_far = near.x.v * near.x.v, far.x.v * far.x.v
-        n = end_terms(branch.near, data.near, near.x, (branch.on * w_near, c, s), data.limits_current, w_near, move)
-        f = end_terms(branch.far, data.far, far.x, (branch.on * w_far, c, -s), data.limits_current, w_far, move)
+        n = end_terms(branch.near, data.near, near.x, (branch.on * w_near, c, s), _allowed(data, w_near), move)
+        f = end_terms(branch.far, data.far, far.x, (branch.on * w_far, c, -s), _allowed(data, w_far), move)
         gap += n.product + f.product
         primal = larger(larger(n.h, f.h), primal)
 
@@ -90,12 +90,16 @@ def _add_diagonal(block: Record, end: Terms, aa: Real, ao: Real, oo: Real) -> No
 
 
 @inlined
-def end_terms(
-    end: Record, data: Record, prices: Record, lifted: tuple, limits_current: float, at_bus: Real, move: Move
-) -> Terms:
+def _allowed(data: Record, at_bus: Real) -> tuple[Real, float]:
+    return data.limits_current * at_bus, 1 - data.limits_current
+
+
+@inlined
+def end_terms(end: Record, data: Record, prices: Record, lifted: tuple, allowed: tuple, move: Move) -> Terms:
     """`lifted` is |V|² and the two parts of V·conj(V′), all 0 if the branch is off.
 
-    The rating is h = |S|² / rating² - 1, with the |V|² `at_bus` in place of the 1 if it limits the current.
+    The rating is h = |S|² / rating² - 1, with the bus's |V|² in place of the 1 if it limits the current.
+    `allowed` is that term, as the part that grows with |V|² and the part that does not.
     """
     w, c, s = lifted
     own_p, own_q = data.own_p * w, data.own_q * w
@@ -103,10 +107,10 @@ def end_terms(
     p, q = own_p + mutual_p, own_q + mutual_q
     p_by_own, q_by_own = p + own_p, q + own_q
 
-    allowance = limits_current * at_bus
-    h = (p * p + q * q) * data.per_rating - allowance - (1 - limits_current)
+    allowance, per_rating = allowed[0], end.per_rating
+    h = (p * p + q * q) * per_rating - allowance - allowed[1]
     z, weight, product = advance(end.limit, h, move)
-    slope_p, slope_q = 2 * data.per_rating * p, 2 * data.per_rating * q
+    slope_p, slope_q = 2 * per_rating * p, 2 * per_rating * q
     by_angle = end.by_angle = slope_q * mutual_p - slope_p * mutual_q
     by_own = end.by_own = slope_p * p_by_own + slope_q * q_by_own - 2 * allowance
     by_other = end.by_other = slope_p * mutual_p + slope_q * mutual_q
@@ -114,7 +118,7 @@ def end_terms(
     value_p, value_q = prices.p + z * slope_p, prices.q + z * slope_q
     along, across = value_p * mutual_p + value_q * mutual_q, value_q * mutual_p - value_p * mutual_q
     own = 2 * (value_p * own_p + value_q * own_q - z * allowance)
-    bend = 2 * data.per_rating * z
+    bend = 2 * per_rating * z
     round_ = bend * (mutual_p * mutual_p + mutual_q * mutual_q)
     weighted_angle, weighted_own = weight * by_angle, weight * by_own
     return Terms(

@@ -1,5 +1,5 @@
-"""Branch ends taken one at a time: those of a branch whose tap or shift is set, and each flow that a row limits.
-The magnitudes that rows limit are here too.
+"""Branch ends taken one at a time: those of a branch whose tap or shift is set or whose rating is soft, and each flow
+that a row limits.
 
 The voltage behind a tap is V_from·v·exp(-j·u), with the u and v of the branch's own node. So the derivatives in those
 are those in the from end's angle and magnitude, but for what a limit on current owes to the bus's own voltage.
@@ -21,24 +21,20 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
     for k in range(len(work.ends)):
         end, data = work.ends[k], problem.ends[k]
         own, prices = work.nodes[data.end.node], work.nodes[data.priced].x
-        at_bus = own.x.v * own.x.v
-        t = end_terms(end.rating, data.end, prices, _lifted(work, data, end.on), data.limits_current, at_bus, move)
+        stretch = work.nodes[data.stretch].x.v if data.is_soft else 1.0 + 0.0 * own.x.v
+        squared = stretch * stretch
+        allowed = (
+            data.limits_current * (own.x.v * own.x.v) * squared,
+            (1 - data.limits_current) * squared,
+        )
+        t = end_terms(end.rating, data.end, prices, _lifted(work, data, end.on), allowed, move)
         control.gap, control.primal = control.gap + t.product, larger(t.h, control.primal)
         spring = stiffening(control.shift, t.t, t.a)
         _add_buses(problem, work, data, t, spring)
         if data.is_controlled:
-            _add_control(problem, work, end, data, t, spring, 2 * data.limits_current * at_bus)
-
-
-@inlined
-def assemble_magnitudes(problem: Problem, work: Work) -> None:
-    for k in range(len(problem.magnitudes)):
-        data = problem.magnitudes[k]
-        bus, priced = work.nodes[data.bus], work.nodes[data.priced]
-        value, zero = data.weight * bus.x.v, 0.0 * bus.x.v
-        priced.residual.p += value
-        bus.residual.v += priced.x.p * value
-        couple(work, data.priced_bus, (zero, zero, zero, zero), (zero, zero, value, zero))
+            _add_control(problem, work, end, data, t, spring, 2 * allowed[0])
+        if data.is_soft:
+            _add_stretch(problem, work, end, data, allowed)
 
 
 @inlined
@@ -99,6 +95,21 @@ def _add_control(problem: Problem, work: Work, end: Record, data: Record, t: Ter
 
 
 @inlined
+def _add_stretch(problem: Problem, work: Work, end: Record, data: Record, allowed: tuple) -> None:
+    """A soft rating is multiplied by the v of a node that costs money."""
+    rating, z = end.rating, end.rating.limit.z
+    slope = end.by_stretch = -2 * (allowed[0] + allowed[1])
+    weighted, zero = z * rating.limit.inverse * slope, 0.0 * z
+    nothing, by_angle = (zero, zero, zero, zero), weighted * rating.by_angle
+    work.nodes[data.stretch].residual.v += z * slope
+    diagonal(problem, work, data.stretch).v.v += (weighted + z) * slope
+    couple(work, data.own_stretch, nothing, (by_angle, weighted * rating.by_own - 4 * z * allowed[0], zero, zero))
+    couple(work, data.other_stretch, nothing, (-by_angle, weighted * rating.by_other, zero, zero))
+    if data.is_controlled:
+        couple(work, data.control_stretch, nothing, (_shift_sign(data) * by_angle, weighted * end.by_tap, zero, zero))
+
+
+@inlined
 def _add_corner(block: Record, uu: Real, uv: Real, vv: Real) -> None:
     block.u.u += uu
     block.u.v += uv
@@ -116,6 +127,8 @@ def push_ends(problem: Problem, work: Work, aim: Aim) -> None:
         if data.is_controlled:
             step = work.nodes[data.control].step
             step.u, step.v = step.u - _shift_sign(data) * pushed * rating.by_angle, step.v - pushed * end.by_tap
+        if data.is_soft:
+            work.nodes[data.stretch].step.v -= pushed * end.by_stretch
 
 
 @inlined
@@ -127,5 +140,7 @@ def follow_ends(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:
         if data.is_controlled:
             step = work.nodes[data.control].step
             change += _shift_sign(data) * rating.by_angle * step.u + end.by_tap * step.v
+        if data.is_soft:
+            change += end.by_stretch * work.nodes[data.stretch].step.v
         reach = follow(rating.limit, change, aim, reach)
     return reach

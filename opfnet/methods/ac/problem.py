@@ -1,7 +1,8 @@
 """The AC problem in polar form, as the kernel takes it.
 
 A bus's u is its angle and its v its magnitude. A branch whose tap or shift is set has a node of its own, whose v is the
-nominal tap over the tap, and whose u is the shift beyond the nominal one.
+nominal tap over the tap, and whose u is the shift beyond the nominal one. After those come a node for each switched
+bank, and one for each soft limit, whose v is above 1 by as much as the limit gives way.
 """
 
 from __future__ import annotations
@@ -14,32 +15,33 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.graph import LINK, Graph, node_record, record
 from opfnet.kernel.lanes import cos_sin
 from opfnet.kernel.limits import Aim, Move, Reach
-from opfnet.kernel.memory import BLOCK, CONTROL, LIMIT, NODE, RANGE, UNIT, Record
+from opfnet.kernel.memory import BLOCK, CONTROL, LIMIT, NODE, UNIT, Record
 from opfnet.kernel.problem import Drawn
 from opfnet.methods import dispatch
 from opfnet.methods.ac import scenario
 from opfnet.methods.ac.branches import assemble_branches, follow_branches, push_branches
-from opfnet.methods.ac.ends import assemble_ends, assemble_magnitudes, follow_ends, push_ends
-from opfnet.methods.angles import assemble_angles, follow_angles, push_angles
+from opfnet.methods.ac.ends import assemble_ends, follow_ends, push_ends
+from opfnet.methods.ac.magnitudes import assemble_banks, assemble_magnitudes, assemble_soft, follow_soft, push_soft
+from opfnet.methods.angles import ANGLE_LIMITS, assemble_angles, follow_angles, push_angles
 
 BUS = node_record("", "shunt_p shunt_q current_p current_q")
-#: `per_rating` is 1 / rating², and 0 without one. `source` is the end's place in `rating_dual`.
 #: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.
 BRANCH = record("source block is_first", "limits_current", near=dispatch.END, far=dispatch.END)
 #: An end whose flow goes to the node `priced`: its bus, or a row. Its links are named by the two nodes that they join.
 LONE_END = record(
-    "branch other control priced is_controlled is_from",
+    "branch other control stretch priced is_controlled is_soft is_from",
     "limits_current feeds_q",
     end=dispatch.END,
-    **dict.fromkeys(
-        ("own_other", "own_control", "other_control", "priced_own", "priced_other", "priced_control"), LINK
-    ),
+    **dict.fromkeys(("own_other", "own_control", "other_control", "priced_own", "priced_other"), LINK),
+    **dict.fromkeys(("priced_control", "own_stretch", "other_stretch", "control_stretch"), LINK),
 )
-#: A bus's magnitude in the row `priced`.
-MAGNITUDE = record("bus priced", "weight", priced_bus=LINK)
+#: A term in the magnitude of `bus`, which is the bus `source`, and in another `node`.
+MAGNITUDE = record("source bus node", "weight origin", link=LINK)
+#: The node of a soft limit, of a `branch` or else of a bus, and its penalty.
+CHARGE = record("node source is_branch", "penalty")
 
 #: In the workspace: an end's rating, and its gradient in the angle difference, its own magnitude and the other end's.
-RATING = (("limit", LIMIT), "by_angle", "by_own", "by_other")
+RATING = (*dispatch.RATED, "by_angle", "by_own", "by_other")
 
 
 class AcWork(NamedTuple):
@@ -50,6 +52,8 @@ class AcWork(NamedTuple):
     branches: Any
     ends: Any
     angles: Any
+    charges: Any
+    soft: Any
 
 
 class Found(NamedTuple):
@@ -65,10 +69,13 @@ class AcData(NamedTuple):
     branches: Array  #: those with a fixed tap and shift
     ends: Array  #: the ends of the others, and the flows that rows limit
     magnitudes: Array  #: those that rows limit
+    banks: Array
+    charges: Array
+    soft: Array  #: the upper and the lower end of each soft range
     angles: Any
     va_reference: Array  #: (n_bus,)
-    nominal: Array  #: (2 n_control,) the nominal setting
-    shifts: Array  #: (n_control,) whether the shift is free
+    nominal: Array  #: (n_setting,) the nominal setting
+    steps: Array  #: (n_bank,) the most that can be on
 
 
 class AcProblem(AcData):
@@ -80,17 +87,14 @@ class AcProblem(AcData):
         blocks=BLOCK,
         control=CONTROL,
         branches=("on", ("near", RATING), ("far", RATING)),
-        ends=("on", "by_tap", ("rating", RATING)),
-        angles=("on", *RANGE),
+        ends=("on", "by_tap", "by_stretch", ("rating", RATING)),
+        angles=ANGLE_LIMITS,
+        charges=("price",),
+        soft=("at", ("limit", LIMIT)),
     )
 
     def sizes(self) -> tuple[int, ...]:
-        graph = self.graph
-        return (
-            *map(len, (graph.nodes, graph.units, graph.schedule.row)),
-            1,
-            *map(len, (self.branches, self.ends, self.angles)),
-        )
+        return *self.graph.sizes(), *map(len, (self.branches, self.ends, self.angles, self.charges, self.soft))
 
     load = scenario.load
     store = scenario.store
@@ -110,13 +114,16 @@ class AcProblem(AcData):
         assemble_branches(self, work, move)
         assemble_ends(self, work, move)
         assemble_magnitudes(self, work)
+        assemble_banks(self, work)
+        assemble_soft(self, work, move)
         assemble_angles(self, work, move)
 
     def push_terms(self, work: AcWork, aim: Aim) -> None:
         push_branches(self, work, aim)
         push_ends(self, work, aim)
+        push_soft(self, work, aim)
         push_angles(self, work, aim)
 
     def follow_terms(self, work: AcWork, aim: Aim, reach: Reach) -> Reach:
         reach = follow_ends(self, work, aim, follow_branches(self, work, aim, reach))
-        return follow_angles(self, work, aim, reach)
+        return follow_angles(self, work, aim, follow_soft(self, work, aim, reach))

@@ -93,7 +93,7 @@ def _one_round(attempts: Attempts, rows: Array, round_: int) -> Answers:
     with np.errstate(invalid="ignore"):
         injection = batch.lower + of_injections * (batch.upper - batch.lower)
     start = Point(*(np.repeat(values, batch.n, axis=0) for values in cold))._replace(
-        vm=np.clip(network.vm_min + of_buses * (network.vm_max - network.vm_min), cold.vm - 0.1, cold.vm + 0.1),
+        vm=np.clip(batch.vm_min + of_buses * (batch.vm_max - batch.vm_min), cold.vm - 0.1, cold.vm + 0.1),
         injection=np.where(np.isfinite(injection), injection, np.nan),
     )
     everything, settings = np.arange(batch.n), for_size(style.settings, case)

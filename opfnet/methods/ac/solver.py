@@ -87,7 +87,9 @@ def _hopeless(point: Point, diverged: float) -> tuple[tuple[int, ...], tuple[int
 def _without(case: Case, batch: Batch, lifted: tuple[tuple[int, ...], ...], width: int) -> Answers:
     """The answer once those limits are lifted. It is infeasible if it breaks them."""
     found = Answers.blank(network_of(case), 1)
-    solve_exactly(case.built(_lifted, *lifted), batch._replace(stranded=0 * batch.stranded), found, None, width)
+    rating = np.where(np.tile(np.isin(np.arange(case.n_branch), lifted[0]), 2), np.inf, batch.rating)
+    eased = batch._replace(stranded=0 * batch.stranded, rating=rating)
+    solve_exactly(case.built(_without_angles, lifted[1]) if lifted[1] else case, eased, found, None, width)
     verdict = check(network_of(case), batch, found.point)
     if found.status[0] == Status.OPTIMAL and verdict.violation[0] > FEASIBLE:
         _call_infeasible(found, np.ones(1, bool))
@@ -95,14 +97,10 @@ def _without(case: Case, batch: Batch, lifted: tuple[tuple[int, ...], ...], widt
     return found
 
 
-def _lifted(case: Case, ratings: tuple[int, ...], angles: tuple[int, ...]) -> Case:
-    limits = {"rating_from": (ratings, np.inf), "rating_to": (ratings, np.inf)}
-    limits |= {"angle_min": (angles, -np.inf), "angle_max": (angles, np.inf)}
-    rows, branches = np.arange(case.n_branch), case.branches
-    columns = {
-        name: np.where(np.isin(rows, chosen), far, getattr(branches, name)) for name, (chosen, far) in limits.items()
-    }
-    return case.replace(branches=branches.replace(**columns))
+def _without_angles(case: Case, rows: tuple[int, ...]) -> Case:
+    branches, lifted = case.branches, np.isin(np.arange(case.n_branch), rows)
+    lower, upper = np.where(lifted, -np.inf, branches.angle_min), np.where(lifted, np.inf, branches.angle_max)
+    return case.replace(branches=branches.replace(angle_min=lower, angle_max=upper))
 
 
 def _call_infeasible(answers: Answers, chosen: Array) -> None:

@@ -29,7 +29,7 @@ def dual_bound(case: Case, batch: Batch, found: Any, cuts: Cuts, with_cost: bool
     earned = price @ network.injections.supply - row_dual @ rows.of_injections
     total = (price * batch.load).sum(axis=1) - (row_dual * limits).sum(axis=1)
     _add_injections(batch, cost, np.ascontiguousarray(earned), total)
-    grid = network.shunt, network.rating, network.limits_current
+    grid = network.shunt, batch.rating, network.limits_current
     _add_network(
         pairs_of(case),
         grid,
@@ -76,23 +76,23 @@ def _add_network(
     pairs: Pairs, grid: tuple, cuts: Cuts, branch_on: Array,
     price: Array, vm: Array, flow: Array, rating_dual: Array, cut_dual: Array, total: Array,
 ) -> None:  # fmt: skip
-    shunt, rating, limits_current = grid
+    shunt, ratings, limits_current = grid
     n_bus, n_branch = len(shunt), len(limits_current)
     of_w, of_product = np.empty(n_bus), np.empty(pairs.ends.shape[1], np.complex128)  # Re(of_product·(c + js)) counts
     for k in range(len(total)):
-        on = row(branch_on, k)
+        on, rating = row(branch_on, k), row(ratings, k)
         of_w[:], of_product[:] = price[k, :n_bus] * shunt.real + price[k, n_bus:] * shunt.imag, 0.0
         for b in range(n_branch):
             for end in range(2 * on[b]):
                 i, j, at = pairs.branch_ends[end, b], pairs.branch_ends[1 - end, b], end * n_branch + b
                 weight, dual = complex(price[k, i], -price[k, n_bus + i]), rating_dual[k, at]
-                if dual > 0 and np.isfinite(rating[end, b]):
+                if dual > 0 and np.isfinite(rating[at]):
                     # |S| is at least its part along any direction, and √w at most its tangent.
                     dual /= vm[k, i] if limits_current[b] else 1.0  # from the limit on |S| / |V|
                     power = complex(flow[k, at], -flow[k, 2 * n_branch + at])
                     weight += power * (dual / (np.sqrt(power.real**2 + power.imag**2) + 1e-300))
-                    total[k] -= dual * rating[end, b] * (0.5 * vm[k, i] if limits_current[b] else 1.0)
-                    of_w[i] -= limits_current[b] * dual * rating[end, b] * 0.5 / vm[k, i]
+                    total[k] -= dual * rating[at] * (0.5 * vm[k, i] if limits_current[b] else 1.0)
+                    of_w[i] -= limits_current[b] * dual * rating[at] * 0.5 / vm[k, i]
                 of_w[i] += (weight * pairs.own[end, b]).real
                 mutual = weight * pairs.mutual[end, b]
                 of_product[pairs.of_branch[b]] += mutual if i < j else mutual.conjugate()

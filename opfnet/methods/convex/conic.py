@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch
+from opfnet.grid.batch import Batch, with_limits_of
 from opfnet.grid.case import Case
 from opfnet.methods.convex.approximations import ElasticQcac, PublishedQcac, Qcac, Tangent
 from opfnet.methods.convex.dc import Dc
@@ -36,7 +36,7 @@ class Job:
     """One scenario. It may take several convex solves, whose iterations and times add up."""
 
     def __init__(self, case: Case, batch: Batch, answers: Answers, solver: str, penalty: Penalty) -> None:
-        self.case, self.batch, self.answers, self.solver = case, batch, answers, solver
+        self.case, self.batch, self.answers, self.solver = with_limits_of(case, batch), batch, answers, solver
         self.penalty = penalty
         self.scenario = batch.row(0)
         self.layout = Layout.of(self.scenario)

@@ -10,7 +10,7 @@ import numpy as np
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
-from opfnet.grid.network import network_of
+from opfnet.grid.network import network_of, require_hard_limits
 from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
 from opfnet.methods.convex.convergence import converge
@@ -62,6 +62,7 @@ def solve_convex(case: Case, batch: Batch, answers: Answers, base: Point | None,
 
     `base` has one row or a row for each scenario; "qcac" and "tangent" need its voltages and use its prices.
     """
+    require_hard_limits(case, f"method {convex.method!r}")
     if convex.method not in ("qcac", "tangent"):
         return _one_round(case, batch, answers, None, convex, 1.0)
     if base is None:

@@ -16,19 +16,27 @@ from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 from opfnet.kernel.graph import Graph, build_graph, node_record, record, records
 from opfnet.kernel.lanes import inlined
-from opfnet.kernel.limits import Aim, Move, Reach, start_range
-from opfnet.kernel.memory import BLOCK, CONTROL, FOUR, LIMIT, NODE, RANGE, UNIT, Record
-from opfnet.kernel.nodes import start_node
+from opfnet.kernel.limits import Aim, Move, Reach
+from opfnet.kernel.memory import BLOCK, CONTROL, FOUR, LIMIT, NODE, UNIT, Record
+from opfnet.kernel.nodes import start_node, start_v, v_dual
 from opfnet.kernel.ordering import Ordering
 from opfnet.kernel.problem import Drawn, Settings
 from opfnet.methods import dispatch
-from opfnet.methods.angles import angles_of, assemble_angles, follow_angles, load_angles, push_angles, store_angles
+from opfnet.methods.angles import (
+    ANGLE_LIMITS,
+    angles_of,
+    assemble_angles,
+    follow_angles,
+    load_angles,
+    push_angles,
+    store_angles,
+)
 from opfnet.methods.convex import lifted_terms
 from opfnet.methods.convex.cuts import Cuts
 from opfnet.methods.convex.lifted_terms import STIFFNESS, assemble_pairs, flow_of, follow_pairs, lift, push_pairs
 from opfnet.methods.convex.pairs import admittances, pairs_of
 from opfnet.methods.convex.weights import Base
-from opfnet.methods.dispatch import END, dearest, end_data, load_units, row_of, store_units
+from opfnet.methods.dispatch import END, RATED, dearest, end_data, load_rating, load_units, row_of, store_units
 
 CONE_SCALE = 30.0  #: times the admittance; a cone's slack is then this many times the reactive power that it wastes
 
@@ -40,7 +48,7 @@ BRANCH = record("source", "limits_current", near=END, far=END)
 CUT = record("source", "swing near far drop constant")
 
 #: In the workspace: a limit with its gradient, and the column of a condensed variable.
-SLOPED = (("limit", LIMIT), ("slope", FOUR))
+SLOPED = (*RATED, ("slope", FOUR))
 COLUMN = (("near", FOUR), ("far", FOUR))
 
 
@@ -91,7 +99,7 @@ class LiftedProblem(LiftedData):
         ),
         branches=("on", ("near", SLOPED), ("far", SLOPED)),
         cuts=LIMIT,
-        angles=("on", *RANGE),
+        angles=ANGLE_LIMITS,
     )  # fmt: skip
 
     def sizes(self) -> tuple[int, ...]:
@@ -134,8 +142,7 @@ class LiftedProblem(LiftedData):
                 vm = point.vm[k, data.source] = math.sqrt(max(node.x.v, 1e-12))
                 point.va[k, data.source] = node.x.u
                 point.price[k, data.source], point.price[k, n_bus + data.source] = node.x.p * scale, node.x.q * scale
-                unexplained = node.residual.v / node.x.v if data.v_held else 0.0
-                point.vm_dual[k, data.source] = 2 * vm * (node.high.z - node.low.z - unexplained) * scale
+                point.vm_dual[k, data.source] = 2 * vm * v_dual(node) * scale
             else:
                 point.row_dual[k, data.source - n_bus] = node.x.p * scale
         store_units(self, work, found, k)
@@ -151,23 +158,22 @@ def _load_node(
 ) -> None:
     node, data, per_cost = work.nodes[i], problem.graph.nodes[i], 1 / work.control[0].cost_scale
     source, n_bus, at, around = int(data.source), start.va.shape[1], row_of(start.va, k), row_of(base.va, k)
-    node.live = node.u_free = node.pd = node.qd = node.x.u = node.rise_weight = price_p = price_q = range_dual = 0.0
+    node.live = node.u_free = node.pd = node.qd = node.x.u = node.rise_weight = price_p = price_q = 0.0
     node.per_base = 1.0
     if source < n_bus:
         reference, vm = batch.reference[row_of(batch.reference, k), source], base.vm[around, source]
         node.live, node.u_free = reference >= 0, problem.turns * (reference >= 0 and reference != source)
         node.pd, node.qd = batch.load[k, source], batch.load[k, n_bus + source]
-        node.x.u, node.x.v = base.va[around, source], vm * vm
+        node.x.u = base.va[around, source]
         if problem.turns:
-            node.per_base, node.rise_weight = 1 / node.x.v, base.rise_weight[around] * base.level[around] * per_cost
-        range_dual = node.live * start.vm_dual[at, source] / (2 * vm)
+            node.per_base, node.rise_weight = 1 / (vm * vm), base.rise_weight[around] * base.level[around] * per_cost
+        lowest, highest = batch.vm_min[row_of(batch.vm_min, k), source], batch.vm_max[row_of(batch.vm_max, k), source]
+        start_v(node, vm * vm, lowest**2, highest**2, node.live * start.vm_dual[at, source] / (2 * vm) * per_cost)
         price_p, price_q = node.live * start.price[at, source], node.live * start.price[at, n_bus + source]
     else:
         price_p = start.row_dual[at, source - n_bus]
-    if data.v_held:
-        node.x.v, range_dual = 0.5 * (data.v_min + data.v_max), 0.0
+        start_v(node, 1.0, 1.0, 1.0, 0.0)
     start_node(node, settings, price_p * per_cost, price_q * per_cost)
-    start_range(node, range_dual * per_cost)
 
 
 @inlined
@@ -180,7 +186,8 @@ def _load_pair(problem: LiftedProblem, batch: Batch, start: Point, base: Base, k
         branch.on = batch.branch_on[row_of(batch.branch_on, k), given.source]
         pair.on = max(pair.on, branch.on)
         for end, of_end in ((branch.near, given.near), (branch.far, given.far)):
-            end.limit.z = branch.on * per_cost * dispatch.squared_dual(of_end, start.rating_dual[at, of_end.source])
+            dual = branch.on * per_cost * start.rating_dual[at, of_end.source]
+            load_rating(end, batch.rating[row_of(batch.rating, k), of_end.source], dual)
     for c in range(data.first_cut, data.last_cut):
         work.cuts[c].z = 0.0
     c0, s0, level = base.c[around, data.source], data.sign * base.s[around, data.source], base.level[around] * per_cost
@@ -204,9 +211,7 @@ def _store_pair(problem: LiftedProblem, work: Any, found: Relaxed, k: int, p: in
         for end, of_end, at in ((branch.near, given.near, from_near), (branch.far, given.far, from_far)):
             flow, allowed = flow_of(of_end, at, branch.on), at.w if given.limits_current else 1.0
             found.flow[k, of_end.source], found.flow[k, n_end + of_end.source] = flow.p, flow.q
-            found.point.rating_dual[k, of_end.source] = (
-                branch.on * scale * dispatch.plain_dual(of_end, end.limit, allowed)
-            )
+            found.point.rating_dual[k, of_end.source] = branch.on * scale * dispatch.plain_dual(end, allowed, 1.0)
     if not problem.turns:
         found.product[k, data.source] = from_near.c
         found.product[k, len(work.pairs) + data.source] = data.sign * from_near.s
@@ -225,7 +230,7 @@ def require_no_constant_current(case: Case) -> None:
 def build_lifted(case: Case, drops: bool, angled: Array | None, cuts: Cuts | None) -> LiftedProblem:
     """An approximation limits the angles of the branches `angled`. A relaxation has `cuts`."""
     network, pairs, ordering = network_of(case), pairs_of(case), case.built(dispatch.ordering_of)
-    nodes = dispatch.nodes_of(network, BUS, network.vm_min**2, network.vm_max**2)
+    nodes = dispatch.nodes_of(network, BUS)
     nodes["shunt_p"][: case.n_bus], nodes["shunt_q"][: case.n_bus] = network.shunt.real, network.shunt.imag
     at_from, at_to = ordering.position[pairs.ends]
     blocks, sign = ordering.block(at_from, at_to), np.where(at_from > at_to, 1.0, -1.0)

@@ -117,10 +117,10 @@ def assemble_pairs(problem: Problem, work: Work, move: Move) -> None:
         for b in range(data.first_branch, data.last_branch):
             branch, given = work.branches[b], problem.branches[b]
             flow = flow_of(given.near, from_near, branch.on)
-            local = _rating(control, local, branch.near, given.near, given.limits_current, from_near, flow, move)
+            local = _rating(control, local, branch.near, given.limits_current, from_near, flow, move)
             into_near = _sum(into_near, flow)
             flow = flow_of(given.far, from_far, branch.on)
-            local = _rating(control, local, branch.far, given.far, given.limits_current, from_far, flow, move)
+            local = _rating(control, local, branch.far, given.limits_current, from_far, flow, move)
             into_far = _sum(into_far, flow)
         for c in range(data.first_cut, data.last_cut):
             cut = problem.cuts[c]
@@ -168,13 +168,13 @@ def _cone(
 
 @inlined
 def _rating(
-    control: Record, local: Local, end: Record, data: Record, limits_current: float, at: Lifted, flow: Flow, move: Move
+    control: Record, local: Local, end: Record, limits_current: float, at: Lifted, flow: Flow, move: Move
 ) -> Local:
     """h = |S|² / rating² - 1, with w in place of the 1 if it limits the current."""
-    h = (flow.p * flow.p + flow.q * flow.q) * data.per_rating - limits_current * at.w - (1 - limits_current)
-    slope = end.slope.all = 2 * data.per_rating * (flow.p * flow.by_p + flow.q * flow.by_q) - limits_current * at.by_w
+    h = (flow.p * flow.p + flow.q * flow.q) * end.per_rating - limits_current * at.w - (1 - limits_current)
+    slope = end.slope.all = 2 * end.per_rating * (flow.p * flow.by_p + flow.q * flow.by_q) - limits_current * at.by_w
     local, z = _limit(control, local, end.limit, h, slope, move)
-    bend, nothing = 2 * data.per_rating * z, quad(0.0, 0.0, 0.0, 0.0)
+    bend, nothing = 2 * end.per_rating * z, quad(0.0, 0.0, 0.0, 0.0)
     return _bent(_bent(local, nothing, bend, flow.by_p), nothing, bend, flow.by_q)
 
 

@@ -16,12 +16,20 @@ from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 from opfnet.kernel import narrow
 from opfnet.kernel.graph import Graph, Units, build_graph, node_record, record, records
-from opfnet.kernel.limits import Aim, Move, Reach
-from opfnet.kernel.memory import BLOCK, CONTROL, NODE, RANGE, UNIT, Record
-from opfnet.kernel.nodes import diagonal, start_node
+from opfnet.kernel.limits import Aim, Move, Reach, start_range
+from opfnet.kernel.memory import BLOCK, CONTROL, NODE, UNIT, Record
+from opfnet.kernel.nodes import diagonal, start_node, start_v
 from opfnet.kernel.problem import Drawn, Settings
 from opfnet.methods import dispatch
-from opfnet.methods.angles import angles_of, assemble_angles, follow_angles, load_angles, push_angles, store_angles
+from opfnet.methods.angles import (
+    ANGLE_LIMITS,
+    angles_of,
+    assemble_angles,
+    follow_angles,
+    limit_angle,
+    push_angles,
+    store_angles,
+)
 from opfnet.methods.convex.costs import UNLIMITED
 from opfnet.methods.convex.pairs import Pairs, pairs_of, row
 from opfnet.methods.dispatch import dearest, load_units, row_of, store_units
@@ -44,13 +52,13 @@ class DcWork(NamedTuple):
 class DcData(NamedTuple):
     graph: Graph
     lines: Array
-    angles: Array  #: for each branch, the narrower of its angle limits and the angles at which it reaches its rating
+    angles: Array  #: of each line. A scenario narrows them to the angles at which the line reaches its rating
 
 
 class DcProblem(DcData):
     title = "DC solver"
     sources = (Path(__file__), *dispatch.SOURCES)
-    layouts = DcWork((*NODE, "pd", "qd"), UNIT, BLOCK, CONTROL, ("on",), ("on", *RANGE))
+    layouts = DcWork((*NODE, "pd", "qd"), UNIT, BLOCK, CONTROL, ("on",), ANGLE_LIMITS)
 
     factor, solve = narrow.factor, narrow.solve
 
@@ -65,12 +73,21 @@ class DcProblem(DcData):
             node, data = work.nodes[i], self.graph.nodes[i]
             reference = batch.reference[row_of(batch.reference, k), data.source] if data.source < n_bus else -1
             node.pd = batch.load[k, data.source] + data.drawn if reference >= 0 else 0.0
-            node.u_free, node.x.u, node.x.v = reference >= 0 and reference != data.source, data.va_reference, 1.0
+            node.u_free, node.x.u = reference >= 0 and reference != data.source, data.va_reference
+            start_v(node, 1.0, 1.0, 1.0, 0.0)
             start_node(node, settings, 0.0, 0.0)
         load_units(self, settings, batch, start, k, work)
+        rated, n_branch = row_of(batch.rating, k), batch.branch_on.shape[1]
         for b in range(len(work.lines)):
-            work.lines[b].on = batch.branch_on[row_of(batch.branch_on, k), self.lines[b].source]
-        load_angles(self, batch, start, k, work)
+            line, limits = self.lines[b], self.angles[b]
+            on = work.lines[b].on = batch.branch_on[row_of(batch.branch_on, k), line.source]
+            rating = min(batch.rating[rated, line.source], batch.rating[rated, n_branch + line.source])
+            reach = rating / abs(line.susceptance)
+            low, high = max(limits.lower, line.shift - reach), min(limits.upper, line.shift + reach)
+            # In these units a branch's rating is ±1, however stiff the branch is.
+            slope = max(2 / max(high - low, 1e-6), 1.0) if on and (low > -np.inf or high < np.inf) else 0.0
+            limit_angle(work.angles[b], low, high, slope)
+            start_range(work.angles[b], 0.0)
 
     def at_node(self, data: Record, node: Record) -> Drawn:
         zero = 0.0 * node.pd
@@ -120,46 +137,41 @@ def susceptances(case: Case) -> Array:
     return np.divide(1, x, out=np.zeros(case.n_branch), where=x != 0)
 
 
-def _rated_angles(case: Case) -> tuple[Array, Array]:
+def _rated_angles(case: Case, batch: Batch) -> tuple[Array, Array]:
     """The angles at which each branch reaches its rating."""
     with np.errstate(divide="ignore"):
-        reach = network_of(case).rating.min(axis=0) / np.abs(susceptances(case))
+        reach = np.minimum(*np.hsplit(batch.rating, 2)) / np.abs(case.built(susceptances))
     return np.radians(case.branches.shift) - reach, np.radians(case.branches.shift) + reach
 
 
 def build_dc(case: Case) -> DcProblem:
     network, ordering = network_of(case), case.built(dispatch.ordering_of)
-    nodes = dispatch.nodes_of(network, BUS, np.ones(case.n_bus), np.ones(case.n_bus))
+    nodes = dispatch.nodes_of(network, BUS)
+    nodes["v_held"] = True
     nodes["drawn"][: case.n_bus], nodes["va_reference"][: case.n_bus] = (
         (network.shunt + network.current).real,
         network.va_reference,
     )
     rows = np.flatnonzero(network.ends[0] != network.ends[1])
+    rows = rows[np.argsort(ordering.block(*ordering.position[network.ends[:, rows]]), kind="stable")]
     start, end = ordering.position[network.ends[:, rows]]
     lines = records(
         LINE, source=rows, start=start, end=end, block=ordering.block(start, end),
         susceptance=susceptances(case)[rows], shift=np.radians(case.branches.shift[rows]),
     )  # fmt: skip
-    low, high = case.built(_rated_angles)
-    low, high = np.maximum(low, network.angle_min), np.minimum(high, network.angle_max)
-    rows = rows[np.isfinite(low[rows]) | np.isfinite(high[rows])]
-    angles = angles_of(ordering, rows, network.ends[:, rows], low[rows], high[rows])
-    # In these units a branch's rating is ±1, however stiff the branch is.
-    angles["scale"] = np.maximum(2 / np.maximum(angles["upper"] - angles["lower"], 1e-6), 1)
+    angles = angles_of(ordering, rows, network.ends[:, rows], network.angle_min[rows], network.angle_max[rows])
 
     units = dispatch.units_of(network, False)
     kept = np.flatnonzero((units.p != 0) | (np.diff(units.feeds.indptr) > 0))
     units = Units(units.node[kept], units.p[kept], np.zeros(len(kept)), units.feeds[kept])
     graph = build_graph(ordering, nodes, units, np.arange(0), 2 * len(angles))
     graph.units["source"] = kept[graph.units["source"]]
-    return DcProblem(
-        graph, lines[np.argsort(lines["block"], kind="stable")], angles[np.argsort(angles["block"], kind="stable")]
-    )
+    return DcProblem(graph, lines, angles)
 
 
 def write_flows(case: Case, batch: Batch, answers: Answers) -> None:
     """From the kernel's angles. The dual of each branch's one range goes to the limit that it came from."""
-    network, point, (low, high) = network_of(case), answers.point, case.built(_rated_angles)
+    network, point, (low, high) = network_of(case), answers.point, _rated_angles(case, batch)
     susceptance, n_branch = case.built(susceptances), case.n_branch
     flow = (point.va[:, network.ends[0]] - point.va[:, network.ends[1]] - np.radians(case.branches.shift)) * susceptance
     answers.flow[:, :n_branch] = flow * batch.branch_on

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opfnet.grid.answers import DUALS, ENGINES, Answers, Point, Status
-from opfnet.grid.batch import Batch, make_batch
+from opfnet.grid.batch import Batch, has_own_limits, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
@@ -50,6 +50,7 @@ def can_solve(case: Case, batch: Batch, method: str) -> Array:
         batch.cost[:, :, 3:].any(axis=(1, 2)) | (batch.cost[:, :, 2] < 0).any(axis=1) | bool(network.rows.of_flows.nnz)
     )
     if method == "soc":
+        fits = fits & ~has_own_limits(case, batch, ("vm_min", "vm_max"))
         for others, setting in case.built(_uneven_limits):
             fits = fits & (batch.branch_on[:, setting].any(axis=1) | ~batch.branch_on[:, others].any(axis=1))
     return np.broadcast_to(fits, batch.n)

@@ -93,7 +93,7 @@ def build_grid(case: Case) -> Grid:
     branches, slot = _branches(network, ordering)
     return Grid(
         ordering.schedule(branches["block"]), nodes, branches, quantities, ties, position[:n_bus].astype(np.uint32),
-        position[controllers], slot, network.controls.branch, size,
+        position[controllers], slot, network.controls.branch, position[network.controls.bank_bus], size,
     )  # fmt: skip
 
 

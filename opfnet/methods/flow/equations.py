@@ -23,7 +23,8 @@ def sum_own(grid: Grid, work: Work) -> None:
     """What each node draws for each |V|², with its branches as they are switched."""
     balances, zero = work.balances, _zero(work)
     for k in range(len(balances)):
-        balances[k].own_p, balances[k].own_q = zero + grid.nodes[k].shunt_p, zero + grid.nodes[k].shunt_q
+        balances[k].own_p = zero + grid.nodes[k].shunt_p
+        balances[k].own_q = grid.nodes[k].shunt_q - balances[k].switched
     for b in range(len(grid.branches)):
         branch, switch = grid.branches[b], work.switches[b]
         near, far = balances[branch.near], balances[branch.far]

@@ -44,6 +44,7 @@ class Grid(NamedTuple):
     controllers: Array  #: their nodes
     slot: Array  #: (n_branch,) the place of each among `branches`
     controlled: Array  #: (n_control,) branch
+    banks: Array  #: (n_bank,) the node of each controlled bank
     size: float  #: p.u. that a bus typically draws
 
 
@@ -53,6 +54,7 @@ class Inputs(NamedTuple):
     load: Array  #: (n, 2 n_bus)
     branch_on: Array  #: (n, n_branch)
     turn: Array  #: (n, n_control) complex; the factor by which a setting changes the voltage behind the from end
+    switched: Array  #: (n, n_bank) what each injects at 1 p.u., beyond its nominal position
     anchor: Array  #: (n, n_bus) the bus that sets the angles of each bus's island; -1 if it is dead
     is_swing: Array  #: (n, n_bus) it holds its angle, and its own units give whatever that takes
     value: Array  #: (n, n_quantity) the set point, or for one that holds a voltage, where it starts from
@@ -99,7 +101,7 @@ _SQUARE = "pa", "pv", "qa", "qv"
 LAYOUTS = Work(
     # e + jf is the voltage, and `mutual` the part of the power into a node's branches that depends on their other ends.
     points=("va", "vm", "e", "f", "mutual_p", "mutual_q"),
-    balances=("own_p", "own_q", "demand_p", "demand_q", "hold_va", "hold_vm", "miss_p", "miss_q"),
+    balances=("own_p", "own_q", "demand_p", "demand_q", "hold_va", "hold_vm", "miss_p", "miss_q", "switched"),
     # A node gets the `share` of what its island's units pick up, and that moves it by `shared_a` and `shared_v`.
     steps=("a", "v", "shared_a", "shared_v", "share"),
     # A branch's voltage at the near end is multiplied by `turn`, relative to that at the far end.

@@ -29,9 +29,9 @@ def scenario_of(work: Work, a: Inputs) -> Inputs:
     """The lane's own row of each array. The functions below take that."""
     k = int(work.progress[0].scenario)
     return Inputs(
-        a.load[k], a.branch_on[_at(a.branch_on, k)], a.turn[_at(a.turn, k)], a.anchor[_at(a.anchor, k)],
-        a.is_swing[_at(a.is_swing, k)], a.value[_at(a.value, k)], a.rise[_at(a.rise, k)], a.fall[_at(a.fall, k)],
-        a.group[_at(a.group, k)], a.weight[_at(a.weight, k)], a.target[_at(a.target, k)],
+        a.load[k], a.branch_on[_at(a.branch_on, k)], a.turn[_at(a.turn, k)], a.switched[_at(a.switched, k)],
+        a.anchor[_at(a.anchor, k)], a.is_swing[_at(a.is_swing, k)], a.value[_at(a.value, k)], a.rise[_at(a.rise, k)],
+        a.fall[_at(a.fall, k)], a.group[_at(a.group, k)], a.weight[_at(a.weight, k)], a.target[_at(a.target, k)],
         a.is_limited[_at(a.is_limited, k)], a.va[_at(a.va, k)], a.vm[_at(a.vm, k)], a.regime[_at(a.regime, k)],
     )  # fmt: skip
 
@@ -45,6 +45,10 @@ def switch_branches(grid: Grid, work: Work, inputs: Inputs, before: np.ndarray, 
             switch = work.switches[grid.slot[b]]
             switch.turn_e = switch.near = switch.far = 1.0 * on[b]
             switch.turn_f = 0.0
+    for node in grid.banks:
+        work.balances[node].switched = 0.0
+    for c in range(len(grid.banks)):
+        work.balances[grid.banks[c]].switched += inputs.switched[c]
     for c in range(len(turn)):
         b = grid.controlled[c]
         if on[b]:

@@ -93,10 +93,12 @@ def make_task(case: Case, roles: Roles, set_points: SetPoints) -> Task:
     # Units without any room still have to share what they give past their limits.
     least, most = np.where(holds, 1e-14, 0), np.where(holds, UNLIMITED, np.inf)
     rise, fall = np.clip(upper - value, least, most), np.clip(value - lower, least, most)
-    (taps, shifts), nominal = np.hsplit(set_points.setting, 2), np.hsplit(network_of(case).controls.nominal, 2)
+    controls = network_of(case).controls
+    (taps, shifts, positions), nominal = controls.split(set_points.setting), controls.split(controls.nominal)
     turn = nominal[0] / taps * np.exp(-1j * (shifts - nominal[1]))
+    switched = (positions - nominal[2]) * controls.per_step
     arrays = (
-        turn, roles.anchor.astype(np.int32), roles.is_swing, value, rise, fall,
+        turn, switched, roles.anchor.astype(np.int32), roles.is_swing, value, rise, fall,
         roles.group.astype(np.int32), roles.weight, set_points.vm, roles.is_limited,
     )  # fmt: skip
     return Task(roles, tuple(map(_plain, arrays)))
