@@ -33,8 +33,8 @@ def on_fitting_base(solve: F) -> F:
         if fitting is None:
             return solve(case, batch, answers, start, *more, **named)
         factor = case.base_mva / fitting.base_mva
-        solve(fitting, _scaled_batch(batch, factor), answers, start and _scaled_point(start, factor), *more, **named)
-        answers.point.put(slice(None), _scaled_point(answers.point, 1 / factor))
+        solve(fitting, scaled_batch(batch, factor), answers, start and scaled_point(start, factor), *more, **named)
+        answers.point.put(slice(None), scaled_point(answers.point, 1 / factor))
         for powers in (answers.flow, answers.shed, answers.imbalance):
             powers /= factor
         # The duals of an infeasible scenario are in p.u. of unserved load.
@@ -42,6 +42,11 @@ def on_fitting_base(solve: F) -> F:
             duals[answers.is_infeasible()] /= factor
 
     return cast(F, rebased)
+
+
+def fitting_case(case: Case) -> Case:
+    """The case on the base on which it is solved."""
+    return case.built(_fitting) or case
 
 
 def _fitting(case: Case) -> Case | None:
@@ -63,12 +68,12 @@ def _fitting(case: Case) -> Case | None:
     return case.replace(base_mva=case.base_mva * ratio, branches=branches.replace(**changed), further_rows=rows)
 
 
-def _scaled_batch(batch: Batch, factor: float) -> Batch:
+def scaled_batch(batch: Batch, factor: float) -> Batch:
     names = "load", "lower", "upper", "row_lower", "row_upper", "stranded", "rating"
     powers = {name: getattr(batch, name) * factor for name in names}
     return batch._replace(**powers, cost=batch.cost / factor ** np.arange(batch.cost.shape[2]))
 
 
-def _scaled_point(point: Point, factor: float) -> Point:
+def scaled_point(point: Point, factor: float) -> Point:
     prices = {name: getattr(point, name) / factor for name in ("price", "rating_dual", "row_dual")}
     return point._replace(**prices, injection=point.injection * factor)
