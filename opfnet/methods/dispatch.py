@@ -94,7 +94,7 @@ def load_rating(end: Record, rating: float, dual: float) -> None:
 @inlined
 def plain_dual(end: Record, allowed: float, stretch: float) -> float:
     """That dual. `allowed` is |V|² for a limit on current, and else 1. A soft rating is `stretch` times as high."""
-    return 2 * end.limit.z * math.sqrt(end.per_rating * allowed * max(end.limit.h + allowed * stretch * stretch, 0.0))
+    return 2 * end.limit.z * math.sqrt(end.per_rating * allowed * max(end.limit.h / stretch + allowed, 0.0))
 
 
 @inlined

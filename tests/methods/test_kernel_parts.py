@@ -80,18 +80,21 @@ def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
         .edit("branches", limits_current=limits_current)
         .edit("branches", [1, 4], tap=0.97, tap_min=0.9, tap_max=1.1, shift_min=-5, shift_max=5)
         .add("interfaces", branches=[1, 2, 5], weights=[1, -1, 0.5], p_max=50)
+        .edit("branches", [1, 2], overload_penalty=30)
+        .edit("buses", 2, voltage_penalty=500)
+        .add("shunts", bus=3, mvar=8, steps=4, position=1)
     )
-    case = with_controls(case, ["taps", "shifts"])
+    case = with_controls(case, ["taps", "shifts", "shunts"])
     (problem, work), random = workspace(case), np.random.default_rng(0)
     start(problem, Settings(), (make_batch(case), cold_start(case)), work)
     x, n = work.nodes["x"], len(work.nodes)
     for name in FOUR:
         x[name] += random.normal(0, 0.05, n)
-    problem.graph.nodes["v_held"] = 0
+    problem.graph.nodes["v_held"], work.nodes["v_free"] = 0, 1
     evaluate(problem, Settings(), work, True)
     # Infinite slacks keep the duals in the residuals, and take the condensed terms out of the matrix.
     work.nodes["u_free"], work.units["free"] = 1, 0
-    ends = [rating["limit"] for rating in (work.branches["near"], work.branches["far"], work.ends["rating"])]
+    ends = [rating["limit"] for rating in (work.branches["near"], work.branches["far"], work.ends["rating"], work.soft)]
     for limit in (*ends, *(part[side] for part in (work.nodes, work.angles) for side in ("low", "high"))):
         limit["s"] = 1e30
     for name in work.nodes["elastic"]["s"].dtype.names:
@@ -106,7 +109,7 @@ def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
 
     residuals()
     matrix = dense(problem, work) / np.outer(per_unknown(), per_unknown())
-    assert n == 9
+    assert n == 13
     unused = 4 * np.flatnonzero(problem.graph.nodes["source"] == case.n_bus) + 3  # a row has one price
     for k in np.setdiff1d(np.arange(4 * n), unused):
         values, sides = x[FOUR[k % 4]], []

@@ -81,7 +81,7 @@ def own_nodes(network: Network) -> OwnNodes:
     soft = (penalty < np.inf for penalty in (network.overload_penalty, network.voltage_penalty))
     for has_one in (controlled, np.ones(len(controls.bank), bool), *soft):
         parts.append(np.where(has_one, first + np.cumsum(has_one) - 1, -1))
-        first += np.count_nonzero(has_one)
+        first += int(has_one.sum())
     return OwnNodes(parts[0], parts[1], parts[2], parts[3], first)
 
 

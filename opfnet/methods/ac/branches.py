@@ -46,8 +46,8 @@ def assemble_branches(problem: Problem, work: Work, move: Move) -> None:
         c = branch.on * (near.real * far.real + near.imag * far.imag)
         s = branch.on * (near.imag * far.real - near.real * far.imag)
         w_near, w_far = near.x.v * near.x.v, far.x.v * far.x.v
-        n = end_terms(branch.near, data.near, near.x, (branch.on * w_near, c, s), _allowed(data, w_near), move)
-        f = end_terms(branch.far, data.far, far.x, (branch.on * w_far, c, -s), _allowed(data, w_far), move)
+        n = end_terms(branch.near, data.near, near.x, (branch.on * w_near, c, s), _hard(data, w_near), move)
+        f = end_terms(branch.far, data.far, far.x, (branch.on * w_far, c, -s), _hard(data, w_far), move)
         gap += n.product + f.product
         primal = larger(larger(n.h, f.h), primal)
 
@@ -90,8 +90,8 @@ def _add_diagonal(block: Record, end: Terms, aa: Real, ao: Real, oo: Real) -> No
 
 
 @inlined
-def _allowed(data: Record, at_bus: Real) -> tuple[Real, float]:
-    return data.limits_current * at_bus, 1 - data.limits_current
+def _hard(data: Record, at_bus: Real) -> tuple[Real, float, float]:
+    return data.limits_current * at_bus, 1 - data.limits_current, 1.0
 
 
 @inlined
@@ -99,7 +99,7 @@ def end_terms(end: Record, data: Record, prices: Record, lifted: tuple, allowed:
     """`lifted` is |V|² and the two parts of V·conj(V′), all 0 if the branch is off.
 
     The rating is h = |S|² / rating² - 1, with the bus's |V|² in place of the 1 if it limits the current.
-    `allowed` is that term, as the part that grows with |V|² and the part that does not.
+    `allowed` is that term, as the part that grows with |V|² and the part that does not, and then a factor on |S|².
     """
     w, c, s = lifted
     own_p, own_q = data.own_p * w, data.own_q * w
@@ -107,7 +107,7 @@ def end_terms(end: Record, data: Record, prices: Record, lifted: tuple, allowed:
     p, q = own_p + mutual_p, own_q + mutual_q
     p_by_own, q_by_own = p + own_p, q + own_q
 
-    allowance, per_rating = allowed[0], end.per_rating
+    allowance, per_rating = allowed[0], end.per_rating * allowed[2]
     h = (p * p + q * q) * per_rating - allowance - allowed[1]
     z, weight, product = advance(end.limit, h, move)
     slope_p, slope_q = 2 * per_rating * p, 2 * per_rating * q

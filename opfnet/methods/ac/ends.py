@@ -22,11 +22,8 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
         end, data = work.ends[k], problem.ends[k]
         own, prices = work.nodes[data.end.node], work.nodes[data.priced].x
         stretch = work.nodes[data.stretch].x.v if data.is_soft else 1.0 + 0.0 * own.x.v
-        squared = stretch * stretch
-        allowed = (
-            data.limits_current * (own.x.v * own.x.v) * squared,
-            (1 - data.limits_current) * squared,
-        )
+        of_current = data.limits_current * (own.x.v * own.x.v)
+        allowed = of_current * stretch, (1 - data.limits_current) * stretch, 1 / stretch
         t = end_terms(end.rating, data.end, prices, _lifted(work, data, end.on), allowed, move)
         control.gap, control.primal = control.gap + t.product, larger(t.h, control.primal)
         spring = stiffening(control.shift, t.t, t.a)
@@ -96,13 +93,13 @@ def _add_control(problem: Problem, work: Work, end: Record, data: Record, t: Ter
 
 @inlined
 def _add_stretch(problem: Problem, work: Work, end: Record, data: Record, allowed: tuple) -> None:
-    """A soft rating is multiplied by the v of a node that costs money."""
-    rating, z = end.rating, end.rating.limit.z
-    slope = end.by_stretch = -2 * (allowed[0] + allowed[1])
-    weighted, zero = z * rating.limit.inverse * slope, 0.0 * z
+    """A soft rating is multiplied by the v of a node that costs money. As |S|² / (rating²·v) - v <= 0 it is convex."""
+    rating, z, whole = end.rating, end.rating.limit.z, allowed[0] + allowed[1]
+    slope = end.by_stretch = -rating.limit.h - 2 * whole
+    weighted, zero = z * rating.limit.inverse * slope - z, 0.0 * z
     nothing, by_angle = (zero, zero, zero, zero), weighted * rating.by_angle
     work.nodes[data.stretch].residual.v += z * slope
-    diagonal(problem, work, data.stretch).v.v += (weighted + z) * slope
+    diagonal(problem, work, data.stretch).v.v += (weighted + z) * slope + 2 * z * (rating.limit.h + whole)
     couple(work, data.own_stretch, nothing, (by_angle, weighted * rating.by_own - 4 * z * allowed[0], zero, zero))
     couple(work, data.other_stretch, nothing, (-by_angle, weighted * rating.by_other, zero, zero))
     if data.is_controlled:

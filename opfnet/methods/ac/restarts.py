@@ -15,9 +15,11 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.problem import Settings
-from opfnet.methods.ac.attempts import COLD, CONCAVE, LARGE, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, CONCAVE, LARGE, SHEDDING, WARM, Attempts, for_size
 
-HOPELESS = 0.1  #: a scenario that is infeasible by more than this share of its demand gets no more starts
+#: A scenario gets no more starts if what it cannot serve is worth this many times its losses: no other pattern of flows
+#: would waste so much more. Where other starts did find a solution, it was below 0.2.
+HOPELESS = 2.0
 AT_ONCE = 4  #: starts in a round
 MOST_ROUNDS = 32
 PATIENCE = 12  #: rounds without a gain, after which to stop. One whose starts all confirm the answer counts as four
@@ -73,12 +75,14 @@ def restart(attempts: Attempts, any_optimum: bool) -> None:
 
 
 def _suspects(attempts: Attempts) -> Array:
-    rows = np.flatnonzero(attempts.concavity > CONCAVE)
-    answers = attempts.answers
-    missing = answers.shed[rows].sum(axis=1) + np.abs(answers.imbalance[rows]).sum(axis=1)
-    return rows[
-        (answers.status[rows] != Status.FAILED) & (missing <= HOPELESS * np.abs(attempts.batch.load[rows]).sum(axis=1))
-    ]
+    answers, network = attempts.answers, attempts.network
+    rows = np.flatnonzero((attempts.concavity > CONCAVE) & (answers.status != Status.FAILED))
+    voltage = (answers.point.vm[rows] * np.exp(1j * answers.point.va[rows]))[:, network.ends]
+    of_p, of_q = np.hsplit(answers.point.price[rows], 2)
+    price, lost = (of_p - 1j * of_q)[:, network.ends].mean(axis=1), np.abs(voltage[:, 0] - voltage[:, 1]) ** 2
+    losses = (np.abs((price * network.mutual[0]).real) * lost * attempts.batch.take(rows).branch_on).sum(axis=1)
+    elastic = np.abs(answers.imbalance[rows]).sum(axis=1) * SHEDDING.elastic_price / SHEDDING.shed_price
+    return rows[answers.shed[rows].sum(axis=1) + elastic <= HOPELESS * losses]
 
 
 def _costs(answers: Answers) -> Array:
