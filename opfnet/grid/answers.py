@@ -75,7 +75,7 @@ def point_widths(network: Network) -> dict[str, int]:
 
 
 #: The types of the fields of Answers that have one value for each scenario, and what all but the point are when blank.
-_NARROW = tuple(map(np.dtype, (float, float, np.int8, np.int8, np.int32, float, bool, float)))
+_NARROW = tuple(map(np.dtype, (float, float, np.int8, np.int8, np.int32, float, bool, float, float)))
 _BLANKS = (np.nan,) * 3 + tuple(np.nan if kind.kind == "f" else 0 for kind in _NARROW)
 
 
@@ -94,6 +94,7 @@ class Answers(NamedTuple):
     time: Array  #: (n,) seconds
     extrapolating: Array  #: (n,) a model was used outside its training data
     bound: Array  #: (n,) $/h below which no AC solution lies: +inf if there is none, and NaN if it was not sought
+    continuous_cost: Array  #: (n,) $/h if the controls could stand between their steps; NaN unless steps were sought
 
     @classmethod
     def blank(cls, network: Network, n: int) -> Answers:
