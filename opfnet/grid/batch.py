@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, build_network, network_of, sum_columns, voltage_range
+from opfnet.grid.reserves import HEADROOM, reserve_limits
 from opfnet.grid.rows import Rows, joined
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, case_in, end_ratings, nominal, reactive_demand
@@ -228,10 +229,14 @@ def _resolve(case: Case, given: dict[str, Array], n: int, repriced: Array) -> Ba
 
     on = _side_by_side(unit_on, unit_on, line_on, line_on, line_on)
     lower, upper = (injections.split(np.where(on, limit, 0) / case.base_mva) for limit in _limits(case, given))
-    rows, curves = network.rows, network.rows.of("generators")
+    rows, of_units = network.rows, np.isin(network.rows.table, ("generators", HEADROOM))
     row_on = np.ones((len(unit_on), len(rows)), bool)
-    row_on[:, curves] = unit_on[:, rows.element[curves]]
+    row_on[:, of_units] = unit_on[:, rows.element[of_units]]
     row_lower, row_upper = _row_limits(case, given)
+    if len(injections.holders.unit):
+        top, *ranges = reserve_limits(injections.holders, injections.totals(lower), injections.totals(upper))
+        upper = _with_columns(upper, injections.reserves, top)
+        row_lower, row_upper = map(_with_columns, (row_lower, row_upper), [rows.of(HEADROOM)] * 2, ranges)
     rating = network.rating if "rating" not in given else end_ratings(case, given["rating"]) / case.base_mva
     return Batch(
         *map(
@@ -260,10 +265,15 @@ def _row_limits(case: Case, given: dict[str, Array]) -> Iterator[Array]:
     rows = network_of(case).rows
     interfaces = rows.of("interfaces")
     for name, usual in (("interface_min", rows.lower), ("interface_max", rows.upper)):
-        values = _value(case, given, name)
-        limits = np.tile(usual, (len(values), 1))
-        limits[:, interfaces] = values[:, rows.element[interfaces]] / case.base_mva
-        yield limits
+        limits = _value(case, given, name)[:, rows.element[interfaces]] / case.base_mva
+        yield _with_columns(usual[None], interfaces, limits)
+
+
+def _with_columns(values: Array, at: Array | slice, columns: Array) -> Array:
+    """A copy. Each of the two arrays has a row for each scenario, or one for all."""
+    values = values.repeat(max(len(columns) // len(values), 1), axis=0)
+    values[:, at] = columns
+    return values
 
 
 def _side_by_side(*parts: Array) -> Array:
@@ -292,7 +302,7 @@ def _costs(case: Case, given: dict[str, Array], repriced: Array) -> Array:
     """The piecewise cost of a unit that is `repriced` gives way to its linear one."""
     injections = network_of(case).injections
     cost = injections.cost[None]
-    of_pg = np.flatnonzero(injections.quantity < case.n_gen)
+    of_pg = np.flatnonzero(injections.quantity[: injections.reserves.start] < case.n_gen)
     if (straight := repriced & case.generators.is_piecewise).any():
         cost, entries = cost.copy(), of_pg[straight[injections.quantity[of_pg]]]
         cost[0, entries] = 0.0

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from opfnet.grid.editing import edited, extended
-from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Interfaces, Shunts, Storage, Table
+from opfnet.grid.groups import regrouped
+from opfnet.grid.limit_tables import DIRECTIONS, Constraints, EmissionCaps, Interfaces, Reserves
+from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Shunts, Storage, Table
 from opfnet.grid.validation import validate
 from opfnet.support.drawing import Displayed, plot
 from opfnet.support.errors import require_choice
@@ -22,6 +24,14 @@ if TYPE_CHECKING:
     from opfnet.grid.rows import Rows
 
 T = TypeVar("T")
+
+#: The tables of limits on sums, each with the details of the generators that it makes a part of the problem.
+LIMITS = {
+    "interfaces": (),
+    "emission_caps": ("emission_rate",),
+    "constraints": (),
+    "reserves": tuple(f"reserve_{direction}_{name}" for direction in DIRECTIONS for name in ("max", "cost")),
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -37,6 +47,9 @@ class Case(Displayed):
     shunts: Shunts = Shunts.empty()
     storage: Storage = Storage.empty()
     interfaces: Interfaces = Interfaces.empty()
+    emission_caps: EmissionCaps = EmissionCaps.empty()
+    constraints: Constraints = Constraints.empty()
+    reserves: Reserves = Reserves.empty()
     has_costs: bool = True  #: False if the source gave none; solving it then needs another objective
     objective: str = "cost"  #: "losses" if each MW generated was priced at 1, so that a cost is in MW
     controls: tuple[str, ...] = ()  #: what a solve sets besides the dispatch, as `solve(..., controls=)` asked
@@ -79,7 +92,7 @@ class Case(Displayed):
         columns: a value, or one for each row. Buses, branches and generators are given by id or name here too.
         """
         table = require_choice("table", table, TABLES)
-        return self.replace(**{table: edited(self.tables(), table, ids, columns)})
+        return self._with_table(table, edited(self.tables(), table, ids, columns))
 
     def add(self, table: str, id: Any = None, **columns: Any) -> Case:
         """A checked copy with more rows, as in `case.add("branches", bus_from=69, bus_to=77, r=0.03, x=0.1)`.
@@ -88,7 +101,11 @@ class Case(Displayed):
         columns: as for `edit`; those left out get their defaults.
         """
         table = require_choice("table", table, TABLES)
-        return self.replace(**{table: extended(self.tables(), table, id, columns)})
+        return self._with_table(table, extended(self.tables(), table, id, columns))
+
+    def _with_table(self, name: str, table: Table) -> Case:
+        tables = self.tables() | {name: table}
+        return self.replace(**tables | regrouped(self.tables(), tables))
 
     def tables(self) -> dict[str, Table]:
         return {table: getattr(self, table) for table in TABLES}
@@ -159,22 +176,25 @@ class Case(Displayed):
 def minimising_losses(case: Case) -> Case:
     """The case in which every MW generated costs 1."""
     free: dict[str, Any] = {"cost": None, "cost_points": None}
-    generators = case.generators.replace(**free | {"cost": np.array([0, 1, 0])}, q_cost=None, q_cost_points=None)
+    others = dict.fromkeys(("q_cost", "q_cost_points", "reserve_up_cost", "reserve_down_cost"))
+    generators = case.generators.replace(**free | {"cost": np.array([0, 1, 0])}, **others)
     dc_lines = case.dc_lines.replace(**free)
     return case.replace(generators=generators, dc_lines=dc_lines, has_costs=True, objective="losses")
 
 
+def without_limits_on_sums(case: Case) -> Case:
+    """The case with the same injections, in which no interface, cap, constraint or reserve requirement holds."""
+    off = {name: getattr(case, name).replace(in_service=False) for name in LIMITS}
+    return case.replace(**off | {"reserves": case.reserves.replace(requirement=0.0)})
+
+
 def _identity(case: Case) -> dict[str, Array]:
     arrays = {"base_mva": np.array(case.base_mva), "has_costs": np.array(case.has_costs)}
-    for table in (
-        "buses",
-        "generators",
-        "branches",
-        "dc_lines",
-        *["interfaces"] * int(case.interfaces.in_service.any()),
-    ):
+    in_force = [table for table in LIMITS if getattr(case, table).in_service.any()]
+    for table in ("buses", "generators", "branches", "dc_lines", *in_force):
         rows = getattr(case, table)
         arrays |= {f"{table}.{name}": getattr(rows, name) for name, spec in rows.specs().items() if spec.is_identity}
+        arrays |= {f"generators.{name}": getattr(case.generators, name) for name in LIMITS.get(table, ())}
     return arrays | {"buses.va": case.buses.va * case.buses.is_reference}
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opfnet.grid.tables import Array, Column, Label, Table
+from opfnet.grid.columns import Array, Column, Label, Table
+from opfnet.grid.groups import with_members
+from opfnet.grid.limit_tables import Groups, Weighted
 from opfnet.support.errors import InputError
 
 #: Words for several columns at once, with the share of the value that each gets.
@@ -63,6 +65,7 @@ def _columns(tables: Mapping[str, Table], name: str, rows: Array, given: dict[st
     table, specs = tables[name], tables[name].specs()
     words = [word for word, parts in SHORTHANDS.items() if parts.keys() <= specs.keys()]
     known = [*specs, *words, *(COST_TERMS if "cost" in specs else ())]
+    given = _weights_apart(table.weighted, given) if isinstance(table, Weighted) else given
     columns: dict[str, Array] = {}
     for word in sorted(given, key=lambda word: word in COST_TERMS):
         if word not in known or word == "id":
@@ -83,8 +86,36 @@ def _columns(tables: Mapping[str, Table], name: str, rows: Array, given: dict[st
     for column in ALTERNATIVES.keys() & columns.keys():
         other = ALTERNATIVES[column]
         columns.setdefault(other, _for_rows(other, specs[other].default, specs[other], len(rows)))
-    if "branches" in columns and "weights" not in columns:
-        columns["weights"] = np.ones(columns["branches"].shape)
+    if isinstance(table, Weighted):
+        return _with_weights(table, rows, columns)
+    if isinstance(table, Groups):
+        return with_members(tables, table.noun, columns, np.count_nonzero(rows >= len(table)))
+    return columns
+
+
+def _weights_apart(weighted: dict[str, str], given: dict[str, Any]) -> dict[str, Any]:
+    """Members may come with their weights: as a dict or a Series by id, or as a list of these with one for each row."""
+    given = dict(given)
+    for members, weights in weighted.items():
+        value = given.get(members)
+        each = value if isinstance(value, list) else [value]
+        if each and all(hasattr(entry, "items") for entry in each):
+            if weights in given:
+                raise InputError(f"expected the weights of {members} once, got them with the ids and as {weights}=")
+            given[members] = [[key for key, _ in entry.items()] for entry in each]
+            given[weights] = [[weight for _, weight in entry.items()] for entry in each]
+    return given
+
+
+def _with_weights(table: Weighted, rows: Array, columns: dict[str, Array]) -> dict[str, Array]:
+    """New members weigh 1. Weights are fitted here, as too few would pass for zeros once padded to other rows."""
+    for name, weights in table.weighted.items():
+        if name in columns:
+            columns[weights] = table.fitted(name, columns[name], columns.get(weights, np.ones((1, 1))))
+        elif weights in columns:
+            members = np.pad(getattr(table, name), ((0, len(rows)), (0, 0)), constant_values=-1)[rows]
+            width = (members >= 0).sum(axis=1).max(initial=0)
+            columns[weights] = table.fitted(name, members[:, :width], columns[weights])
     return columns
 
 

@@ -1,7 +1,8 @@
 """Everything that a dispatch chooses, as one vector of boxed variables with separable costs, in per unit.
 
 The vector starts with pg and qg of each generator, then p, q_from and q_to of each DC line: the "quantities".
-A quantity with a piecewise cost is the sum of its own entry and one more, at the end, for each later segment.
+A quantity with a piecewise cost is the sum of its own entry and one more, after those, for each later segment.
+Last come the units' reserves, which are no part of any quantity and feed no balance.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.grid.case import Case
+from opfnet.grid.reserves import Holders, build_holders
 from opfnet.grid.tables import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Injections:
-    quantity: Array  #: (n_injection,) the quantity that each entry is a part of
+    quantity: Array  #: (n_injection,) the quantity that each entry is a part of; for a reserve, its unit's pg
     segment_start: Array  #: (n_injection,) the stretch of its quantity that each entry covers
     segment_end: Array
     cost: Array  #: (n_injection, >= 3) $/h; column k multiplies the entry to the power k
@@ -26,14 +28,38 @@ class Injections:
     second_share: Array  #: (n_injection,) by how much; 0 for most
     supply: sparse.csr_array  #: (2 n_bus, n_injection) the two above as a matrix
     dispatch: sparse.csr_array  #: (n_quantity, n_injection) gives pg, qg and the DC lines' -p, q_from and q_to
+    holders: Holders  #: of the reserves
 
     def __len__(self) -> int:
         return len(self.quantity)
 
+    @property
+    def reserves(self) -> slice:
+        return slice(len(self) - len(self.holders.unit), len(self))
+
     def split(self, quantities: Array) -> Array:
-        """The entries (..., n_injection) that add up to `quantities` (..., n_quantity) at the least cost."""
-        start, end = self.segment_start, self.segment_end
-        return np.clip(quantities[..., self.quantity], start, end) - np.clip(0, start, end)
+        """The entries (..., n_injection) that add up to `quantities` (..., n_quantity) at the least cost.
+
+        The reserves are 0, unless they follow the quantities.
+        """
+        start, end, n = self.segment_start, self.segment_end, self.dispatch.shape[0]
+        entries = np.clip(quantities[..., self.quantity], start, end) - np.clip(0, start, end)
+        if quantities.shape[-1] > n:
+            entries[..., self.reserves] = quantities[..., n:]
+        return entries
+
+    def totals(self, entries: Array) -> Array:
+        """The inverse: (..., n_quantity), which may be a view. A qg that is tied to its pg stays 0."""
+        n, last = self.dispatch.shape[0], self.reserves.start
+        if last == n:
+            return entries if len(self) == n else np.ascontiguousarray(entries[..., :n])
+        totals = entries[..., :n].copy()
+        np.add.at(totals.T, self.quantity[n:last], entries[..., n:last].T)
+        return totals
+
+    def spread(self, weights: Array) -> Array:
+        """Weights of the entries (..., n_injection) that give the same sum as `weights` of the quantities."""
+        return weights[..., self.quantity] * (np.arange(len(self)) < self.reserves.start)
 
 
 def build_injections(case: Case, node: Array) -> Injections:
@@ -63,18 +89,23 @@ def build_injections(case: Case, node: Array) -> Injections:
     }
     quantity, start, end, cost = _segments(cost, curves)
 
+    cost, holders, first = cost * float(base) ** np.arange(width), build_holders(case), len(quantity)
+    quantity, none = np.r_[quantity, holders.unit], np.zeros(len(holders.unit))
+    cost = np.vstack([cost, np.outer(holders.price, np.arange(width) == 1)])
+
     entries = np.arange(len(quantity))
-    parts = sparse.csr_array((np.ones(len(entries)), (quantity, entries)), shape=(len(row), len(entries)))
+    parts = sparse.csr_array((np.ones(first), (quantity[:first], entries[:first])), shape=(len(row), len(entries)))
     dispatch = (sparse.eye_array(len(row)) + _diagonal_below(q_per_p, n_gen, len(row))) @ parts
     row, second_row, second_share = row[quantity], second_row[quantity], second_share[quantity]
+    second_row[first:], second_share[first:] = row[first:], -1.0  # a reserve takes back all that it feeds
     supply = sparse.csr_array(
         (np.r_[np.ones(len(entries)), second_share], (np.r_[row, second_row], np.r_[entries, entries])),
         shape=(2 * n_bus, len(entries)),
     )
     supply.eliminate_zeros()
     return Injections(
-        quantity, start / base, end / base, cost * float(base) ** np.arange(width),
-        row, second_row, second_share, supply, sparse.csr_array(dispatch),
+        quantity, np.r_[start / base, none], np.r_[end / base, none], cost,
+        row, second_row, second_share, supply, sparse.csr_array(dispatch), holders,
     )  # fmt: skip
 
 

@@ -1,16 +1,18 @@
-"""Linear constraints in per unit: capability curves, then interfaces, then any further rows that a study gives."""
+"""Linear constraints in per unit: capability curves, the limits on sums, headroom, and any that a study gives."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.case import Case
+from opfnet.grid.case import LIMITS, Case
 from opfnet.grid.injections import Injections
+from opfnet.grid.limit_tables import OF_DISPATCH, OF_FLOWS, summing
+from opfnet.grid.reserves import HEADROOM, reserve_limits
 from opfnet.grid.tables import Array
 
 MATRICES = ("of_injections", "of_flows", "of_vm")
@@ -64,7 +66,9 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 
 def build_rows(case: Case, injections: Injections) -> Rows:
-    parts = [part for part in (_capability(case, injections), _interfaces(case, injections), case.further_rows) if part]
+    of_tables = [_limited(case, injections, table) for table in LIMITS]
+    every = _capability(case, injections), *of_tables, _headroom(case, injections), case.further_rows
+    parts = [part for part in every if part]
     return joined(parts or [make_rows(case, len(injections), np.zeros(0), np.zeros(0))])
 
 
@@ -78,16 +82,64 @@ def _capability(case: Case, injections: Injections) -> Rows | None:
     return make_rows(case, len(injections), lower, upper, "generators", unit, of_injections=weights)
 
 
-def _interfaces(case: Case, injections: Injections) -> Rows | None:
-    interfaces, chosen = case.interfaces, np.flatnonzero(case.interfaces.in_service)
+class Sums(NamedTuple):
+    """What the rows of a table limit, whether in service or not. Times baseMVA, a sum is in the unit of its limits."""
+
+    of_injections: sparse.csr_array
+    of_flows: sparse.csr_array
+    lower: Array  #: in the table's own unit, such as MW or t/h
+    upper: Array
+    size: Array  #: the row is the sum over this, so that its tolerance and its elastic price are those of a MW
+
+
+def sums_of(case: Case, injections: Injections, table: str) -> Sums:
+    """For one of the tables in `LIMITS`."""
+    rows, n_flow, (n_quantity, n_injection) = getattr(case, table), 4 * case.n_branch, injections.dispatch.shape
+    of_injections, of_flows = (sparse.csr_array((len(rows), width)) for width in (n_injection, n_flow))
+    ones, unlimited = np.ones(len(rows)), np.full(len(rows), np.inf)
+    if table == "interfaces":
+        return Sums(of_injections, summing(rows.branches, rows.weights, n_flow), rows.p_min, rows.p_max, ones)
+    if table == "reserves":
+        of_injections = sparse.hstack([of_injections[:, : injections.reserves.start], injections.holders.serves], "csr")
+        return Sums(of_injections, of_flows, np.where(rows.requirement > 0, rows.requirement, -np.inf), unlimited, ones)
+    if table == "emission_caps":
+        of_quantities = summing(rows.generators, case.generators.emission_rate[rows.generators], n_quantity)
+        lower, upper = -unlimited, rows.limit
+    else:
+        of_quantities, of_flows = _terms(case, OF_DISPATCH, n_quantity), _terms(case, OF_FLOWS, n_flow)
+        lower, upper = rows.lower, rows.upper
+    weights, size = sparse.hstack([of_quantities, of_flows], "coo"), np.zeros(len(rows))
+    np.maximum.at(size, weights.row, np.abs(weights.data))
+    return Sums(of_quantities @ injections.dispatch, of_flows, lower, upper, np.where(size > 0, size, 1))
+
+
+def _terms(case: Case, names: Sequence[str], width: int) -> sparse.csr_array:
+    """The constraints' weights of these fields, side by side. A DC line's quantity is what it injects, which is -p."""
+    table, first = case.constraints, 0
+    total = sparse.csr_array((len(table), width))
+    for name in names:
+        weights = getattr(table, table.weighted[name]) * (-1 if name == "dc_line_p" else 1)
+        total += summing(getattr(table, name), weights, width, first)
+        first += len(getattr(case, str(table.specs()[name].rows_in)))
+    return total
+
+
+def _limited(case: Case, injections: Injections, table: str) -> Rows | None:
+    chosen = np.flatnonzero(getattr(case, table).in_service)
     if not len(chosen):
         return None
-    lower, upper = (limit[chosen] / case.base_mva for limit in (interfaces.p_min, interfaces.p_max))
-    return make_rows(case, len(injections), lower, upper, "interfaces", chosen, of_flows=interface_sums(case)[chosen])
+    sums = sums_of(case, injections, table)
+    lower, upper = ((limit / sums.size)[chosen] / case.base_mva for limit in (sums.lower, sums.upper))
+    weights = {name: (sparse.diags_array(1 / sums.size) @ getattr(sums, name))[chosen] for name in MATRICES[:2]}
+    return make_rows(case, len(injections), lower, upper, table, chosen, **weights)
 
 
-def interface_sums(case: Case) -> sparse.csr_array:
-    """(n_interface, 4 n_branch) gives the flow of each interface, in service or not."""
-    branches, weights = case.interfaces.branches, case.interfaces.weights
-    row, member = np.nonzero(branches >= 0)
-    return sparse.csr_array((weights[row, member], (row, branches[row, member])), (len(branches), 4 * case.n_branch))
+def _headroom(case: Case, injections: Injections) -> Rows | None:
+    """pg + reserve <= pg_max, or pg - reserve >= pg_min. A batch has the limits of its scenarios."""
+    holders, units, shape = injections.holders, case.generators, (len(injections.holders.unit), len(injections))
+    if not shape[0]:
+        return None
+    own = sparse.diags_array(holders.sign, offsets=injections.reserves.start, shape=shape)
+    _, (lower,), (upper,) = reserve_limits(holders, *np.stack([[units.pg_min], [units.pg_max]]) / case.base_mva)
+    weights = injections.dispatch[holders.unit] + own
+    return make_rows(case, len(injections), lower, upper, HEADROOM, holders.unit, of_injections=weights)

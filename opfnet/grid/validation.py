@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opfnet.grid.limit_tables import DIRECTIONS
 from opfnet.support.errors import InputError, require_number
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ def validate(case: Case) -> None:
     _convex(generators, "cost_points")
     _convex(generators, "q_cost_points")
     refuse(generators, ~(generators.ramp >= 0), "a ramp of 0 or more", "ramp")
+    _finite(generators, "emission_rate", "min_up", "min_down", "reserve_up_cost", "reserve_down_cost")
+    _not_negative(generators, "min_up", "min_down")
+    _not_negative(generators, "reserve_up_max", "reserve_down_max", "reserve_up_cost", "reserve_down_cost")
 
     _finite(branches, "r", "x", "g_from", "b_from", "g_to", "b_to", "tap", "shift")
     _ordered(branches, "angle_min", "angle_max")
@@ -56,16 +60,38 @@ def validate(case: Case) -> None:
         _ordered(dc_lines, f"{quantity}_min", f"{quantity}_max")
     _convex(dc_lines, "cost_points")
 
-    shunts, storage, interfaces = case.shunts, case.storage, case.interfaces
+    shunts, storage = case.shunts, case.storage
     _finite(shunts, "mvar", "position")
     refuse(shunts, shunts.steps < 0, "0 or more steps", "steps")
     for size in ("power", "energy"):
         refuse(storage, getattr(storage, size) < 0, "a size of 0 or more", size)
     refuse(storage, ~(storage.efficiency > 0) | (storage.efficiency > 1), "a share above 0, up to 1", "efficiency")
     _ordered(storage, "qg_min", "qg_max")
-    _finite(interfaces, "weights")
-    _ordered(interfaces, "p_min", "p_max")
-    refuse(interfaces, interfaces.branches.max(axis=1, initial=-1) < 0, "at least one branch")
+    _limits_on_sums(case)
+
+
+def _limits_on_sums(case: Case) -> None:
+    interfaces, constraints, caps, reserves = case.interfaces, case.constraints, case.emission_caps, case.reserves
+    if len(interfaces):
+        _finite(interfaces, "weights")
+        _ordered(interfaces, "p_min", "p_max")
+        refuse(interfaces, interfaces.branches.max(axis=1, initial=-1) < 0, "at least one branch")
+    if len(constraints):
+        _finite(constraints, *constraints.weighted.values())
+        _ordered(constraints, "lower", "upper")
+        refuse(constraints, ~constraints.counts(*constraints.weighted), f"a term in {', '.join(constraints.weighted)}")
+    for groups in filter(len, (caps, reserves)):
+        members = np.sort(groups.generators, axis=1)
+        refuse(groups, members.max(axis=1, initial=-1) < 0, "at least one generator")
+        refuse(groups, ((np.diff(members) == 0) & (members[:, 1:] >= 0)).any(axis=1), "each generator once")
+    if len(caps):
+        refuse(caps, ~(caps.limit > -np.inf), "a limit in t/h", "limit")
+        hint = 'generators that emit: first give them rates in t/MWh, with case.edit("generators", emission_rate=...)'
+        refuse(caps, caps.in_service & ~case.generators.emission_rate.any(), hint)
+    if len(reserves):
+        _finite(reserves, "requirement")
+        _not_negative(reserves, "requirement")
+        refuse(reserves, ~np.isin(reserves.direction, DIRECTIONS), "the direction 'up' or 'down'", "direction")
 
 
 def refuse(table: Table, bad: Array, expected: str, *shown: str) -> None:
@@ -80,6 +106,11 @@ def _finite(table: Table, *names: str) -> None:
     for name in names:
         finite = np.isfinite(getattr(table, name))
         refuse(table, ~finite.all(axis=tuple(range(1, finite.ndim))), "a finite number", name)
+
+
+def _not_negative(table: Table, *names: str) -> None:
+    for name in names:
+        refuse(table, ~(getattr(table, name) >= 0), "0 or more", name)
 
 
 def _ordered(table: Table, low: str, high: str) -> None:

@@ -22,7 +22,7 @@ from opfnet.support.parallel import uninterrupted
 MANIFEST = "opfnet.json"
 LOCK = "opfnet.lock"
 FORMAT = "opfnet results"
-FORMAT_VERSION = 2  #: a folder of version 1 has no manifest
+FORMAT_VERSION = 3  #: 1 has no manifest, and 2 no tables of reserves, caps, constraints, shunts or storage
 
 #: `files` gives the checksum of each file by its name, and `columns` the types in each table.
 #: While a run puts its files in place, `replacing` gives the checksums of those before them.

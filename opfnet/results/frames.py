@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from pandas.errors import InvalidIndexError
 
-from opfnet.grid.answers import Status
-from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.case import Case
+from opfnet.grid.controls import OF_BRANCHES
+from opfnet.grid.limit_tables import DIRECTIONS, Groups
 from opfnet.grid.scenarios import nominal, reactive_demand
 from opfnet.grid.tables import Array, Table
 from opfnet.support.errors import InputError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from opfnet.results.solution import Solution
 
 NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
-BROKEN = 10 * FEASIBLE
 AT_RATING = 99.9  #: percent
 DESCRIPTIONS = ("name", "area", "area_name", "zone", "zone_name", "fuel")
 
@@ -49,6 +48,8 @@ def summary(solution: Solution) -> pd.DataFrame:
     columns = {name: np.atleast_1d(getattr(solution, name)) for name in ("status", "cost", "served_cost")}
     columns["unserved"] = np.atleast_2d(solution.unserved).sum(axis=1)
     columns["surplus"] = np.maximum(np.atleast_2d(solution.surplus), 0).sum(axis=1)
+    for name in ("penalty",) * has_soft_limits(solution.case) + ("reserve_cost",) * bool(len(solution.case.reserves)):
+        columns[name] = np.atleast_1d(getattr(solution, name))
     is_certified = not np.isnan(solution.answers.bound).all()
     for name in (
         "violation",
@@ -57,22 +58,26 @@ def summary(solution: Solution) -> pd.DataFrame:
         "time",
         "extrapolating",
         *("bound", "gap", "proved") * is_certified,
+        *("continuous_cost",) * bool(np.isfinite(solution.answers.continuous_cost).any()),
     ):
         columns[name] = np.atleast_1d(getattr(solution, name))
     return pd.DataFrame(columns, index=scenario_index(solution))
 
 
 def buses(solution: Solution) -> pd.DataFrame:
-    case, given = solution.case, {} if solution.scenarios is None else solution.scenarios.given()
+    case, given = solution.case, _given(solution, "pd", "qd")
     demand = {"pd": given.get("pd", nominal(case, "pd")), "qd": given.get("qd", reactive_demand(case, given.get("pd")))}
-    names = ("vm", "va", "price", "price_q", "vm_price", "unserved", "surplus", "surplus_q")
-    return _frame(solution, case.buses, demand, names)
+    names: tuple[str, ...] = ("vm", "va", "price", "price_q", "vm_price", "unserved", "surplus", "surplus_q")
+    names += ("vm_excess",) * _is_soft(case.buses.voltage_penalty)
+    return _frame(solution, case.buses, demand | _given(solution, "vm_min", "vm_max"), names)
 
 
 def generators(solution: Solution) -> pd.DataFrame:
     case = solution.case
     where = {"bus": case.buses.id[case.generators.bus]}
-    return _frame(solution, case.generators, where, ("pg", "qg", "pg_price", "qg_price"))
+    held = (f"reserve_{direction}" for direction in DIRECTIONS if direction in case.reserves.direction)
+    names = "pg", "qg", "pg_price", "qg_price", *held, *("emissions",) * bool(len(case.emission_caps))
+    return _frame(solution, case.generators, where, names)
 
 
 def branches(solution: Solution) -> pd.DataFrame:
@@ -86,9 +91,10 @@ def branches(solution: Solution) -> pd.DataFrame:
         "loading",
         "rating_price",
         "angle_price",
-        *("tap", "shift") * bool(case.controls),
+        *("tap", "shift") * bool(OF_BRANCHES.keys() & case.controls),
+        *("overload",) * _is_soft(case.branches.overload_penalty),
     )
-    return _frame(solution, case.branches, where, names)
+    return _frame(solution, case.branches, where | _given(solution, "rating"), names)
 
 
 def dc_lines(solution: Solution) -> pd.DataFrame:
@@ -98,12 +104,52 @@ def dc_lines(solution: Solution) -> pd.DataFrame:
 
 
 def interfaces(solution: Solution) -> pd.DataFrame:
-    return _frame(solution, solution.case.interfaces, {}, ("interface_p", "interface_price"))
+    limits = _given(solution, "interface_min", "interface_max")
+    return _frame(solution, solution.case.interfaces, limits, ("interface_p", "interface_price"))
+
+
+def emission_caps(solution: Solution) -> pd.DataFrame:
+    caps = solution.case.emission_caps
+    return _frame(solution, caps, {"limit": caps.limit}, ("emission_total", "emission_price"))
+
+
+def constraints(solution: Solution) -> pd.DataFrame:
+    table = solution.case.constraints
+    limits = {"lower": table.lower, "upper": table.upper}
+    return _frame(solution, table, limits, ("constraint_value", "constraint_price"))
+
+
+def reserves(solution: Solution) -> pd.DataFrame:
+    table = solution.case.reserves
+    asked = {"direction": table.direction, "requirement": table.requirement}
+    return _frame(solution, table, asked, ("reserve_held", "reserve_price"))
+
+
+def shunts(solution: Solution) -> pd.DataFrame:
+    """`q` is the MVAr that a bank injects at its bus's voltage."""
+    case, banks = solution.case, solution.case.shunts
+    q = banks.mvar * solution.shunt_position * np.atleast_2d(solution.vm)[:, banks.bus] ** 2 * banks.in_service
+    return _frame(solution, banks, {"bus": case.buses.id[banks.bus], "q": q}, ("shunt_position",))
+
+
+def has_soft_limits(case: Case) -> bool:
+    return _is_soft(case.branches.overload_penalty) or _is_soft(case.buses.voltage_penalty)
+
+
+def _is_soft(penalty: Array) -> bool:
+    return bool(np.isfinite(penalty).any())
+
+
+def _given(solution: Solution, *names: str) -> dict[str, Array]:
+    """Those of these quantities that the scenarios set."""
+    given = {} if solution.scenarios is None else solution.scenarios.given()
+    return {name: given[name] for name in names if name in given}
 
 
 def descriptions(table: Table) -> dict[str, Array]:
     """The columns by which an owner knows the rows. One that tells nothing, such as a lone area 1, is left out."""
-    present = {name: getattr(table, name) for name in DESCRIPTIONS if name in table.specs()}
+    names = DESCRIPTIONS[:1] if isinstance(table, Groups) else DESCRIPTIONS
+    present = {name: getattr(table, name) for name in names if name in table.specs()}
     return {
         name: values
         for name, values in present.items()
@@ -122,68 +168,3 @@ def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tu
     rows = np.tile(np.arange(len(table)), len(solution)) if (described := descriptions(table)) else None
     texts = {name: pd.Categorical(values) for name, values in described.items() if values.dtype.kind == "U"}
     return pd.DataFrame({name: values[rows] for name, values in (described | texts).items()} | numbers, index)
-
-
-class Binding(NamedTuple):
-    """Where one kind of limit binds, in the order of the scenarios."""
-
-    table: Table
-    name: str
-    scenario: Array  #: positions
-    row: Array  #: in `table`
-    value: Array  #: the price or, in an infeasible scenario, the relief
-    excess: Array  #: in the limit's unit; above 0 only in an infeasible scenario, where no shedding can keep the limit
-
-
-def binding(solution: Solution) -> pd.DataFrame:
-    """`price` is in $/h and `relief` in MW of unserved load, for each MVA, degree, p.u., MW or MVAr of easing."""
-    infeasible = solution.answers.status == Status.INFEASIBLE
-    parts, is_named = [], any((table.name != "").any() for table in solution.case.tables().values())
-    for table, limit, scenario, row, value, _ in binding_limits(solution):
-        price, relief = (np.where(infeasible[scenario] == flag, value, np.nan) for flag in (False, True))
-        columns = {"element": table.noun, "id": table.id[row].astype(object)}
-        columns |= ({"name": table.name[row]} if is_named else {}) | {"limit": limit}
-        parts.append(pd.DataFrame(columns | {"price": price, "relief": relief}, index=scenario))
-    frame = pd.concat(parts).sort_index(kind="stable")
-    if solution.scenarios is None:
-        return frame.reset_index(drop=True)
-    return frame.set_index(scenario_index(solution)[frame.index])
-
-
-def binding_limits(solution: Solution) -> Iterator[Binding]:
-    infeasible, base = solution.answers.is_infeasible()[:, None], solution.case.base_mva
-    for table, elements, limit, unit, room, dual in _limits(solution):
-        # The duals of an infeasible scenario are in p.u. of unserved load.
-        value, excess = dual / unit * np.where(infeasible, base, 1), np.where(infeasible & (room < -BROKEN), -room, 0)
-        scenario, at = np.nonzero(((room < NEAR) & (value > 1e-3)) | (excess > 0))
-        row = at if elements is None else elements[at]
-        yield Binding(table, limit, scenario, row, value[scenario, at], unit * excess[scenario, at])
-
-
-def _limits(solution: Solution) -> Iterator[tuple[Table, Array | None, str, float, Array, Array]]:
-    """Each kind: its table and, unless they are all, its rows there; its name and unit; its room and dual in p.u."""
-    case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
-    base, n_gen, dispatch, rows = case.base_mva, case.n_gen, network.injections.dispatch, network.rows
-    unused = 1 - solution._end_loading.max(axis=1)
-    spare = np.where(unused < -BROKEN, -np.atleast_2d(solution.overload) / base, unused > 1 - AT_RATING / 100)
-    yield case.branches, None, "rating", base, spare, solution._rating_dual
-    angle = np.where(batch.branch_on, point.va[:, network.ends[0]] - point.va[:, network.ends[1]], np.nan)
-    yield case.branches, None, "angle_max", 180 / np.pi, network.angle_max - angle, point.angle_dual
-    yield case.branches, None, "angle_min", 180 / np.pi, angle - network.angle_min, -point.angle_dual
-    vm = np.where(batch.reference >= 0, point.vm, np.nan)
-    yield case.buses, None, "vm_max", 1.0, network.vm_max - vm, point.vm_dual
-    yield case.buses, None, "vm_min", 1.0, vm - network.vm_min, -point.vm_dual
-    below_top, above_bottom = (batch.upper - point.injection) @ dispatch.T, (point.injection - batch.lower) @ dispatch.T
-    for name, part in (("pg", slice(n_gen)), ("qg", slice(n_gen, 2 * n_gen))):
-        yield case.generators, None, f"{name}_max", base, below_top[:, part], solution._unit_duals[:, part]
-        yield case.generators, None, f"{name}_min", base, above_bottom[:, part], -solution._unit_duals[:, part]
-    if len(rows):
-        values = rows.values(point.injection, solution.answers.flow)
-        top, bottom = (batch.row_upper - values, point.row_dual), (values - batch.row_lower, -point.row_dual)
-        for table, name, side in (
-            ("generators", "capability", top),
-            ("interfaces", "p_max", top),
-            ("interfaces", "p_min", bottom),
-        ):
-            at = rows.of(table)
-            yield getattr(case, table), rows.element[at], name, base, side[0][:, at], side[1][:, at]

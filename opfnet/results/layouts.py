@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from opfnet.grid.case import Case
+from opfnet.grid.case import LIMITS, Case
 
 FORMATS = ("csv", "parquet")
 REPORT = "report.html"
@@ -38,6 +36,7 @@ TABLES = {
         "prices": _BY_PERIOD,
         "dispatch": _BY_PERIOD,
         "loading": _BY_PERIOD,
+        **dict.fromkeys(("storage", "stored", "charge", "discharge", "areas", "fuels", "commitment"), _NEVER),
     },
     "contingencies": {
         "outages": "element,id,rank,bus_from,bus_to,flow,status,cost,cost_increase,served_cost,unserved,surplus,"
@@ -58,6 +57,8 @@ TABLES = {
         "limits": "element,id,limit,gain",
         "branches": _BRANCHES,
     },
+    "bus capacities": dict.fromkeys(("capacities", "limits", "broken"), _NEVER),
+    "redispatch": dict.fromkeys(("periods", "generators", "limits", "moves"), _NEVER),
     "replanning": {
         "units": "unit,periods_on_before,periods_on,energy_change,cost_change",
         "schedule": r"unit(,\d+)+",
@@ -82,7 +83,8 @@ _OTHERS = {
 
 
 def solve_tables(case: Case) -> list[str]:
-    optional = [table for table in ("dc_lines", "interfaces") if len(getattr(case, table))]
+    optional = [table for table in ("dc_lines", *LIMITS) if len(getattr(case, table))]
+    optional += ["shunts"] * ("shunts" in case.controls)
     return ["summary", "buses", "generators", "branches", "binding", *optional]
 
 

@@ -14,7 +14,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.methods.flow import METHOD as POWER_FLOW
-from opfnet.results.frames import Binding, binding_limits
+from opfnet.results.binding import Binding, binding_limits
 
 if TYPE_CHECKING:
     from opfnet.results.solution import Solution
@@ -32,10 +32,25 @@ CAUSES = {
     "capability": "reactive power",
     "p_max": "interface",
     "p_min": "interface",
+    "limit": "emissions",
+    "lower": "constraint",
+    "upper": "constraint",
+    "requirement": "reserve",
+    "reserve_up_max": "reserve",
+    "reserve_down_max": "reserve",
 }
-UNITS = {"angle": "degrees", "interface": "MW"}
+UNITS = {"angle": " degrees", "interface": " MW", "emissions": " t/h", "constraint": "", "reserve": " MW"}
+WORDS = {"limit": "the limit", "lower": "the lower limit", "upper": "the upper limit", "requirement": "the requirement"}
+FLOORS = ("lower", "requirement")
+#: Behind these all units are at their limit too, and weigh more, but they are not the cause.
+FOREMOST = ("rating", "angle", "interface", "emissions", "constraint", "reserve")
+#: The reason where the controls could serve a scenario if they had no steps.
+IN_STEPS = {
+    Status.INFEASIBLE: "No setting in whole steps serves it, though one between steps would (continuous=True). "
+    "At the nearest: {}",
+    Status.FAILED: "No setting in whole steps was found, though one between steps serves it (continuous=True).",
+}
 NAMED = 3  #: ids in a sentence before the others are counted
-VOLTAGE_RANGE = 0.2  #: p.u.; a voltage limit can be eased only on this scale, not on that of the voltage
 TRACE = 1e-5  #: of the largest amount at a bus; less is what an interior point leaves everywhere
 MINOR = 0.05  #: a kind of limit that matters less than this share of the first is not named
 
@@ -54,13 +69,13 @@ def explain(solution: Solution) -> pd.DataFrame:
     if len(rows):
         bad = solution if solution.scenarios is None else solution[rows]
         found = list(binding_limits(bad))
-        limits = _limits(bad, found)
+        limits = _limits(found)
         missing = np.stack([np.atleast_2d(values) for values in (bad.unserved, bad.surplus, bad.surplus_q)], axis=1)
         for k, row in enumerate(rows):
             amounts = np.where(np.abs(missing[k]) > TRACE * np.abs(missing[k]).max(), missing[k], 0)
             cut = _cut_off(bad.case, bad.batch.row(k).reference, amounts)
             kinds = limits.get(k, {})
-            bound = "; ".join(f"{limit} of {listed(*where)}" for limit, where in kinds.items())
+            bound = "; ".join(f"{WORDS.get(limit, limit)} of {listed(*where)}" for limit, where in kinds.items())
             broken = _broken(found, k)
             sentences = [cut, *broken.values(), _amounts(bad.case, *amounts), bound and f"Limited by {bound}."]
             cause = "islanding" if cut else CAUSES[next(iter(broken | kinds))] if broken or kinds else "transfer"
@@ -69,6 +84,9 @@ def explain(solution: Solution) -> pd.DataFrame:
                 texts[row] = "capacity", f"No generator is running. {_amounts(bad.case, *amounts)}".strip()
             elif np.isnan(missing[k]).all():
                 texts[row] = "model", f"The problem that {bad.method} solves has no solution; it may not be the grid's."
+    for status, words in IN_STEPS.items():
+        for row in np.flatnonzero(np.isfinite(solution.answers.continuous_cost) & (solution.answers.status == status)):
+            texts[row, 1] = words.format(texts[row, 1])
     return pd.DataFrame(texts, columns=["cause", "reason"])
 
 
@@ -129,12 +147,13 @@ def _broken(found: list[Binding], scenario: int) -> dict[str, str]:
     """By kind of limit, a sentence on those that give way whatever is shed."""
     sentences = {}
     for limit in found:
-        at = np.flatnonzero((limit.scenario == scenario) & (limit.excess > 0))
+        at = np.flatnonzero((limit.scenario == scenario) & (limit.excess > 0) & ~limit.is_soft)
         if len(at):
-            at, unit = at[np.argsort(-limit.excess[at], kind="stable")], UNITS.get(CAUSES[limit.name], "MVA")
+            at, unit = at[np.argsort(-limit.excess[at], kind="stable")], UNITS.get(CAUSES[limit.name], " MVA")
             where = listed(limit.table.noun, limit.table.called(limit.row[at]))
-            amount = f"{'up to ' * (len(at) > 1)}{limit.excess[at[0]]:.4g} {unit}"
-            sentences[limit.name] = f"No shedding can keep the {limit.name} of {where}: it is exceeded by {amount}."
+            amount = f"{'up to ' * (len(at) > 1)}{limit.excess[at[0]]:.4g}{unit}"
+            what, how = WORDS.get(limit.name, f"the {limit.name}"), "missed" if limit.name in FLOORS else "exceeded"
+            sentences[limit.name] = f"No shedding can keep {what} of {where}: it is {how} by {amount}."
     return sentences
 
 
@@ -156,14 +175,14 @@ def _amounts(case: Case, lost: Array, surplus: Array, surplus_q: Array) -> str:
     return "; ".join(parts) + "." if parts else ""
 
 
-def _limits(solution: Solution, binding: list[Binding]) -> dict[int, dict[str, tuple[str, list[str]]]]:
+def _limits(binding: list[Binding]) -> dict[int, dict[str, tuple[str, list[str]]]]:
     """By position of the scenario, the kinds of limit to blame and their elements, the weightiest first.
 
     A limit weighs what easing it in proportion to its size would relieve, which makes MVA and p.u. comparable.
     """
     found: dict[int, list[tuple[float, str, str, list[str]]]] = {}
     for limit in binding:
-        weight = (limit.excess == 0) * limit.value * _size(solution, limit.name, limit.scenario, limit.row)
+        weight = (limit.excess == 0) * limit.value * limit.size
         for scenario, positions in _groups(limit.scenario):
             order = positions[np.argsort(-weight[positions], kind="stable")]
             order = order[weight[order] >= MINOR * weight[order[0]]]
@@ -174,27 +193,11 @@ def _limits(solution: Solution, binding: list[Binding]) -> dict[int, dict[str, t
 
 def _blamed(kinds: list[tuple[float, str, str, list[str]]]) -> dict[str, tuple[str, list[str]]]:
     least = max(MINOR * max(kind[0] for kind in kinds), 1e-6)
-    kinds = [kind for kind in kinds if kind[0] >= least]
-    # Behind a congested branch all units are at their limit too, and weigh more, but the branch is the cause.
-    congested = any(CAUSES[kind[1]] in ("rating", "angle", "interface") for kind in kinds)
-    kinds.sort(key=lambda kind: (congested and kind[1].startswith("pg"), -kind[0]))
+    # A small requirement weighs little beside the capacity that it holds back, and still is why load is shed.
+    kinds = [kind for kind in kinds if kind[0] >= (1e-6 if kind[1] in WORDS else least)]
+    congested = any(CAUSES[kind[1]] in FOREMOST for kind in kinds)
+    kinds.sort(key=lambda kind: (congested and kind[1].startswith(("pg", "reserve_")), -kind[0]))
     return {name: (noun, ids) for _, name, noun, ids in kinds[:NAMED]}
-
-
-def _size(solution: Solution, limit: str, scenario: Array, row: Array) -> Array:
-    """The quantity that sits at each limit, in the limit's unit."""
-    branches = solution.case.branches
-    if limit == "rating":
-        return np.minimum(branches.rating_from, branches.rating_to)[row]
-    if limit.startswith("angle"):
-        return np.abs(getattr(branches, limit)[row])
-    if limit in ("p_min", "p_max"):
-        return np.abs(getattr(solution.case.interfaces, limit)[row])
-    if limit == "capability":
-        return np.hypot(*(np.atleast_2d(values)[scenario, row] for values in (solution.pg, solution.qg)))
-    if limit.startswith("vm"):
-        return np.full(len(row), VOLTAGE_RANGE)
-    return np.abs(np.nan_to_num(np.atleast_2d(getattr(solution, limit[:2]))[scenario, row]))
 
 
 def _groups(ordered: Array) -> Iterable[tuple[int, Array]]:

@@ -28,6 +28,10 @@ IDS = {
     "binding": None,
     "dc_lines": "DC_line",
     "interfaces": "interface",
+    "emission_caps": "emission_cap",
+    "constraints": "constraint",
+    "reserves": "reserve",
+    "shunts": "shunt",
 }
 WHOLE_NUMBERS = ("scenario", "id", "bus_from", "bus_to", "iterations", *IDS.values())
 ROWS = 50_000  #: of a table, read or written at once

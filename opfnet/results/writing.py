@@ -13,7 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from opfnet.grid.case import LIMITS
 from opfnet.results import frames
+from opfnet.results.binding import binding
 from opfnet.results.folders import Folder, claim
 from opfnet.results.layouts import FORMATS, solve_files, solve_tables
 from opfnet.results.solution import Solution
@@ -28,7 +30,7 @@ _FORMULA, _NUMBER = r"'*[-+=@\t\r]", r"^[-+][\d.]*%?$"
 
 
 def write_results(solution: Solution, directory: PathLike, format: str = "csv") -> list[Path]:
-    """Write summary, buses, generators, branches, binding, and any dc_lines and interfaces. Return their paths.
+    """Write summary, buses, generators, branches, binding, and the other tables that apply. Return their paths.
 
     They replace the results of an earlier solve, once all are whole, and no other file.
     """
@@ -44,10 +46,9 @@ def result_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each table of a solution with the name of its file, built one at a time."""
     case = solution.case
     for name in solve_tables(case):
-        frame = getattr(frames, name)(solution)
-        if "id" in frame and all(
-            rows.id.dtype.kind == "i" for rows in (case.buses, case.generators, case.branches, case.interfaces)
-        ):
+        frame = binding(solution) if name == "binding" else getattr(frames, name)(solution)
+        limited = (getattr(case, table) for table in ("buses", "generators", "branches", *LIMITS))
+        if "id" in frame and all(rows.id.dtype.kind == "i" for rows in limited):
             frame["id"] = frame["id"].astype("int64")
         if solution.scenarios is not None:
             frame.index = frame.index.set_names(["scenario", *frame.index.names[1:]])

@@ -19,7 +19,7 @@ except ImportError as error:
 
 from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import case_of, make_batch
-from opfnet.grid.case import Case
+from opfnet.grid.case import LIMITS, Case
 from opfnet.grid.checker import check
 from opfnet.grid.controls import with_controls
 from opfnet.grid.network import network_of, require_hard_limits
@@ -39,6 +39,8 @@ QUANTITIES = (
     ("dc_line_q_from", "dc_lines", 1),
     ("dc_line_q_to", "dc_lines", 1),
 )
+#: By table of limits on sums, the name of its constraints.
+SUMS = {"interfaces": "interface", "emission_caps": "emission_cap", "constraints": "constraint", "reserves": "reserve"}
 RADIAN = math.pi / 180
 
 
@@ -123,11 +125,14 @@ class _Form:
         ends = [(id_, end) for end in ("from", "to") for id_ in branch_ids]
         self.rated, self.angled = [ends[k] for k in self.polar.rated], [branch_ids[k] for k in self.polar.angled]
         rows = self.network.rows
-        self.interfaces = self.case.interfaces.id[rows.element[rows.of("interfaces")]].tolist()
+        self.sums = {SUMS[name]: getattr(self.case, name).id[rows.element[rows.of(name)]].tolist() for name in LIMITS}
+        holders, unit_ids = self.network.injections.holders, self.case.generators.id.tolist()
+        self.holders = [(unit_ids[k], "up" if sign > 0 else "down") for k, sign in zip(*holders[:2], strict=True)]
         curves = self.case.generators.id[rows.element[rows.of("generators")]].tolist()
         self.curves = [(id_, k - curves.index(id_)) for k, id_ in enumerate(curves)]
         #: Injections that are a whole quantity. The others are segments, or belong to a fixed power factor.
-        self.whole = (np.diff(self.network.injections.dispatch.indptr) == 1)[self.network.injections.quantity]
+        self.quantity = self.network.injections.quantity[: self.network.injections.reserves.start]
+        self.whole = (np.diff(self.network.injections.dispatch.indptr) == 1)[self.quantity]
 
     def add_sets(self) -> None:
         self.model.buses = pyo.Set(initialize=self.case.buses.id[self.live].tolist())
@@ -153,13 +158,15 @@ class _Form:
         for name, table, _ in QUANTITIES:
             model.add_component(name, pyo.Var(model.component(table), doc="MW or MVAr"))
         model.segment = pyo.Var(np.flatnonzero(~self.whole).tolist(), doc="MW or MVAr of a piecewise cost")
+        if self.holders:
+            model.reserve_held = pyo.Var(self.holders, doc="MW")
         boxes = np.array(self._box())[:, 2 * self.case.n_bus :].T
         for (variable, scale), (lower, upper, start) in zip(self._injection_variables(), boxes, strict=True):
             lower, upper = sorted((lower / scale, upper / scale))
             _set(variable, lower, upper, start / scale)
         model.segment_sum = pyo.ConstraintList()
         totals, quantities = _times(injections.dispatch, self.injections()), self._quantity_variables()
-        for k in np.unique(injections.quantity[~self.whole]):
+        for k in np.unique(self.quantity[~self.whole]):
             variable, scale = quantities[k]
             variable.value = pyo.value(totals[k]) / scale
             model.segment_sum.add(scale * variable == totals[k])
@@ -224,7 +231,7 @@ class _Form:
         model = self.model
         model.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
         model.scaling_factor[model.va] = RADIAN
-        for name in ("segment", *(name for name, _, _ in QUANTITIES)):
+        for name in ("segment", *(name for name, _, _ in QUANTITIES), *("reserve_held",) * bool(self.holders)):
             model.scaling_factor[model.component(name)] = 1 / self.base
 
     def angles(self) -> list[Any]:
@@ -271,12 +278,9 @@ class _Form:
         return [vm**2 for vm in self.magnitudes()] + [*self.model.c.values(), *self.model.s.values()]
 
     def _limit_keys(self) -> dict[str, list[Any]]:
-        return {
-            "rating": self.rated,
-            "angle_limit": self.angled,
-            "capability": self.curves,
-            "interface": self.interfaces,
-        }
+        """In the order of the constraints of `Polar`. The names of limits that a case lacks stay free for its user."""
+        always = {"rating": self.rated, "angle_limit": self.angled, "capability": self.curves, "interface": []}
+        return always | {name: keys for name, keys in (self.sums | {"headroom": self.holders}).items() if keys}
 
     def _quantity_variables(self) -> list[tuple[Any, float]]:
         """Each variable with the factor that turns it into per unit."""
@@ -285,8 +289,9 @@ class _Form:
         ]
 
     def _injection_variables(self) -> list[tuple[Any, float]]:
-        quantities, entries = self._quantity_variables(), enumerate(self.network.injections.quantity)
-        return [quantities[k] if self.whole[j] else (self.model.segment[j], 1 / self.base) for j, k in entries]
+        quantities, entries = self._quantity_variables(), enumerate(self.quantity)
+        powers = [quantities[k] if self.whole[j] else (self.model.segment[j], 1 / self.base) for j, k in entries]
+        return powers + [(self.model.reserve_held[key], 1 / self.base) for key in self.holders]
 
 
 def _set(variable: Any, lower: float, upper: float, start: float) -> None:

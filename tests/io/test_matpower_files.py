@@ -150,7 +150,7 @@ def test_version_1_and_scripts(load):
         ("mpc.bus = mpc.bus(:, 1:9);", "bus: expected a table with at least 13 columns"),
         ("mpc.baseMVA = 0;", "base_mva"),
         ("mpc.A = [1 2]; mpc.l = 0;", "user constraints"),
-        ("mpc = toggle_reserves(mpc, 'on');", "line 33: toggle_reserves"),
+        ("mpc = toggle_reserves(mpc, 'on');", "expected the fields reserves.zones"),
         ("mpc = toggle_softlims(mpc, 'on');", "line 33: toggle_softlims"),
         ("for k = 1:4, mpc.gen(k, 9) = mpc.gen(k, 9) + 1; end", "line 33: an index is outside"),
         ("mpc = toggle_iflims(mpc, 'on');", "expected the fields if.map and if.lims"),

@@ -189,7 +189,7 @@ def test_edits_to_a_written_file_are_never_overruled(reread):
     for statement, message in {
         "mpc.bus(2, 3) = 1;": "bus 2 .*expected pd as it was written",
         "mpc.branch(2, :) = [];": "deleted or moved",
-        "mpc.opfnet.version = 2;": "a newer opfnet",
+        "mpc.opfnet.version = 3;": "a newer opfnet",
         "mpc.opfnet.buses.pd = 'x';": "as write_case wrote it",
     }.items():
         with pytest.raises(opfnet.InputError, match=f"{message}.*rmfield"):

@@ -36,7 +36,7 @@ def test_a_folder_holds_one_run(tmp_path):
     opfnet.solve(LINKED).to_csv(tmp_path)
     opfnet.solve(CASE).to_parquet(tmp_path)
     assert contents(tmp_path).keys() == {"notes.csv", "opfnet.json", *(f"{name}.parquet" for name in FIVE)}
-    assert json.loads((tmp_path / "opfnet.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "opfnet.json").read_text())["format_version"] == 3
 
 
 def test_a_changed_table_stays_but_is_no_part_of_the_next_run(tmp_path):

@@ -26,6 +26,11 @@ def differences(case: Case, approximate: bool) -> list[str]:
             notes.append(f"not the original problem: {written} ({table.noun} rows affected: {unlike.sum()})")
     if case.interfaces.in_service.any():
         notes.append("MATPOWER limits the DC flows of the interfaces, where the original limits their AC flows")
+    for table in (case.reserves, case.emission_caps, case.constraints):
+        if table.in_service.any():
+            notes.append(f"not the original problem: MATPOWER does not read the {table.noun}s in mpc.opfnet")
+    if np.isfinite(np.r_[case.branches.overload_penalty, case.buses.voltage_penalty]).any():
+        notes.append("not the original problem: the soft ratings and voltage limits are hard ones for MATPOWER")
     return notes
 
 

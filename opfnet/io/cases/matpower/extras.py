@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from opfnet.grid.case import Case
+from opfnet.grid.columns import Array, Column, Label, Table
 from opfnet.grid.editing import padded
-from opfnet.grid.tables import TABLES, Array, Column, Label, Table
+from opfnet.grid.tables import TABLES
 from opfnet.grid.validation import refuse
 from opfnet.io.cases.matlab.values import text
 from opfnet.support.errors import InputError, require_choice
 
 FIELD = "opfnet"
-VERSION = 1
+VERSION = 2  #: 1 had no reserves, emission caps, constraints or soft limits
 _KEYS = {
     "buses": ["id"],
     "generators": ["bus"],
@@ -50,14 +51,16 @@ def beyond(case: Case, plain: Case) -> dict[str, Any]:
 def restored(plain: Case, extras: Any) -> Case:
     """Rows that were appended to the tables since stay as the tables have them."""
     try:
-        if (version := np.ravel(extras["version"]).tolist()) != [VERSION]:
-            raise InputError(f"expected version {VERSION}, got {version[0]}: a newer opfnet wrote this file")
+        if (version := np.ravel(extras["version"]).tolist()) not in ([1], [VERSION]):
+            raise InputError(f"expected version {VERSION} or earlier, got {version[0]}: a newer opfnet wrote this file")
         counts = {name: _rows_written(getattr(plain, name), name, extras["rows"][name]) for name in _KEYS}
         parts: dict[str, Any] = {}
         for name in TABLES.keys() & extras.keys():
             table, own = getattr(plain, name), extras[name]
             if name in _KEYS:
                 parts[name] = _merged(table, counts[name], own, extras.get("plain", {}).get(name, {}))
+            elif len(table):
+                raise InputError(f"expected {name} either here or in mpc.{name}, got both")
             else:
                 n = np.size(own["id"])
                 parts[name] = table.replace(**dict.fromkeys(table.specs()) | _loaded(own, table, n))

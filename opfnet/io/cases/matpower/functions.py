@@ -52,7 +52,7 @@ def _toggle(feature: str, mpc: Any, switch: Any) -> Any:
     if switch.lower() == "status":
         return status.get(feature, matrix(False))
     on = switch.lower() == "on"
-    if on and feature not in ("dcline", "iflims"):
+    if on and feature == "softlims":
         raise ValueError(f"toggle_{feature} is not supported")
     return mpc | {"userfcn": callbacks | {"status": status | {feature: matrix(on)}}}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opfnet.grid.case import Case
-from opfnet.grid.tables import Array, Branches, Buses, DcLines, Generators, Interfaces
+from opfnet.grid.tables import Array, Branches, Buses, DcLines, Generators
 from opfnet.io.cases.cost_curves import convex_points
 from opfnet.io.cases.matpower.columns import (
     ISOLATED,
@@ -24,18 +24,19 @@ from opfnet.io.cases.matpower.columns import (
     require_rows,
     table_of,
 )
+from opfnet.io.cases.matpower.extensions import interfaces_of, reserves_of
 from opfnet.io.cases.matpower.labels import coordinates_of, texts_of, unit_labels
 from opfnet.support.errors import InputError
 
 MAX_DEGREE = 10
-_NO_DC_LINES, _NO_INTERFACES = DcLines.empty(), Interfaces.empty()
+_NO_DC_LINES = DcLines.empty()
 
 #: Fields that change MATPOWER's optimum and have no counterpart in a Case.
 UNSUPPORTED = {
     "A": "user constraints",
     "N": "user costs",
     "user_constraints": "nonlinear user constraints",
-    "userfcn": "callbacks, such as reserves or soft limits,",
+    "userfcn": "callbacks, such as soft limits,",
     "bus3p": "three-phase buses",
 }
 
@@ -60,6 +61,9 @@ def case_from_tables(tables: Mapping[str, Any], name: str, *, loads_keep_power_f
         buses = _buses(bus, tables)
         generators = _generators(gen, buses, bus["BUS_TYPE"], tables, loads_keep_power_factor)
         branches = _branches(branch, buses, tables)
+        reserves = Case.reserves
+        if np.all(switches.get("reserves", False)):
+            reserves, generators = reserves_of(tables.get("reserves"), generators, gen["RAMP_10"])
         return Case(
             name=name,
             base_mva=base_mva.item(),
@@ -67,7 +71,8 @@ def case_from_tables(tables: Mapping[str, Any], name: str, *, loads_keep_power_f
             generators=generators,
             branches=branches,
             dc_lines=_dc_lines(line, buses, tables),
-            interfaces=_interfaces(tables.get("if"), len(branches), bool(np.all(switches.get("iflims", False)))),
+            reserves=reserves,
+            interfaces=interfaces_of(tables.get("if"), len(branches), bool(np.all(switches.get("iflims", False)))),
             has_costs=len(table_of(tables, "gencost")) > 0,
         )
 
@@ -290,38 +295,4 @@ def _dc_lines(line: Columns, buses: Buses, tables: Mapping[str, Any]) -> DcLines
         q_to=_finite(line["QT"]),
         vm_from=_positive(line["VF"], np.nan),
         vm_to=_positive(line["VT"], np.nan),
-    )
-
-
-def _interfaces(given: Any, n_branch: int, switched_on: bool) -> Interfaces:
-    """An interface that has no row of limits is only watched."""
-    if given is None and not switched_on:
-        return _NO_INTERFACES
-    try:
-        if not isinstance(given, Mapping) or not {"map", "lims"} <= given.keys():
-            raise InputError("toggle_iflims: expected the fields if.map and if.lims")
-        (number, signed), limits = table_of(given, "map").T[:2], table_of(given, "lims")
-        ids, interface = np.unique(number, return_inverse=True)
-        require_rows(np.isin(abs(signed), np.arange(1, n_branch + 1)), "if.map", "a row of the branch table", signed)
-        require_rows(np.isin(limits[:, 0], ids), "if.lims", "an interface that is in if.map", limits[:, 0])
-        limited = np.searchsorted(ids, limits[:, 0])
-        require_rows(np.bincount(limited)[limited] == 1, "if.lims", "one row for each interface", limits[:, 0])
-        require_rows(~np.isnan(limits[:, 1:3]).any(axis=1), "if.lims", "numbers as limits", limits[:, 1:3])
-    except InputError:
-        if switched_on:
-            raise
-        return _NO_INTERFACES  # runopf does not look at the field either
-    members = np.zeros((len(ids), np.bincount(interface).max(initial=1)))
-    for row in range(len(ids)):
-        own = signed[interface == row]
-        members[row, : len(own)] = own
-    bounds = np.tile([-np.inf, np.inf], (len(ids), 1))
-    bounds[limited] = limits[:, 1:3]
-    return Interfaces(
-        id=ids,
-        branches=abs(members) - 1,
-        weights=np.sign(members),
-        p_min=bounds[:, 0],
-        p_max=bounds[:, 1],
-        in_service=np.isin(ids, limits[:, 0]) & switched_on,
     )

@@ -61,8 +61,11 @@ def _of_one_scenario(solution: Solution) -> tuple[Case, Solution | None]:
 
     buses, units, lines = case.buses, case.generators, case.dc_lines
     vm, held = get("vm", buses.vm), np.where(units.regulated_bus < 0, units.bus, units.regulated_bus)
+    position = np.ravel(solution.shunt_position)
+    bs = buses.bs + np.bincount(case.shunts.bus, (position - case.shunts.position) * case.shunts.mvar, case.n_bus)
     solved = case.replace(
-        buses=buses.replace(vm=vm, va=np.where(buses.is_reference, buses.va, get("va", buses.va))),
+        buses=buses.replace(vm=vm, va=np.where(buses.is_reference, buses.va, get("va", buses.va)), bs=bs),
+        shunts=case.shunts.replace(position=position),
         generators=units.replace(pg=get("pg", units.pg), qg=get("qg", units.qg), vm=vm[held]),
         branches=case.branches.replace(tap=np.ravel(solution.tap), shift=np.ravel(solution.shift)),
         controls=(),
