@@ -7,14 +7,14 @@ import sys
 import typer
 
 import opfnet
-from opfnet.cli import branching, flow, learning, maxcut, planning, replan, secure, solving, studies
+from opfnet.cli import branching, flow, learning, maxcut, planning, redispatch, replan, secure, solving, studies
 from opfnet.support.errors import InputError
 from opfnet.support.files import own_inputs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learning.run, solving.solve, learning.generate, learning.train, learning.compare):
     app.command()(command)
-for security in (flow.powerflow, flow.screen, secure.secure):
+for security in (flow.powerflow, flow.screen, secure.secure, redispatch.redispatch):
     app.command()(security)
 for study in (studies.timeseries, studies.contingencies, planning.reactive, planning.hosting):
     app.command()(study)

@@ -1,0 +1,193 @@
+"""The result of a redispatch: who moves by how much, what that costs, and which limits cause it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from opfnet.grid.tables import Array
+from opfnet.report.document import Card, Section, figure
+from opfnet.report.wording import LOST
+from opfnet.results.binding import binding_limits
+from opfnet.results.frames import has_soft_limits, scenario_index
+from opfnet.results.reasons import explain
+from opfnet.studies.bids import Redispatched
+from opfnet.studies.labels import labelled, units_of
+from opfnet.studies.limits import Assumed
+from opfnet.studies.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OF_UNITS = ("pg_", "qg_")  #: limits that bind in any dispatch, and cause no change
+SHOWN = 12  #: bars in a figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Redispatch(Study):
+    """Sums and tables count the hours that were solved."""
+
+    solution: Redispatched
+    hours: Array  #: (n,) how long each row lasts
+    assumed: Assumed
+
+    @property
+    def change(self) -> Array:
+        """MW by which each unit leaves its schedule, shaped as `solution.pg`; NaN in an hour that was not solved."""
+        return self._change.reshape(np.shape(self.solution.pg))
+
+    @property
+    def cost(self) -> Any:
+        """$/h of the bids that are taken up, as `solution.cost` is shaped."""
+        cost = self._payments.sum(axis=1)
+        return cost.item() if self.solution.scenarios is None else cost
+
+    @cached_property
+    def periods(self) -> pd.DataFrame:
+        """A row for each hour. `other_cost` is that of reserves, soft limits, DC lines and reactive power."""
+        solution, change, cost = self.solution, self._change, self._payments.sum(axis=1)
+        columns = {"hours": self.hours, "status": solution.status, "cost": cost}
+        columns |= {"up": np.maximum(change, 0).sum(axis=1), "down": np.maximum(-change, 0).sum(axis=1) + 0.0}
+        columns["other_cost"] = np.where(self._has_other_costs, solution.cost - cost, 0 * cost)
+        columns["unserved"] = np.atleast_2d(solution.unserved).sum(axis=1)
+        columns |= {name: texts.to_numpy() for name, texts in explain(solution).items()}
+        return pd.DataFrame(columns, scenario_index(solution).rename("period"))
+
+    @cached_property
+    def generators(self) -> pd.DataFrame:
+        """A row for each unit, with its sums over the hours."""
+        case, change = self.solution.case, self._change
+        sums = {
+            "scheduled_mwh": self.solution.bids.schedule + 0 * change,
+            "up_mwh": np.maximum(change, 0),
+            "down_mwh": np.maximum(-change, 0),
+            "cost": self._payments,
+        }
+        columns = {name: self.hours @ np.nan_to_num(values) + 0.0 for name, values in sums.items()}
+        return labelled(case.generators, {"bus": case.buses.id[case.generators.bus]} | columns)
+
+    @cached_property
+    def moves(self) -> pd.DataFrame:
+        """A row for each hour and unit that moves: its MW, the price of the bid, and the $/h that it is paid."""
+        solution, change = self.solution, self._change
+        at = period, unit = np.nonzero(np.abs(change) > self._least)
+        values = {"schedule": solution.bids.schedule, "pg": solution.pg, "change": change, "price": self._prices}
+        columns = {name: np.broadcast_to(each, change.shape)[at] for name, each in values.items()}
+        table = labelled(solution.case.generators, columns | {"cost": self._payments[at]}, unit)
+        return table.set_index([scenario_index(solution).rename("period")[period], table.index])
+
+    @cached_property
+    def limits(self) -> pd.DataFrame:
+        """The limits that cause the change, the weightiest first.
+
+        `price` is the mean $/h that one unit of easing would save while it binds, and `value` the sum of that in $.
+        """
+        rows, solved = [], np.atleast_1d(self.solution.solved)
+        for limit in binding_limits(self.solution):
+            hours = self.hours[limit.scenario] * solved[limit.scenario] * (not limit.name.startswith(OF_UNITS))
+            bound, value, weight = (
+                np.bincount(limit.row, hours * each) for each in (1, limit.value, limit.value * limit.size)
+            )
+            for k in np.flatnonzero(bound):
+                where = limit.table.noun, limit.table.id[k].item(), limit.name, str(limit.table.name[k])
+                rows.append((weight[k], *where, bound[k], value[k] / bound[k], value[k]))
+        ranked = [row[1:] for row in sorted(rows, key=lambda row: -row[0])]
+        table = pd.DataFrame(ranked, columns=["element", "id", "limit", "name", "hours", "price", "value"])
+        table = table if (table["name"] != "").any() else table.drop(columns="name")
+        return table.set_index(["element", "id", "limit"])
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: getattr(self, name) for name in ("periods", "generators", "limits", "moves")}
+
+    def totals(self) -> dict[str, Any]:
+        periods = self.periods
+        sums = {"cost": "cost", "other_cost": "other_cost", "up_mwh": "up", "down_mwh": "down"}
+        return {
+            "case": self.solution.case.name,
+            "periods": len(periods),
+            **{name: int((periods["status"] == name).sum()) for name in ("optimal", "infeasible", "failed")},
+            **{name: float((periods[column] * self.hours).sum()) for name, column in sums.items()},
+            "units_moved": int((np.abs(self._change) > self._least).any(axis=0).sum()),
+            "limits": self.limits.reset_index().to_dict("records"),
+        }
+
+    @property
+    def solved(self) -> bool:
+        return bool(np.all(self.solution.solved))
+
+    @property
+    def title(self) -> str:
+        return f"{self.solution.case.name}: redispatch of {self.hours.sum():,g} h"
+
+    @property
+    def description(self) -> str:
+        return (
+            "Each period's schedule is changed at the least cost of the bids, so that it covers the losses and keeps "
+            "every limit. A unit is paid for more, and pays back for less. Periods are solved apart, without ramps "
+            "or storage, and optima and verdicts are local."
+        )
+
+    def highlights(self) -> list[Card]:
+        totals, money = self.totals(), units_of(self.solution.case).total
+        cards = [
+            Card(f"{figure(totals['cost'])} {money}", "for the bids"),
+            Card(f"{figure(totals['up_mwh'])} MWh", "up"),
+            Card(f"{figure(totals['down_mwh'])} MWh", "down"),
+            Card(f"{totals['units_moved']:,}", "units move"),
+        ]
+        if self._has_other_costs:
+            cards.append(Card(f"{figure(totals['other_cost'])} {money}", "of other costs"))
+        for element, id_, limit in self.limits.index[:1]:
+            cards.append(Card(f"{element} {id_}", f"has the weightiest limit, its {limit}"))
+        cards = cards if totals["optimal"] else []
+        for status in (status for status in ("infeasible", "failed") if totals[status]):
+            cards.append(Card(f"{totals[status]:,}", f"of {totals['periods']:,} periods {status}, and in no sum"))
+        return cards + self.assumed.cards()
+
+    def figures(self) -> dict[str, Figure]:
+        from opfnet.report.figures import bars
+
+        units = self.generators.set_axis(self.solution.case.generators.called(np.arange(len(self.generators))))
+        moved = {name: units[f"{name}_mwh"][units[f"{name}_mwh"] > LOST].nlargest(SHOWN) for name in ("up", "down")}
+        pictures = {name: bars(values, "MWh") for name, values in moved.items() if len(values)}
+        return pictures | {"network": self.solution.plot()}
+
+    def sections(self) -> list[Section]:
+        captions = {"up": "Raised most", "down": "Lowered most", "network": "After the change"}
+        periods, units = self.periods, self.generators
+        volume, solved = units["up_mwh"] + units["down_mwh"], periods["status"] == "optimal"
+        body = [
+            Section("Limits that cause it", "Price and value are of easing by one MVA, MW, p.u. or t/h.", self.limits),
+            Section("Units that move", "The most first.", units.iloc[np.argsort(-volume)[: (volume > LOST).sum()]]),
+            Section("Dearest periods", "MW, and cost by the hour.", periods[solved].nlargest(10, "cost").iloc[:, :6]),
+            Section("Periods that no bids can mend", "", periods.loc[~solved, "unserved":]),
+        ]
+        overview = Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()})
+        return [overview, *(section for section in body if section.table is not None and len(section.table))]
+
+    @cached_property
+    def _change(self) -> Array:
+        solved = np.atleast_1d(self.solution.solved)[:, None]
+        return np.where(solved, np.atleast_2d(self.solution.pg) - self.solution.bids.schedule, np.nan)
+
+    @property
+    def _least(self) -> float:
+        """MW; an interior point leaves every unit a little off its schedule."""
+        return max(1e-5 * np.abs(self.solution.bids.schedule).max(initial=0), LOST)
+
+    @property
+    def _prices(self) -> Array:
+        return np.where(self._change > 0, self.solution.bids.up, self.solution.bids.down)
+
+    @property
+    def _payments(self) -> Array:
+        return self._change * self._prices
+
+    @property
+    def _has_other_costs(self) -> bool:
+        solution = self.solution
+        return bool(solution._network.injections.cost.any() or has_soft_limits(solution.case))
