@@ -10,6 +10,7 @@ _HOMES = {
     **dict.fromkeys(
         ("Buses", "Generators", "Branches", "DcLines", "Shunts", "Storage", "Interfaces"), "opfnet.grid.tables"
     ),
+    **dict.fromkeys(("Reserves", "EmissionCaps", "Constraints"), "opfnet.grid.tables"),
     "Scenarios": "opfnet.grid.scenarios",
     "Solution": "opfnet.results.solution",
     "sample": "opfnet.grid.sampling",

@@ -33,6 +33,14 @@ MEANINGS = {
     "failed": "The solver ended with neither an answer nor a verdict.",
 }
 EASED_IN = {"rating": "MVA", "angle": "degree", "vm": "p.u.", "p": "MW", "pg": "MW", "qg": "MVAr"}
+EASED_IN |= {
+    "capability": "MVA",
+    "limit": "t/h",
+    "requirement": "MW",
+    "reserve": "MW",
+    "lower": "unit",
+    "upper": "unit",
+}
 #: For each quantity of scenarios, what is shown of each scenario.
 TOTALS = {
     **dict.fromkeys(("pd", "pg_min", "pg_max"), "total MW"),
@@ -47,6 +55,7 @@ def of_case(case: Case) -> Document:
     buses, units = case.buses, case.generators
     tables = {"buses": buses, "generators": units, "branches": case.branches, "DC lines": case.dc_lines}
     tables |= {"switched shunts": case.shunts, "storage units": case.storage, "interfaces": case.interfaces}
+    tables |= {"reserves": case.reserves, "emission caps": case.emission_caps, "constraints": case.constraints}
     cards = []
     for name, table in tables.items():
         out = np.count_nonzero(~table.columns()["in_service"])

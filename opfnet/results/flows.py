@@ -11,6 +11,7 @@ from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
+from opfnet.grid.reserves import fill_reserves
 from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
 from opfnet.results.solution import Solution, field
@@ -58,6 +59,7 @@ class Flow(Solution):
 def _judge(case: Case, batch: Batch, answers: Answers, point: Point) -> None:
     """With a shared slack, only one reference in an island keeps its angle, so those angles are no limits here."""
     answers.point.put(slice(None), point)
+    fill_reserves(network_of(case), batch, answers.point.injection)
     unreferenced = batch._replace(reference=np.where(batch.reference < 0, -1, case.n_bus))
     verdict = check(network_of(case), unreferenced, answers.point)
     answers.cost[:], answers.violation[:] = verdict.cost, verdict.violation

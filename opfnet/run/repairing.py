@@ -80,7 +80,7 @@ def _by_way_of_the_optimum(case: Case, batch: Batch, distance: Array, found: Ans
 def _without_segments(case: Case) -> Case:
     """The case with one injection for each quantity, so that the distance in pg is separable."""
     injections = network_of(case).injections
-    if len(injections) == injections.dispatch.shape[0]:
+    if injections.reserves.start == injections.dispatch.shape[0]:
         return case
     none = np.zeros((0, 2))
     generators = case.generators.replace(cost_points=none, q_cost_points=none)

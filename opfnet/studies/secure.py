@@ -10,7 +10,7 @@ import numpy as np
 
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import case_of
-from opfnet.grid.case import Case
+from opfnet.grid.case import Case, without_limits_on_sums
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.tables import Array
@@ -108,8 +108,7 @@ def _reach(case: Case, redispatch: Any) -> Array | None:
 def _eased(case: Case, rating: str | float, vm_margin: float) -> Case:
     """The case with the limits that hold after an outage, which are those that `screen` checks."""
     buses, (rating_from, rating_to) = case.buses, emergency_limits(case, rating, vm_margin).rating * case.base_mva
-    return case.replace(
+    return without_limits_on_sums(case).replace(
         buses=buses.replace(vm_min=buses.vm_min - vm_margin, vm_max=buses.vm_max + vm_margin),
         branches=case.branches.replace(rating_from=rating_from, rating_to=rating_to, angle_min=None, angle_max=None),
-        interfaces=case.interfaces.replace(in_service=False),
     )

@@ -225,7 +225,7 @@ class Outcomes:
             quantities = injections.dispatch @ before.point.injection[0]
             of_flows = np.zeros((2, 2, case.n_branch))
             of_flows[:, 0, list(outage.branches)] = _direction(flows[list(outage.branches)]).T
-            weights[at] = np.r_[lost * np.sign(quantities[injections.quantity]), of_flows.ravel(), np.zeros(case.n_bus)]
+            weights[at] = np.r_[lost * injections.spread(np.sign(quantities)), of_flows.ravel(), np.zeros(case.n_bus)]
             found.excess[at] = RELIEF * weights[at] @ state_of(before)
         return found, weights
 
@@ -246,7 +246,7 @@ class Outcomes:
             np.asarray(roles.anchor),
             holds,
             sum_columns(roles.weight * is_free, bus, n_bus),
-            forgets[:, injections.quantity],
+            injections.spread(forgets),
         )
 
 

@@ -70,4 +70,4 @@ def corrected(case: Case, before: Answers, states: States, chosen: Array, reach:
     shortfall = answers.shed.sum(axis=1) + per_shed * np.abs(answers.imbalance).sum(axis=1)
     moved = (as_quantities(case, point.injection) - centre)[:, :n_gen].clip(0).sum(axis=1)
     shortfall[answers.status == Status.FAILED] = np.nan
-    return Corrections(shortfall, slopes[:, injections.quantity], moved, answers)
+    return Corrections(shortfall, injections.spread(slopes), moved, answers)

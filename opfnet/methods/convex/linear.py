@@ -130,6 +130,8 @@ def require_dc(case: Case, branch_on: Array) -> None:
     refuse(branches, branch_on & (branches.x == 0), "a non-zero reactance, which method 'dc' needs", "x")
     priced = units.q_cost.any(axis=1) | np.nan_to_num(units.q_cost_points[:, :, 1]).any(axis=1)
     refuse(units, units.in_service & priced, "no reactive cost, as method 'dc' has no reactive power")
+    reactive = case.constraints.counts("qg", "dc_line_q_from", "dc_line_q_to", "q_from", "q_to")
+    refuse(case.constraints, case.constraints.in_service & reactive, "only MW, as method 'dc' has no reactive power")
 
 
 def susceptances(case: Case) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from opfnet.grid.answers import Point
 from opfnet.grid.case import Case
-from opfnet.grid.network import network_of, sum_columns
+from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.methods.flow.analysis import wiring_of
 
@@ -47,6 +47,4 @@ def set_points_at(case: Case, point: Point) -> SetPoints:
 
 def as_quantities(case: Case, entries: Array) -> Array:
     """(n, n_quantity) from (n, n_injection): the segments of a piecewise cost add up."""
-    injections = network_of(case).injections
-    n = injections.dispatch.shape[0]
-    return entries if len(injections) == n else sum_columns(entries, injections.quantity, n)
+    return network_of(case).injections.totals(entries)
