@@ -10,14 +10,26 @@ from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
 from opfnet.cli.options import CaseName, Decimal, Encoding, Loads, ModelName, Objective, Sep, Unit, Workers, spelling
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
 
+Controls = Annotated[str | None, Option(help="Also set taps, shifts or shunts; separated by commas.")]
+
 
 def timeseries(
     case: CaseName,
     loads: Loads = None,
-    availability: Annotated[Path | None, Option(help="A table of the power that renewable units can give.")] = None,
+    availability: Annotated[
+        list[Path] | None, Option(help="A table of the power that renewable units can give. May be repeated.")
+    ] = None,
     per_unit: Annotated[bool | None, Option("--per-unit/--mw", help="It holds shares of pg_max, or MW.")] = None,
     renewables: Annotated[str | None, Option(help="Generator ids. [default: those whose pg_max changes]")] = None,
     hours: Annotated[float | None, Option(help="The length of a row. [default: from its timestamps, or 1]")] = None,
+    during: Annotated[str | None, Option(help="The first and last day or time, as in 2020-07-06/2020-07-12.")] = None,
+    linked: Annotated[
+        bool, Option("--linked/--apart", help="Keep to storage and ramps, or solve each row alone.")
+    ] = True,
+    window: Annotated[float | None, Option(help="Hours kept of each linked problem; inf is one for all.")] = None,
+    look_ahead: Annotated[float | None, Option(help="Hours that it sees beyond them. [default: 24 or more]")] = None,
+    saving: Annotated[bool, Option(help="Dispatch again without storage, to find what it saves.")] = True,
+    controls: Controls = None,
     method: Annotated[str, Option(help="As for solve.")] = "ac",
     model: ModelName = None,
     decimal: Decimal = None,
@@ -31,11 +43,17 @@ def timeseries(
     workers: Workers = None,
 ) -> None:
     """Dispatch each hour of a profile: cost, prices, congestion, curtailment and unserved load."""
+    from opfnet.studies.time_series_tables import absent_tables
+
     grid, trained = opfnet.load_case(case, objective=objective), None if model is None else opfnet.load_model(model)
     stated = spelling(bool(loads or availability), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
-    profile = {"availability": availability, "per_unit": per_unit, "renewables": ids_in(renewables), "hours": hours}
-    with held_for_study(out, "time series", format, case, loads, availability, model) as folder:
-        study = opfnet.time_series(grid, loads, **profile, **stated, method=method, model=trained, workers=workers)
+    inputs = case, loads, *(availability or ()), model
+    with held_for_study(out, "time series", format, *inputs, without=absent_tables(grid)) as folder:
+        study = opfnet.time_series(
+            grid, loads, availability=availability or None, per_unit=per_unit, renewables=ids_in(renewables),
+            hours=hours, during=during, linked=linked, window=window, look_ahead=look_ahead, saving=saving,
+            controls=controls, method=method, model=trained, workers=workers, **stated,
+        )  # fmt: skip
         finish(study, folder, format, as_json)
 
 
@@ -46,6 +64,7 @@ def contingencies(
     branches: Annotated[str | None, Option(help="Ids separated by commas, or all.")] = None,
     generators: Annotated[str | None, Option(help="The same. [default: every element, if none is named]")] = None,
     dc_lines: Annotated[str | None, Option(help="The same.")] = None,
+    controls: Controls = None,
     decimal: Decimal = None,
     sep: Sep = None,
     unit: Unit = None,
@@ -61,4 +80,6 @@ def contingencies(
     scenario = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     outages = {"branches": ids_in(branches), "generators": ids_in(generators), "dc_lines": ids_in(dc_lines)}
     with held_for_study(out, "contingencies", format, case, loads) as folder:
-        finish(opfnet.contingencies(grid, scenario, **outages, workers=workers), folder, format, as_json)
+        finish(
+            opfnet.contingencies(grid, scenario, **outages, controls=controls, workers=workers), folder, format, as_json
+        )

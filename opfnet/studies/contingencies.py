@@ -12,6 +12,7 @@ import pandas as pd
 
 from opfnet.grid.batch import case_of
 from opfnet.grid.case import Case
+from opfnet.grid.controls import with_controls
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
@@ -39,6 +40,7 @@ def contingencies(
     branches: Any = None,
     generators: Any = None,
     dc_lines: Any = None,
+    controls: Any = None,
     workers: int | None = None,
     progress: bool | None = None,
 ) -> Contingencies:
@@ -46,10 +48,12 @@ def contingencies(
 
     scenario: the state before the outages, as Scenarios or a table with one row. By default the case's own.
     branches, generators, dc_lines: ids or names to take out, or "all". Without any, all that is in service.
+    controls: what is set anew after each outage besides the dispatch, as for `solve`.
     """
     case = require_case(case)
     case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
     case, assumed = with_limits(case)
+    case = with_controls(case, controls)
     outages = chosen_rows(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
     base = solve(case)
     switched = {kind: rows for kind, rows in outages.items() if kind != "dc_lines"}

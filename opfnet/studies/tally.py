@@ -11,28 +11,33 @@ import pandas as pd
 from opfnet.grid.answers import Answers
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
-from opfnet.grid.network import network_of
+from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.tables import Array
+from opfnet.methods.linked.solver import Course
 from opfnet.methods.registry import METHODS
 from opfnet.methods.verdicts import gross_violation
 from opfnet.results.frames import AT_RATING, NEAR
-from opfnet.results.reasons import explain
+from opfnet.results.reasons import explain, listed
 from opfnet.results.solution import Solution
 from opfnet.run.solving import solve
 from opfnet.studies.linking import profile
+from opfnet.studies.rolling import Piece
 from opfnet.studies.shortfalls import shortfalls
 
 WIDE = ("price", "pg", "loading")  #: kept for each period and element
-PRICED = ("revenue", "rating_price")  #: summed over the periods that were solved, as only they have prices
-SUMMED = ("demand", "unserved", "short", "pg", "available", "curtailed", "congested", *PRICED)
+PRICED = ("revenue", "rating_price", "payment", "paying")  #: summed over the periods that have prices
+SUMMED = ("demand", "unserved", "short", "pg", "cost", "available", "curtailed", "congested", *PRICED)
 AVERAGED = ("price", "pg", "loading")
 RANGED = ("price", "vm", "loading")
+RELIEVING = 0.05  #: MW of a shortfall that one more MW or MWh must relieve for a link to be blamed
 
 
 class Digest(NamedTuple):
     periods: pd.DataFrame  #: a row for each period of the chunk
     values: dict[str, Array]  #: (periods, elements) what is added up over time
     answers: Answers | None
+    rows: Array | None = None  #: of the input; by default those after the last chunk's
+    course: Course | None = None
 
 
 def digest(renewables: Array, keep: bool, chunk: Solution) -> Digest:
@@ -59,6 +64,25 @@ def digest(renewables: Array, keep: bool, chunk: Solution) -> Digest:
         results |= {name: np.where(decided, results[name], np.nan) for name in results.keys() - {"load", "available"}}
     periods = pd.DataFrame({"status": solution.status, **results, **explain(solution)})
     return Digest(periods, values, solution.answers if keep else None)
+
+
+def digest_linked(renewables: Array, keep: bool, stores: Array, piece: Piece) -> Digest:
+    """`stores` are the rows of the storage table that the course is of."""
+    part, solution, course = digest(renewables, keep, piece.solution), piece.solution, piece.course
+    case, short = solution.case, np.flatnonzero(solution.answers.is_infeasible())
+    held = np.abs(course.ramp_dual[short]).max(axis=1) > RELIEVING
+    causes, reasons = (part.periods[name].to_numpy(object, copy=True) for name in ("cause", "reason"))
+    if (by_ramps := held.any(axis=1)).any():
+        alone = solve(case, solution[short[by_ramps]].scenarios, workers=1, progress=False)
+        causes[short[by_ramps][alone.solved]] = "ramp"
+    for row, units in zip(short, held, strict=True):
+        others = (
+            ("ramp", case.generators, np.flatnonzero(units)),
+            ("energy", case.storage, stores[np.abs(course.worth[row]) > RELIEVING]),
+        )
+        named = [f"the {limit} of {listed(of.noun, of.called(rows))}" for limit, of, rows in others if len(rows)]
+        reasons[row] += f" Other periods limit it through {' and '.join(named)}." * bool(named)
+    return part._replace(periods=part.periods.assign(cause=causes, reason=reasons), rows=piece.rows, course=course)
 
 
 def _checked(chunk: Solution) -> tuple[Solution, Solution]:
@@ -90,8 +114,13 @@ def _by_element(solution: Solution, renewables: Array) -> dict[str, Array]:
     vm, demand = solution.vm * blank, profile(case, scenarios, "pd")
     if case.buses.pd_current.any():
         demand = demand + case.buses.pd_current * np.nan_to_num(vm, nan=1)
+    demand = demand * case.buses.in_service
+    paying = np.where(np.isnan(price), 0, np.maximum(demand, 0))
     return {
-        "demand": demand * case.buses.in_service,
+        "demand": demand,
+        "paying": paying,
+        "payment": paying * np.nan_to_num(price),
+        "cost": _unit_costs(solution) * blank,
         "unserved": unserved,
         "short": np.where(np.isnan(unserved), np.nan, unserved > FEASIBLE * case.base_mva),
         "price": price,
@@ -107,6 +136,14 @@ def _by_element(solution: Solution, renewables: Array) -> dict[str, Array]:
     }
 
 
+def _unit_costs(solution: Solution) -> Array:
+    """(n, n_gen) $/h of each unit's active and reactive power."""
+    injections, cost, n_gen = network_of(solution.case).injections, solution.batch.cost, solution.case.n_gen
+    entries = np.polynomial.polynomial.polyval(solution.answers.point.injection, np.moveaxis(cost, 2, 0), tensor=False)
+    quantities = sum_columns(entries, injections.quantity, injections.dispatch.shape[0])
+    return quantities[:, :n_gen] + quantities[:, n_gen : 2 * n_gen]
+
+
 class Tally:
     """Sums, means and ranges over time, weighted by `hours`. Beside them it holds only WIDE, and answers if kept."""
 
@@ -116,24 +153,27 @@ class Tally:
         widths = case.n_bus, case.n_gen, case.n_branch
         # By column, so that a table is written without a copy of it.
         self.wide = {name: np.empty((len(hours), n), order="F") for name, n in zip(WIDE, widths, strict=True)}
-        self.periods: list[pd.DataFrame] = []
+        self.course: dict[str, Array] = {}  #: each field of a Course that is of the stores
+        self._periods: list[pd.DataFrame] = []
         self.least: dict[str, Array] = {}
         self.most: dict[str, Array] = {}
         self._sums: dict[tuple[str, str], Array] = {}
 
     def add(self, part: Digest) -> None:
-        """The next chunk in order."""
-        rows = slice(self.done, self.done + len(part.periods))
+        first, self.done = self.done, self.done + len(part.periods)
+        rows = slice(first, self.done) if part.rows is None else part.rows
         hours, status, values = self.hours[rows], part.periods["status"].to_numpy(), part.values
-        self.done = rows.stop
-        self.periods.append(part.periods)
+        self._periods.append(part.periods.set_axis(np.arange(len(self.hours))[rows]))
+        for name in ("output", "q", "energy") if part.course else ():
+            ours = getattr(part.course, name)
+            self.course.setdefault(name, np.empty((len(self.hours), ours.shape[1])))[rows] = ours
         if self.answers is not None and part.answers is not None:
             self.answers.put(rows, part.answers)
         for name in WIDE:
             self.wide[name][rows] = values[name]
-        decided = status != "failed"
+        decided, has_prices = status != "failed", ~np.isnan(values["price"]).all(axis=1)
         for name in SUMMED:
-            counted = decided & (status != "infeasible") if name in PRICED else decided
+            counted = has_prices if name in PRICED else decided
             self._add(name, "sum", hours[counted] @ values[name][counted])
             self._add(name, "hours", hours[counted].sum())
         for name in AVERAGED:
@@ -143,6 +183,10 @@ class Tally:
         for name in RANGED:
             self.least[name] = np.fmin(self.least.get(name, np.nan), np.fmin.reduce(values[name]))
             self.most[name] = np.fmax(self.most.get(name, np.nan), np.fmax.reduce(values[name]))
+
+    def periods(self) -> pd.DataFrame:
+        """In the order of the input."""
+        return pd.concat(self._periods).sort_index()
 
     def sum(self, name: str) -> Array:
         """NaN where a period that counts has no value, or if none counts."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,28 +11,45 @@ import pandas as pd
 
 from opfnet.grid.answers import Answers
 from opfnet.grid.case import Case
-from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.controls import with_controls
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Table
 from opfnet.methods.registry import METHODS, require_method
-from opfnet.report.document import Card, Section, figure, money
+from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
-from opfnet.run.solving import prepare
 from opfnet.run.starting import require_model
 from opfnet.studies.labels import labelled, units_of
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.linking import profile, ramp_excess, refuse_storage
+from opfnet.studies.linking import profile, ramp_excess
+from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
 from opfnet.studies.shortfalls import SHORTFALLS
 from opfnet.studies.study import Study
-from opfnet.studies.tally import Tally, digest, ratio
+from opfnet.studies.tally import Tally, ratio
+from opfnet.studies.time_series_cards import cards
+from opfnet.studies.time_series_tables import Stored, absent_tables, by_area, by_fuel, by_store, stored_in, with_storage
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+TABLES = (
+    "periods",
+    "buses",
+    "generators",
+    "branches",
+    "prices",
+    "dispatch",
+    "loading",
+    "storage",
+    "stored",
+    "charge",
+    "discharge",
+    "areas",
+    "fuels",
+)
 KEPT = 200e6  #: bytes; a larger Solution is not kept, but solved again if it is asked for
 LARGEST = 8e9  #: bytes; a larger one is refused
 
@@ -47,19 +62,30 @@ def time_series(
     per_unit: bool | None = None,
     renewables: Any = None,
     hours: Any = None,
+    during: Any = None,
+    linked: bool = True,
+    window: float | None = None,
+    look_ahead: float | None = None,
+    saving: bool = False,
+    controls: Any = None,
     decimal: str | None = None,
     sep: str | None = None,
     unit: str | None = None,
     encoding: str | None = None,
     **options: Any,
 ) -> TimeSeries:
-    """Dispatch each row of a profile on its own.
+    """Dispatch the rows of a profile, linked by whatever storage and ramps the case has.
 
     loads: Scenarios, the path of a scenario table, or a DataFrame of MW with bus ids or names as columns.
     availability: the same for the power that renewable units can give, with generators as columns.
     per_unit: whether that is a share of each unit's pg_max, and not MW.
     renewables: the units whose unused power is curtailment. By default, those whose pg_max the input changes.
     hours: how long a row lasts, or a weight for each row. By default it follows from the timestamps, else it is 1.
+    during: the part of the profile to study: "2020-07-06/2020-07-12", a pair of times, or a slice of rows.
+    linked: False dispatches each row on its own. Storage is then idle, and broken ramps are only counted.
+    window, look_ahead: the hours that are kept of each linked problem, and those that it sees beyond them.
+    saving: have `totals` give the `saving` of the storage too, which takes a second dispatch.
+    controls: what the solves set besides the dispatch, as for `solve`.
     decimal, sep, unit, encoding: how the tables are spelled, as for `read_scenarios`.
     options: those of `solve`, such as `method`, `model`, `workers` and `progress`.
     """
@@ -68,17 +94,17 @@ def time_series(
     method = require_method(options.get("method", "ac")).name
     stated = {"decimal": decimal, "sep": sep, "unit": unit, "encoding": encoding}
     reading = {name: value for name, value in stated.items() if value is not None}
-    scenarios, rows = combine(require_case(case), loads, availability, per_unit, renewables, **reading)
-    refuse_storage(case, scenarios)
+    scenarios, rows = combine(require_case(case), loads, availability, per_unit, renewables, during, **reading)
     # The study keeps its scenarios, and the caller may go on to fill the same arrays with others.
     scenarios, lengths = _with_free_renewables(case, scenarios, rows).copy(), step_hours(hours, scenarios)
     limited, assumed = with_limits(case)
     if limited is not case and options.get("model") is not None:
         require_model(options["model"], case)
         options["model"] = replace(options["model"], case=limited)
-    run = partial(_run, limited, scenarios, lengths, rows, options)
-    tally = run(_solution_bytes(limited, len(scenarios)) <= KEPT)
-    return TimeSeries(limited, scenarios, method, lengths, rows, assumed, tally, run)
+    limited = with_controls(limited, controls)
+    plan = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options)
+    tally = plan.run(_solution_bytes(limited, len(scenarios)) <= KEPT)
+    return TimeSeries(limited, plan.scenarios, method, lengths, rows, assumed, tally, plan, bool(saving))
 
 
 def _with_free_renewables(case: Case, scenarios: Scenarios, rows: Array) -> Scenarios:
@@ -88,14 +114,6 @@ def _with_free_renewables(case: Case, scenarios: Scenarios, rows: Array) -> Scen
     weights, own = np.array(profile(case, scenarios, "cost_linear")), case.generators.cost[rows, 1]
     weights[:, rows] = np.where((weights[:, rows] == own).all(axis=0), 0, weights[:, rows])
     return replace(scenarios, cost_linear=weights)
-
-
-def _run(case: Case, scenarios: Scenarios, hours: Array, rows: Array, options: dict[str, Any], keep: bool) -> Tally:
-    tally = Tally(case, hours, keep)
-    with closing(prepare(case, scenarios, **options).stream(partial(digest, rows, keep))) as parts:
-        for part in parts:
-            tally.add(part)
-    return tally
 
 
 def _solution_bytes(case: Case, n: int) -> int:
@@ -113,26 +131,38 @@ class TimeSeries(Study):
     renewable_rows: Array
     assumed: Assumed
     _tally: Tally
-    _run: Callable[[bool], Tally]
+    _plan: Plan
+    _states_saving: bool
+
+    @property
+    def links(self) -> list[str]:
+        """Which of "storage" and "ramps" join the periods."""
+        return self._plan.linking.kinds
 
     @cached_property
     def solution(self) -> Solution:
-        """Every period's whole state. A large one was not kept, and is solved again."""
+        """Every period's whole state. A large one was not kept, and is solved again.
+
+        What storage takes and gives is a part of its demand, unless a generator stands for that storage.
+        """
         if (size := _solution_bytes(self.case, len(self.hours))) > LARGEST:
             raise InputError(
                 f"solution: that of all {len(self.hours):,} periods would take {size / 1e9:,.1f} GB, and the limit is "
                 f"{LARGEST / 1e9:g}. Solve some with opfnet.solve(study.case, study.scenarios[:24]), or all with out="
             )
-        answers = self._tally.answers or self._run(True).answers
+        answers = self._tally.answers or self._plan.run(True).answers
         assert answers is not None
-        return Solution(self.case, self.scenarios, self.method, answers)
+        return Solution(self._plan.case, with_storage(self.case, self.scenarios, self._stored), self.method, answers)
 
     @cached_property
     def periods(self) -> pd.DataFrame:
         """A row for each row of the input. Powers are in MW, `cost` in the case's `cost_unit` and prices in $/MWh."""
-        periods = pd.concat(self._tally.periods).set_index(self._index)
+        periods = self._tally.periods().set_index(self._index)
         periods.insert(0, "hours", self.hours)
         periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._ramps[0])
+        if len(self.case.storage):
+            for k, name in enumerate(("charge", "discharge", "stored"), periods.columns.get_loc("losses")):
+                periods.insert(k, name, getattr(self._stored, name).sum(axis=1))
         return periods
 
     @cached_property
@@ -159,6 +189,7 @@ class TimeSeries(Study):
             "bus": self.case.buses.id[units.bus],
             "energy_mwh": tally.sum("pg"),
             "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
+            "cost": tally.sum("cost"),
             "revenue": tally.sum("revenue"),
             "available_mwh": available,
             "curtailed_mwh": curtailed,
@@ -179,24 +210,66 @@ class TimeSeries(Study):
         }
         return labelled(case.branches, columns)
 
+    @cached_property
+    def storage(self) -> pd.DataFrame:
+        """`earnings` are what a store gives less what it takes, at the prices of its bus."""
+        return by_store(self.case, self._stored, self.hours, self._tally.wide["price"])
+
+    @cached_property
+    def areas(self) -> pd.DataFrame:
+        return by_area(self, self._tally)
+
+    @cached_property
+    def fuels(self) -> pd.DataFrame:
+        return by_fuel(self)
+
+    @property
+    def stored(self) -> pd.DataFrame:
+        """MWh at the end of each period, with a column for each storage unit."""
+        return self._wide(self._stored.stored, self.case.storage)
+
+    @property
+    def charge(self) -> pd.DataFrame:
+        """MW from the grid, likewise."""
+        return self._wide(self._stored.charge, self.case.storage)
+
+    @property
+    def discharge(self) -> pd.DataFrame:
+        """MW into the grid."""
+        return self._wide(self._stored.discharge, self.case.storage)
+
+    @property
+    def storage_q(self) -> pd.DataFrame:
+        """MVAr into the grid. Where a generator stands for the store, it gives them, and these are 0."""
+        return self._wide(self._stored.q, self.case.storage)
+
+    @property
+    def saving(self) -> float:
+        """How much higher the cost is without the storage. The first use dispatches the periods again."""
+        return self._without_storage["cost"]
+
+    @property
+    def served_by_storage(self) -> float:
+        """MWh more that are unserved without it."""
+        return self._without_storage["unserved"]
+
     @property
     def prices(self) -> pd.DataFrame:
         """$/MWh, with a column for each bus."""
-        return self._wide("price", self.case.buses)
+        return self._wide(self._tally.wide["price"], self.case.buses)
 
     @property
     def dispatch(self) -> pd.DataFrame:
         """MW, with a column for each generator."""
-        return self._wide("pg", self.case.generators)
+        return self._wide(self._tally.wide["pg"], self.case.generators)
 
     @property
     def loading(self) -> pd.DataFrame:
         """Percent of the rating, with a column for each branch."""
-        return self._wide("loading", self.case.branches)
+        return self._wide(self._tally.wide["loading"], self.case.branches)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        names = ("periods", "buses", "generators", "branches", "prices", "dispatch", "loading")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
 
     def totals(self) -> dict[str, Any]:
         periods, status = self.periods, self.periods["status"]
@@ -224,7 +297,19 @@ class TimeSeries(Study):
             "failed_hours": self.hours[status == "failed"].sum(),
             "ramp_breaks": int(self._ramps[1].sum()),
             "ramp_excess_max": self._ramps[2].max(initial=0),
+            "links": self.links,
+            **self._totals_by_element(),
         }
+
+    def _totals_by_element(self) -> dict[str, Any]:
+        absent, totals = absent_tables(self.case), dict[str, Any]()
+        if "storage" not in absent:
+            totals = {name: self.storage[name].sum() for name in ("charged_mwh", "discharged_mwh")}
+            totals["storage_earnings"] = self.storage["earnings"].sum()
+            if self._states_saving:
+                totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
+        tables = (name for name in ("storage", "areas", "fuels") if name not in absent)
+        return totals | {name: getattr(self, name).reset_index().to_dict("records") for name in tables}
 
     @property
     def solved(self) -> bool:
@@ -248,54 +333,14 @@ class TimeSeries(Study):
             " The objective is the least power from units other than the renewable ones. It stands in the columns for "
             "cost, and those for prices give the MW that one more MW of demand adds to it."
         )
+        how = self._plan.description or f"Each is dispatched on its own, by {kind}."
         return (
-            f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. Each is dispatched on its own, by {kind}. "
+            f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. {how} "
             "Where load cannot be served, the cost is that of serving the rest, and there are no prices."
         ) + (losses if self.case.objective == "losses" else "")
 
     def highlights(self) -> list[Card]:
-        totals = self.totals()
-        cards = [*self._cost_cards(totals), Card(_hours(totals["congested_hours"]), "with a branch at its limit")]
-        if totals["available_mwh"] > 0:
-            share = totals["curtailed_mwh"] / totals["available_mwh"]
-            cards.append(Card(f"{figure(totals['curtailed_mwh'])} MWh", f"curtailed: {share:.1%} of renewable energy"))
-        cards += self._verdict_cards(totals)
-        if totals["ramp_breaks"]:
-            most = figure(totals["ramp_excess_max"])
-            cards.append(Card(f"{totals['ramp_breaks']:,}", f"times a unit breaks its ramp limit, by up to {most} MW"))
-        return cards + self.assumed.cards()
-
-    def _cost_cards(self, totals: dict[str, Any]) -> list[Card]:
-        load, in_money = f"for {figure(totals['load_mwh'])} MWh of load", self.case.objective != "losses"
-        amount = money if in_money else lambda value: f"{figure(value)} MWh"
-        if in_money:
-            first, second = "cost", Card(f"{figure(totals['price'])} $/MWh", "mean price, weighted by load")
-        else:
-            first = "generated" + (" by units that are not renewable" if len(self.renewable_rows) else "")
-            second = Card(amount(totals["losses_mwh"]), "lost in the branches")
-        cards = [Card(amount(totals["cost"]), f"{first}, {load}"), second]
-        if "exact_cost" in totals:
-            cards.insert(1, Card(amount(totals["exact_cost"]), f"by the exact method, in place of {self.method}"))
-            if replaced := self.hours[self.periods["status"] == "optimal"].sum():
-                cards.append(Card(_hours(replaced), f"are the exact method's, as {self.method} has no usable answer"))
-            if totals["violation"] > FEASIBLE:
-                cards.append(Card(f"{figure(totals['violation'])} p.u.", f"the worst AC violation of {self.method}"))
-        return cards
-
-    def _verdict_cards(self, totals: dict[str, Any]) -> list[Card]:
-        infeasible, cards = self.periods[self.periods["status"] == "infeasible"], []
-        if len(infeasible):
-            causes = infeasible.groupby("cause")["hours"].sum().sort_values(ascending=False)
-            named = ", ".join(f"{_hours(hours)} by {cause}" for cause, hours in causes.items())
-            cards.append(Card(_hours(totals["infeasible_hours"]), f"infeasible: {named}"))
-            for name, (unit, what) in SHORTFALLS.items():
-                amount = totals[f"{name}_{unit.lower()}h"]
-                if amount > 0 or (np.isnan(amount) and name == "unserved"):
-                    value = "unknown" if np.isnan(amount) else f"{figure(amount)} {unit}h"
-                    cards.append(Card(value, f"{what}, in {_hours(infeasible['hours'][infeasible[name] != 0].sum())}"))
-        if totals["failed_hours"]:
-            cards.append(Card(_hours(totals["failed_hours"]), "without a verdict, and left out of every sum"))
-        return cards or [Card("0 MWh", "unserved, in 0 infeasible hours")]
+        return cards(self)
 
     def figures(self) -> dict[str, Figure]:
         from opfnet.studies.time_series_report import figures
@@ -316,9 +361,16 @@ class TimeSeries(Study):
     def _ramps(self) -> tuple[Array, Array, Array]:
         return ramp_excess(self.case, self.scenarios, self.hours, self._tally.wide["pg"])
 
-    def _wide(self, name: str, table: Table) -> pd.DataFrame:
-        return pd.DataFrame(self._tally.wide[name], self._index, pd.Index(table.id, name=table.noun), copy=False)
+    @cached_property
+    def _stored(self) -> Stored:
+        return stored_in(self.case, self._plan.linking, self._tally)
 
+    @cached_property
+    def _without_storage(self) -> dict[str, float]:
+        """The rise of each sum, over the periods that have a verdict both with storage and without."""
+        ours = self._tally.periods()
+        theirs = self._plan.without_storage().run(False).periods() if "storage" in self.links else ours
+        return {name: float((self.hours * (theirs[name] - ours[name])).sum()) for name in ("cost", "unserved")}
 
-def _hours(hours: float) -> str:
-    return "– h" if np.isnan(hours) else f"{hours:,g} h"
+    def _wide(self, values: Array, table: Table) -> pd.DataFrame:
+        return pd.DataFrame(values, self._index, pd.Index(table.id, name=table.noun), copy=False)

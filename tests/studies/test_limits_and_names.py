@@ -114,11 +114,9 @@ def test_tables_carry_names_and_arguments_take_them(named):
     assert hosting.buses["name"].to_dict() == {30: "Town"} and np.isclose(hosting.capacity, 5)
 
 
-def test_a_pandapower_battery_is_refused_until_it_is_taken_out_as_told(net):
+def test_a_pandapower_battery_that_is_taken_out_is_idle(net):
     net, loads = copy.deepcopy(net), pd.DataFrame({2: [1.0, 0.5]})
     pandapower.create_storage(net, 2, 0, 10, controllable=True, min_p_mw=-50, max_p_mw=50)
     case = opfnet.load_case(net, objective="losses")
-    with pytest.raises(opfnet.InputError, match=r"generators.*'storage 0', in_service=False"):
-        opfnet.time_series(case, loads)
     study = opfnet.time_series(case.edit("generators", "storage 0", in_service=False), loads)
     assert study.generators.loc["storage 0", "energy_mwh"] == 0 and study.solved

@@ -29,13 +29,10 @@ def battery(case):
     return case.add("storage", "B1", name="Depot", bus=30, power=50, energy=10, generator=3)
 
 
-def test_a_store_that_could_move_energy_is_refused_by_name(case, battery):
-    steady, unlisted = battery.edit("generators", 3, pg_min=50), battery.edit("storage", "B1", in_service=False)
-    for refused in (battery, steady, unlisted):
-        with pytest.raises(opfnet.InputError, match=r"'B1' \(Depot\).*case.edit\(\"generators\", 3, in_service=False"):
+def test_a_store_whose_generator_contradicts_it_is_refused_by_name(battery):
+    for refused in (battery.edit("generators", 3, pg_min=50), battery.edit("storage", "B1", in_service=False)):
+        with pytest.raises(opfnet.InputError, match=r"B1 \(Depot\).*case.edit\(\"generators\", 3, in_service=False"):
             opfnet.time_series(refused, LOADS)
-    with pytest.raises(opfnet.InputError, match=r"case.edit\(\"storage\", 1, in_service=False"):
-        opfnet.time_series(case.add("storage", bus=30, power=50, energy=10), LOADS)
 
 
 def test_a_store_that_is_off_idle_or_scheduled_may_stay(case, battery):
@@ -55,7 +52,7 @@ def test_broken_ramps_are_counted_in_the_order_of_time(case, order):
     loads = LOADS[:3].set_axis(pd.date_range("2026-03-01", periods=3, freq="30min"))
     moves = np.abs(np.diff(opfnet.solve(case, opfnet.Scenarios(pd=loads), method="ipopt").pg[:, 0]))
     assert moves[0] < 25 < moves[1]
-    study = opfnet.time_series(case.edit("generators", 1, ramp=50), loads.iloc[order], hours=0.5)
+    study = opfnet.time_series(case.edit("generators", 1, ramp=50), loads.iloc[order], hours=0.5, linked=False)
     assert study.totals()["ramp_breaks"] == 1 and study.generators["ramp_breaks"].tolist() == [1, 0]
     np.testing.assert_allclose(study.periods["ramp_excess"].sort_index(), [0, 0, moves[1] - 25], atol=1e-3)
     assert "breaks its ramp limit" in repr(study)

@@ -1,0 +1,1 @@
+"""Periods that storage and ramps link, as one exact problem over copies of the grid."""

@@ -1,0 +1,188 @@
+"""Answers for periods that are linked, each with its own verdict."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from opfnet.grid.answers import Answers, Status
+from opfnet.grid.batch import Batch
+from opfnet.grid.case import Case
+from opfnet.grid.checker import FEASIBLE, check
+from opfnet.grid.scaling import on_fitting_base
+from opfnet.grid.tables import Array
+from opfnet.grid.tiling import Tiling
+from opfnet.kernel.entry import lanes_for
+from opfnet.methods.ac.attempts import Attempts
+from opfnet.methods.ac.solver import _add_stranded, solve_exactly
+from opfnet.methods.linked.links import Links
+from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, REACTIVE
+from opfnet.methods.linked.window import Found, Window
+
+SCARCE = 1e-3  #: of the price of shedding; a period with a higher price is held at a limit for the sake of another
+MARGIN = 1.2  #: times a period's surplus, which the stores may take from it
+
+
+class Course(NamedTuple):
+    """What the links do in each period."""
+
+    output: Array  #: (n, n_store) MW that a store gives; negative while it charges
+    q: Array  #: MVAr that it gives, unless a generator does that for it
+    energy: Array  #: MWh at the end of the period
+    worth: Array  #: the dual of that energy, in the unit of the period's other duals
+    ramp_dual: Array  #: (n, 2, n_gen) of the moves into the period and out of it
+
+    @classmethod
+    def idle(cls, links: Links) -> Course:
+        stores = np.zeros((4, len(links.hours), len(links.stores)))
+        stores[2] = links.energy_before
+        return cls(*stores, np.zeros((len(links.hours), 2, links.moves.shape[1])))
+
+
+@on_fitting_base
+def solve_linked(
+    case: Case, batch: Batch, answers: Answers, start: None, links: Links, course: Course, with_ipopt: bool = False
+) -> None:
+    """Fill blank `answers` and an idle `course`. If the solvers reach no verdict, all periods have failed."""
+    began, window = time.perf_counter(), Window(case, batch, links, with_ipopt)
+    search = _Search(window, course)
+    if not search.run():
+        return
+    answers.put(slice(None), search.answers._replace(point=window.period.plain(search.answers.point)))
+    _add_stranded(batch, answers)
+    answers.iterations[:] += window.iterations
+    answers.time[:] = (time.perf_counter() - began) / batch.n
+
+
+class _Search:
+    """Its answers are of the network with the stores."""
+
+    def __init__(self, window: Window, course: Course) -> None:
+        self.window, self.period, self.course, self.batch = window, window.period, course, window.batch
+        self.answers = Answers.blank(window.period.network, window.batch.n)
+        self.everywhere = np.ones(window.batch.n, bool)
+
+    def run(self) -> bool:
+        """Whether there is a verdict."""
+        window, answers, has_stores, found = self.window, self.answers, len(self.period.stores) > 0, None
+        # Periods apart are solved in lanes, several times as fast, and show which ramps matter.
+        is_apart_first = not window.with_ipopt and (window.is_lazy or not has_stores)
+        if not is_apart_first and (found := window.settle(None, sheds=False)):
+            return self._record(found, self.everywhere)
+        idle = np.zeros((self.batch.n, len(self.period.stores)))
+        self._solve_apart(self.everywhere, self.period.holding(self.batch, idle))
+        if not has_stores and window.keeps_ramps(answers.point.injection):
+            return True
+        window.watch(answers.point.injection)
+        is_served = (answers.status == Status.OPTIMAL).all()
+        if is_apart_first and (is_served or has_stores or not answers.is_infeasible().any()):
+            found = window.settle(window.start(answers.point) if is_served else None, sheds=False)
+        return self._record(found, self.everywhere) if found else self._fall_short()
+
+    def _fall_short(self) -> bool:
+        """Find the least shortfall, and an exact answer for the periods that it leaves alone."""
+        window, answers = self.window, self.answers
+        crowded, apart = self._crowded(), answers.point.injection.copy()
+        found = None
+        if crowded.any():
+            window.freeze(crowded, apart, keeps_energy=False)
+            window.offer(crowded, self._takeable(crowded))
+            found = window.settle(None, sheds=False)
+        if not (found := found or window.settle(None, sheds=True)):
+            return False
+        self._record(found, ~crowded)
+        if not found.is_optimal:
+            self._solve_the_others(found, crowded)
+        self._relieve(crowded)
+        return True
+
+    def _crowded(self) -> Array:
+        """(n,) the periods that have power to spare even on their own, and that are left out of the whole problem.
+
+        Their prices are negative, so losses pay and the problem is concave. A shift that suits one slows down all.
+        """
+        answers, window = self.answers, self.window
+        is_crowded = answers.is_infeasible() & (answers.imbalance.min(axis=1) < 0) & ~answers.shed.any(axis=1)
+        too_fast = (np.abs(window.rises(answers.point.injection)) > window.moves + FEASIBLE).any(axis=1)
+        clash = too_fast & np.r_[True, is_crowded] & np.r_[is_crowded, True]
+        return is_crowded & ~clash[:-1] & ~clash[1:]
+
+    def _takeable(self, crowded: Array) -> Array:
+        """(n, n_store) each store's share of the surplus, where charging relieves it."""
+        period, answers, batch = self.period, self.answers, self.batch
+        power = period.charging(batch) * (period.prices(answers.point) < -SCARCE) * crowded[:, None]
+        surplus = np.maximum(-answers.imbalance[:, : period.network.n_bus], 0).sum(axis=1, keepdims=True)
+        share = MARGIN * surplus / np.maximum(power.sum(axis=1, keepdims=True), FEASIBLE)
+        return power * np.where(surplus > 0, np.minimum(share, 1), 1)
+
+    def _relieve(self, crowded: Array) -> None:
+        """Solve these periods again, with what the stores take from them. Units keep half the room in their ramps."""
+        window, period, course = self.window, self.period, self.course
+        energy = course.energy / window.energy_unit
+        gain = np.diff(energy, axis=0, prepend=window.energy_before[None]) * crowded[:, None]
+        taken = np.where(gain > FEASIBLE, gain, 0) / (window.weights[:, None] * period.of_stores("efficiency"))
+        injection, base = self.answers.point.injection, period.case.base_mva
+        if (rows := taken.any(axis=1)).any():
+            slack = np.maximum(window.ramps - np.abs(np.nan_to_num(window.rises(injection))), 0) / 2
+            batch = period.near(period.holding(self.batch, taken), injection, np.minimum(slack[:-1], slack[1:]))
+            self._solve_apart(rows, batch)
+        course.output[crowded] = -taken[crowded] * base
+        course.q[crowded] = np.nan_to_num(injection[crowded][:, period.entries[REACTIVE]]) * base
+
+    def _solve_the_others(self, least: Found, crowded: Array) -> None:
+        """Beside the price of shedding, costs are too small to be minimised exactly, and prices are noise.
+
+        So the periods that fall short stay as they are, with those that do all they can to relieve them.
+        """
+        window, answers = self.window, self.answers
+        short = ~crowded & ((answers.violation > FEASIBLE) | window.breaks_a_link(least.point.injection))
+        scarcity = np.abs(least.point.price * np.tile(window.batch.reference >= 0, 2)).max(axis=1)
+        held, served = short | (scarcity > SCARCE), ~short & ~crowded
+        answers.status[short], answers.shed[served], answers.imbalance[served] = Status.INFEASIBLE, 0.0, 0.0
+        for duals in answers.point.duals():
+            duals[served] = np.nan
+        if not (held | crowded).all():
+            window.freeze(held | crowded, least.point.injection)
+            if found := window.settle(None, sheds=False):
+                self._record(found, ~held & ~crowded)
+
+    def _solve_apart(self, rows: Array, batch: Batch) -> None:
+        """Many starts are only for the answers that a study without links would give."""
+        case, batch = self.period.alone, batch.take(rows)
+        answers, width = Answers.blank(self.period.network, batch.n), lanes_for(batch.n)
+        left = np.arange(batch.n)
+        if len(self.period.stores) or not np.isfinite(self.window.ramps).any():
+            left = Attempts(case, batch, answers, width).decide(None)
+            answers.clear(left)
+        if len(left) and not len(self.period.stores):
+            again = Answers.blank(self.period.network, len(left))
+            solve_exactly(case, batch._replace(stranded=0 * batch.stranded).take(left), again, None, width)
+            answers.put(left, again)
+        self.answers.put(rows, answers)
+
+    def _record(self, found: Found, rows: Array) -> bool:
+        """Write these periods as optimal. The checker has judged them together, and now measures each."""
+        assert found.whole is not None
+        window, period, point = self.window, self.period, found.point
+        part, base = Answers.blank(period.network, len(rows)), period.case.base_mva
+        weights = window.weights[:, None] if found.is_optimal else 1.0
+        verdict = check(period.network, window.batch, point, part.flow)
+        part.point.put(slice(None), point)
+        for duals in part.point.duals():
+            duals /= weights
+        part.cost[:], part.violation[:] = verdict.cost, verdict.violation
+        part.status[:], part.engine[:] = Status.OPTIMAL, found.whole.engine[0]
+        for name in ("shed", "imbalance"):
+            getattr(part, name)[:] = Tiling(period.network, window.weights).split(name, getattr(found.whole, name))
+        self.answers.put(rows, part.take(rows))
+        stores = np.moveaxis(point.injection[:, period.entries], 1, 0)
+        ramps = np.stack([found.ramp_dual[:-1] / weights, found.ramp_dual[1:] / weights], axis=1)
+        self.course.energy[:] = stores[ENERGY] * window.energy_unit
+        ours = Course(
+            (stores[CHARGE] + stores[DISCHARGE]) * base, stores[REACTIVE] * base, self.course.energy, found.worth, ramps
+        )
+        for theirs, values in zip(self.course, ours, strict=True):
+            theirs[rows] = values[rows]
+        return True

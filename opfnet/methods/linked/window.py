@@ -1,0 +1,178 @@
+"""Solve some periods as one problem, in rounds that each add what the last solution showed to be missing."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opfnet.grid.answers import Answers, Point, Status
+from opfnet.grid.batch import Batch
+from opfnet.grid.case import Case
+from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.network import network_of
+from opfnet.grid.tables import Array
+from opfnet.kernel.problem import Settings
+from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts, for_size
+from opfnet.methods.linked.links import Joined, Links, recurring
+from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
+
+NEARBY = WARM._replace(barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
+FEW = 32  #: units with ramps, up to which all get rows from the start
+NEAR = 0.7  #: of a ramp; once any is broken, a move of this size and those beside it get a row
+REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
+FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
+
+
+class Found(NamedTuple):
+    """A row for each period. Duals are those of the whole problem, whose costs are weighted by the periods' lengths."""
+
+    point: Point
+    worth: Array  #: (n, n_store) the dual of stored energy
+    ramp_dual: Array  #: (n + 1, n_gen)
+    whole: Answers | None = None  #: the same as one scenario
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.whole is not None and self.whole.status[0] == Status.OPTIMAL
+
+
+class Window:
+    """Per unit; energy is in p.u. times the mean length of a period."""
+
+    def __init__(self, case: Case, batch: Batch, links: Links, with_ipopt: bool) -> None:
+        self.period = period = case.built(build_period, links.stores)
+        hour, base = links.hours.mean(), case.base_mva
+        self.weights, self.energy_unit, self.with_ipopt = links.hours / hour, base * hour, with_ipopt
+        self.batch = period.batch(batch, links.q_range, hour)
+        for bound, energy in zip((self.batch.lower, self.batch.upper), links.energy_after, strict=True):
+            bound[-1, period.entries[ENERGY]] = energy / self.energy_unit
+        self.held = np.zeros((2, batch.n, len(links.stores)))  #: the range of each row of stored energy
+        self.energy_before = links.energy_before / self.energy_unit
+        self.outside = np.stack([links.pg_before, links.pg_after]) / base
+        self.moves = links.moves / base
+        self.moves[[0, -1]] = np.where(np.isnan(self.outside), np.inf, self.moves[[0, -1]])
+        self.ramps, limited = self.moves, np.isfinite(self.moves)  #: `moves` leaves out those between frozen periods
+        self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
+        self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
+        self.iterations, self._rewarded = 0, self.batch.cost
+        self._joined: Joined | None = None
+
+    def rises(self, injection: Array) -> Array:
+        """(n + 1, n_gen)"""
+        pg = injection @ self.period.output.T
+        return np.diff(np.vstack([self.outside[:1], pg, self.outside[1:]]), axis=0)
+
+    def keeps_ramps(self, injection: Array) -> bool:
+        return not (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any()
+
+    def breaks_a_link(self, injection: Array) -> Array:
+        """(n,) where a unit moves too fast, or a store's energy does not follow from what it took and gave."""
+        charge, discharge, _, energy = np.moveaxis(injection[:, self.period.entries], 1, 0)
+        efficiency = self.period.of_stores("efficiency")
+        drawn = self.weights[:, None] * (charge * efficiency + discharge / efficiency)
+        gained = np.diff(energy, axis=0, prepend=self.energy_before[None]) + drawn
+        too_fast = (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any(axis=1)
+        too_fast[-2] |= too_fast[-1]
+        return too_fast[:-1] | (np.maximum(self.held[0] - gained, gained - self.held[1]) > FEASIBLE).any(axis=1)
+
+    def start(self, apart: Point) -> Found:
+        """From the optimum of each period on its own."""
+        point = apart._replace(injection=apart.injection.copy())
+        point.injection[:, self.period.entries[ENERGY]] = self.energy_before
+        worth = np.zeros(self.held.shape[1:]) + self.period.prices(point).mean(axis=0)
+        return Found(point, worth, np.zeros(self.moves.shape))
+
+    def settle(self, start: Found | None, sheds: bool) -> Found | None:
+        """An optimum or, if it `sheds`, the least shortfall. None if the solvers reach neither."""
+        found = self._solve(start, sheds)
+        while found is not None and (self.watch(found.point.injection) | self._choose_directions(found)):
+            found = self._solve(found, sheds)
+        return found
+
+    def watch(self, injection: Array) -> bool:
+        """Give a row to each ramp that is broken, and to those that the units which step in are likely to break."""
+        size = np.abs(self.rises(injection))
+        if not ((size > self.moves + FEASIBLE) & ~self.watched).any():
+            return False
+        near = np.pad(size > NEAR * self.moves, ((1, 1), (0, 0)))
+        self.watched = self.watched | (near[:-2] | near[1:-1] | near[2:]) & np.isfinite(self.moves)
+        self._joined = None
+        return True
+
+    def freeze(self, periods: Array, injection: Array, keeps_energy: bool = True) -> None:
+        """Take these periods out of the problem, as dead islands whose injections stay as they are."""
+        network, batch, column = self.period.network, self.batch, periods[:, None]
+        is_fixed = np.repeat(column, injection.shape[1], axis=1)
+        is_fixed[:, self.period.entries[ENERGY]] = keeps_energy & (column | np.r_[column[1:], [[False]]])
+        self.batch = batch._replace(
+            load=np.where(column, injection @ network.injections.supply.T, batch.load),
+            lower=np.where(is_fixed, injection, batch.lower),
+            upper=np.where(is_fixed, injection, batch.upper),
+            row_lower=np.where(column, -np.inf, batch.row_lower),
+            row_upper=np.where(column, np.inf, batch.row_upper),
+            branch_on=batch.branch_on & ~column,
+            reference=np.where(column, -1, batch.reference),
+        )
+        self.held[0, periods], self.held[1, periods] = -np.inf, np.inf
+        self.moves = np.where((np.r_[True, periods] & np.r_[periods, True])[:, None], np.inf, self.moves)
+
+    def offer(self, periods: Array, power: Array) -> None:
+        """Let the stores take up to `power` (n, n_store) in these frozen periods, for a small reward."""
+        energy, efficiency = self.period.entries[ENERGY], self.period.of_stores("efficiency")
+        self.held[0, periods], self.held[1, periods] = 0.0, (power * efficiency * self.weights[:, None])[periods]
+        reward, cost = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
+        cost[:, energy, 1] = (np.diff(reward, append=0) / self.weights)[:, None]
+        self._rewarded = cost
+
+    def _choose_directions(self, found: Found) -> bool:
+        """Forbid charging or discharging where a store does both to waste energy, and wherever else that would pay."""
+        period, lower, upper = self.period, self.batch.lower.copy(), self.batch.upper.copy()
+        into, out = period.entries[CHARGE], period.entries[DISCHARGE]
+        charge, discharge = -found.point.injection[:, into], found.point.injection[:, out]
+        efficiency, is_open = period.of_stores("efficiency"), (lower[:, into] < 0) & (upper[:, out] > 0)
+        is_open &= lower[:, into] < upper[:, into]
+        waste = np.minimum(charge, discharge) * (1 / efficiency - efficiency) * self.weights[:, None]
+        wastes = is_open & (waste > FEASIBLE)
+        if not wastes.any():
+            return False
+        price = period.prices(found.point)
+        chosen = wastes | is_open & (efficiency < 1) & (price < FREE * np.abs(price).max())
+        is_idle = np.abs(charge - discharge) < 100 * FEASIBLE
+        charges = np.where(is_idle, price < found.worth * self.weights[:, None], charge > discharge)
+        lower[:, into] *= ~chosen | charges
+        upper[:, out] *= ~(chosen & charges)
+        self.batch = self.batch._replace(lower=lower, upper=upper)
+        return True
+
+    def _solve(self, start: Found | None, sheds: bool) -> Found | None:
+        if self._joined is None:
+            self._joined = (Joined if self.is_lazy else recurring)(self.period, self.weights, self.watched)
+        joined, moves = self._joined, self.moves[self.watched]
+        middle = -np.nan_to_num(self.rises(np.zeros(self.batch.lower.shape))[self.watched])
+        held = self.held.copy()
+        held[:, 0] += self.energy_before
+        lower, upper = np.r_[held[0].ravel(), middle - moves], np.r_[held[1].ravel(), middle + moves]
+        batch, answers = (
+            joined.batch(self.batch._replace(cost=self._rewarded), lower, upper),
+            Answers.blank(network_of(joined.case), 1),
+        )
+        is_cubic = batch.cost[:, :, 3:].any()
+        if sheds or not (self.with_ipopt or is_cubic):
+            attempts = Attempts(joined.case, batch, answers, 1)
+            for warm, settings in self._attempts(start, sheds):
+                point = attempts.cold if warm is None else joined.point(*warm[:3])
+                if not len(attempts.attempt(np.arange(1), point, settings)):
+                    break
+        elif not sheds:
+            from opfnet.methods.ipopt import solve_with_ipopt
+
+            solve_with_ipopt(joined.case, batch, answers, None if start is None else joined.point(*start[:3]))
+            answers.status[answers.is_infeasible()] = Status.FAILED
+        self.iterations += answers.iterations[0]
+        return None if answers.status[0] == Status.FAILED else Found(*joined.split(answers.point), answers)
+
+    def _attempts(self, start: Found | None, sheds: bool) -> list[tuple[Found | None, Settings]]:
+        if sheds:
+            return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
+        return [*([] if start is None else [(start, NEARBY)]), (None, for_size(COLD, self.period.case))]
