@@ -35,21 +35,13 @@ from opfnet.support.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TABLES = (
-    "periods",
-    "buses",
-    "generators",
-    "branches",
-    "prices",
-    "dispatch",
-    "loading",
-    "storage",
-    "stored",
-    "charge",
-    "discharge",
-    "areas",
-    "fuels",
-)
+TABLES = "periods buses generators branches prices dispatch loading storage stored charge discharge areas fuels".split()
+#: What the totals give of each row of these tables, as in "fuel.Coal.cost".
+HEADLINE = {
+    "storage": ("storage", ["discharged_mwh", "earnings"]),
+    "areas": ("area", ["load_mwh", "generation_mwh", "cost", "price"]),
+    "fuels": ("fuel", ["energy_mwh", "cost"]),
+}
 KEPT = 200e6  #: bytes; a larger Solution is not kept, but solved again if it is asked for
 LARGEST = 8e9  #: bytes; a larger one is refused
 
@@ -297,7 +289,7 @@ class TimeSeries(Study):
             "failed_hours": self.hours[status == "failed"].sum(),
             "ramp_breaks": int(self._ramps[1].sum()),
             "ramp_excess_max": self._ramps[2].max(initial=0),
-            "links": self.links,
+            "links": " and ".join(self.links),
             **self._totals_by_element(),
         }
 
@@ -308,8 +300,10 @@ class TimeSeries(Study):
             totals["storage_earnings"] = self.storage["earnings"].sum()
             if self._states_saving:
                 totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
-        tables = (name for name in ("storage", "areas", "fuels") if name not in absent)
-        return totals | {name: getattr(self, name).reset_index().to_dict("records") for name in tables}
+        for table, (prefix, names) in HEADLINE.items():
+            rows = {} if table in absent else getattr(self, table)[names].to_dict("index")
+            totals |= {f"{prefix}.{id_}.{name}": row[name] for id_, row in rows.items() for name in names}
+        return totals
 
     @property
     def solved(self) -> bool:

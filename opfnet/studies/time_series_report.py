@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,19 +15,38 @@ from matplotlib.figure import Figure
 
 from opfnet.grid.tables import Array
 from opfnet.report.document import Section
-from opfnet.report.figures import BLUE, GREY, ORANGE, bars, canvas
+from opfnet.report.figures import BLUE, GREY, INK, ORANGE, bars, canvas
 from opfnet.report.network import colour_range, draw_network
 from opfnet.results.reasons import branch_names
-from opfnet.studies.labels import units_of
+from opfnet.studies.labels import Units, units_of
 from opfnet.studies.shortfalls import SHORTFALLS, occurring
+from opfnet.studies.time_series_tables import absent_tables, fuels_of
 
 if TYPE_CHECKING:
     from opfnet.studies.time_series import TimeSeries
 
 MOST_STEPS = 400  #: a longer series is drawn as the means and ranges of groups of periods
 GREEN, RED = "#2c8c6b", "#b3261e"
+#: By a word in the fuel's name.
+FUELS = {
+    "nuclear": "#8e6bb8", "coal": "#5b5550", "lignite": "#8a6d4b", "oil": "#a8433a", "gas": "#e39b5b", "ng": "#e39b5b",
+    "hydro": "#4a8fd0", "wind": "#7cc4b0", "solar": "#f2cf4a", "storage": "#d1569b", "other": "#b9c2cc",
+}  # fmt: skip
+SPARE = "#6b8e23", "#3d5a80", "#c9a0dc", "#b08968", "#00a6a6", "#ef8a8a"
+HEADERS = {
+    "bus_from": "From bus", "bus_to": "To bus", "congested_hours": "At a limit, h", "loading_mean": "Mean loading, %",
+    "loading_max": "Highest loading, %", "rating_value": "Value of the rating, {total}/MVA", "load": "Load, MW",
+    "available_mwh": "Available, MWh", "energy_mwh": "Generated, MWh", "curtailed_mwh": "Curtailed, MWh",
+    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}", "capacity": "Capacity, MW",
+    "revenue": "Revenue, {total}", "power": "Power, MW", "energy": "Energy, MWh", "charged_mwh": "Taken, MWh",
+    "discharged_mwh": "Given, MWh", "earnings": "Earnings, {total}", "emissions_t": "Emissions, t",
+    "load_mwh": "Load, MWh", "generation_mwh": "Generated, MWh", "storage_mwh": "From storage, net, MWh",
+    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}",
+}  # fmt: skip
 CAPTIONS = {
     "power": "Load and renewable power",
+    "fuels": "Dispatch by fuel",
+    "storage": "Storage",
     "prices": "{Price} over time",
     "duration": "{Price} duration",
     "congestion": "Hours at a limit",
@@ -37,6 +59,10 @@ CAPTIONS = {
 def figures(study: TimeSeries) -> dict[str, Figure]:
     periods, case, branches, unit = study.periods, study.case, study.branches, units_of(study.case)
     pictures = {"power": _power(periods)}
+    if (case.generators.fuel != "").any():
+        pictures["fuels"] = _stack(study)
+    if len(case.storage):
+        pictures["storage"] = _storage(study)
     if periods["price"].notna().any():
         pictures |= {"prices": _prices(periods, unit.price), "duration": _duration(periods, unit.price)}
     hours = branches["congested_hours"].set_axis(branch_names(case))
@@ -67,39 +93,111 @@ def sections(study: TimeSeries) -> list[Section]:
     ramping = units[units["ramp_breaks"] > 0].sort_values("ramp_excess_max", ascending=False)
     grouping = f"Lines are means over {_group_size(len(periods))} periods at a time, and bands the range within them."
     body = [
-        Section("Over time", grouping if len(periods) > MOST_STEPS else "", figures=shown("power", "prices")),
+        Section("Over time", grouping if len(periods) > MOST_STEPS else "", figures=shown("fuels", "power", "prices")),
+        *_storage_sections(study, shown("storage")),
+        *_totals_sections(study),
         Section(f"{words['Price']} and congestion", figures=shown("duration", "congestion", "network")),
         Section(
             "Congested branches",
-            f"Loading is in percent. The rating's value is the {unit.total} that one more MVA would have saved in all.",
+            "The rating's value is what one more MVA would have saved in all.",
             congested,
             rows=10,
         ),
         Section("Curtailment", table=renewable[[*who, "available_mwh", "energy_mwh", "curtailed_mwh"]], rows=10),
         Section(
             "Periods that cannot be served",
-            "The worst first, in MW and MVAr.",
+            "The worst first.",
             unsolved[["load", *occurring(unsolved), "cause", "reason"]],
             shown("unserved", "surplus"),
             rows=10,
         ),
         Section(
             "Ramps that are broken",
-            "Each period is dispatched on its own, so these units move faster than they can: how often, and by how "
-            "many MW at most. A dispatch that keeps to their ramps may cost more, or not serve all load.",
+            "Their limits in the input, or a period that cannot be served, make these units move faster than they can."
+            if study.links
+            else "These units move faster than they can, as each period is dispatched on its own or as their limits "
+            "force them to. A dispatch that keeps to their ramps may cost more, or not serve all load.",
             ramping[[*who, "ramp_breaks", "ramp_excess_max"]],
             rows=10,
         ),
         Section(
             "Generators",
-            "The largest producers." + (" Revenue is in $, at the price of the unit's bus." if in_money else ""),
+            "The largest producers." + (" Revenue is at the price of the unit's bus." if in_money else ""),
             units.sort_values("energy_mwh", ascending=False)[
-                [*who, "energy_mwh", "capacity_factor", *(["revenue"] if in_money else [])]
+                [*who, "energy_mwh", "capacity_factor", *(["cost", "revenue"] if in_money else [])]
             ],
             rows=10,
         ),
     ]
-    return [section for section in body if section.table is None or len(section.table)]
+    return [_in_words(section, unit) for section in body if section.table is None or len(section.table)]
+
+
+def _storage_sections(study: TimeSeries, pictures: dict[str, Figure]) -> Iterator[Section]:
+    if len(study.case.storage):
+        text = (
+            "A unit earns what it gives less what it takes, at the prices of its bus. That is at most what it saves, "
+            "as it narrows the spread of prices that it lives on. A cycle is its whole range of energy, once."
+        )
+        yield Section("Storage", text, study.storage.sort_values("earnings", ascending=False), pictures, rows=10)
+
+
+def _totals_sections(study: TimeSeries) -> Iterator[Section]:
+    for name, title in (("fuels", "By fuel"), ("areas", "By area")):
+        if name not in absent_tables(study.case):
+            table = getattr(study, name)
+            yield Section(title, table=table.loc[:, (table != 0).any()])
+
+
+def _in_words(section: Section, unit: Units) -> Section:
+    if section.table is None:
+        return section
+    shortfalls = {name: f"{what.capitalize()}, {of}" for name, (of, what) in SHORTFALLS.items()}
+    words = {name: text.format(total=unit.total, price=unit.price) for name, text in HEADERS.items()} | shortfalls
+    table = section.table.rename(columns=lambda name: words.get(name, name.replace("_", " ").capitalize()))
+    return replace(section, table=table.rename_axis(str(table.index.name).capitalize()))
+
+
+def _stack(study: TimeSeries) -> Figure:
+    """The steadiest fuel at the bottom. What units and stores draw is below the axis."""
+    figure, axes = canvas(9.6, 3.4)
+    periods, fuels = study.periods, fuels_of(study.case)
+    output = study.dispatch.loc[:, fuels != "storage"].T.groupby(fuels[fuels != "storage"]).sum().T
+    output = output.loc[:, output.abs().max() > 1e-4 * periods["load"].abs().max()]
+    output = output[(output.std() / output.abs().mean()).sort_values().index]
+    if len(study.case.storage):
+        output["storage"] = periods["discharge"] - periods["charge"]
+    (times, load), spare = _grouped(axes, periods["load"]), cycle(SPARE)
+    colours = [
+        next((c for word, c in FUELS.items() if word in str(fuel).lower()), None) or next(spare) for fuel in output
+    ]
+    if len(output.columns):
+        above, below = (
+            _grouped(axes, part)[1].mean().to_numpy().T for part in (output.clip(lower=0), output.clip(upper=0))
+        )
+        axes.stackplot(
+            times, above, colors=colours, labels=[str(fuel)[:24].replace("$", r"\$") for fuel in output], lw=0
+        )
+        axes.stackplot(times, below, colors=colours, lw=0)
+    axes.plot(times, load.mean(), color=INK, lw=1.1, label="load")
+    axes.set(ylabel="MW")
+    _legend(axes, 8)
+    return figure
+
+
+def _storage(study: TimeSeries) -> Figure:
+    """All units together."""
+    figure, axes = canvas(9.6, 2.6)
+    periods = study.periods
+    for values, label, colour in (
+        (periods["discharge"], "discharge, MW", GREEN),
+        (-periods["charge"], "charge, MW", ORANGE),
+    ):
+        times, groups = _grouped(axes, values)
+        axes.fill_between(times, groups.mean(), color=colour, label=label, lw=0, step="mid", alpha=0.8)
+    _band(axes, periods["stored"], "stored, MWh", BLUE)
+    axes.set(ylabel="MW and MWh")
+    _legend(axes)
+    return figure
 
 
 def _power(periods: pd.DataFrame) -> Figure:
@@ -152,7 +250,7 @@ def _band(axes: Axes, values: pd.Series, label: str, colour: str) -> None:
     axes.plot(times, groups.mean(), color=colour, lw=1.1, label=label, marker="." if len(values) < 50 else "")
 
 
-def _grouped(axes: Axes, values: pd.Series) -> tuple[Array, Any]:
+def _grouped(axes: Axes, values: pd.Series | pd.DataFrame) -> tuple[Array, Any]:
     """Where each group of periods lies on the time axis, and the groups."""
     if isinstance(values.index, pd.DatetimeIndex):
         values = values.sort_index()
@@ -174,5 +272,5 @@ def _group_size(n: int) -> int:
     return size if size <= 6 else -(-size // 24) * 24
 
 
-def _legend(axes: Axes) -> None:
-    axes.legend(frameon=False, fontsize=8.5, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+def _legend(axes: Axes, columns: int = 3) -> None:
+    axes.legend(frameon=False, fontsize=8.5, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)

@@ -68,18 +68,33 @@ class _Search:
         """Whether there is a verdict."""
         window, answers, has_stores, found = self.window, self.answers, len(self.period.stores) > 0, None
         # Periods apart are solved in lanes, several times as fast, and show which ramps matter.
-        is_apart_first = not window.with_ipopt and (window.is_lazy or not has_stores)
+        is_apart_first = not window.with_ipopt and (window.is_lazy or not has_stores or self._looks_short())
         if not is_apart_first and (found := window.settle(None, sheds=False)):
-            return self._record(found, self.everywhere)
+            return self._record(window.alternate(found), self.everywhere)
         idle = np.zeros((self.batch.n, len(self.period.stores)))
         self._solve_apart(self.everywhere, self.period.holding(self.batch, idle))
         if not has_stores and window.keeps_ramps(answers.point.injection):
             return True
         window.watch(answers.point.injection)
         is_served = (answers.status == Status.OPTIMAL).all()
-        if is_apart_first and (is_served or has_stores or not answers.is_infeasible().any()):
+        if is_apart_first and not self._is_short():
             found = window.settle(window.start(answers.point) if is_served else None, sheds=False)
-        return self._record(found, self.everywhere) if found else self._fall_short()
+        return self._record(window.alternate(found), self.everywhere) if found else self._fall_short()
+
+    def _looks_short(self) -> bool:
+        """Whether the demand of some period lies outside the range of all units together."""
+        batch, n_bus = self.batch, self.period.network.n_bus
+        feeds = self.period.network.injections.supply[:n_bus].sum(axis=0)
+        least, most = (bound[:, feeds > 0.5].sum(axis=1) for bound in (batch.lower, batch.upper))
+        demand = batch.load[:, :n_bus].sum(axis=1)
+        return bool(((least > 1.05 * demand) | (most < demand)).any())
+
+    def _is_short(self) -> bool:
+        """Whether some period on its own lacks more than the stores could possibly make up for."""
+        answers, n_bus = self.answers, self.period.network.n_bus
+        lacking = answers.shed.sum(axis=1) + np.abs(answers.imbalance[:, :n_bus]).sum(axis=1)
+        size = np.abs(self.batch.upper - self.batch.lower)[:, self.period.entries[[CHARGE, REACTIVE]]].sum(axis=(1, 2))
+        return bool((answers.is_infeasible() & (lacking >= 2 * size)).any())
 
     def _fall_short(self) -> bool:
         """Find the least shortfall, and an exact answer for the periods that it leaves alone."""

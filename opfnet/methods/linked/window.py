@@ -14,6 +14,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.problem import Settings
 from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts, for_size
+from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
 
@@ -31,6 +32,10 @@ class Found(NamedTuple):
     worth: Array  #: (n, n_store) the dual of stored energy
     ramp_dual: Array  #: (n + 1, n_gen)
     whole: Answers | None = None  #: the same as one scenario
+
+    @property
+    def cost(self) -> float:
+        return np.inf if self.whole is None else self.whole.cost[0]
 
     @property
     def is_optimal(self) -> bool:
@@ -55,7 +60,7 @@ class Window:
         self.ramps, limited = self.moves, np.isfinite(self.moves)  #: `moves` leaves out those between frozen periods
         self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
         self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
-        self.iterations, self._rewarded = 0, self.batch.cost
+        self.iterations, self._undirected, self._rewarded = 0, self.batch, self.batch.cost
         self._joined: Joined | None = None
 
     def rises(self, injection: Array) -> Array:
@@ -125,24 +130,52 @@ class Window:
         cost[:, energy, 1] = (np.diff(reward, append=0) / self.weights)[:, None]
         self._rewarded = cost
 
+    def alternate(self, found: Found) -> Found:
+        """At negative prices a full store gains by giving out power, so as to take in more. Try that schedule too."""
+        period, price, before = self.period, self.period.prices(found.point), self.batch
+        is_chosen = self._open(self._undirected) & ~self._open(before)
+        stores = np.flatnonzero((is_chosen & (price < -FREE * np.abs(price).max(initial=0))).any(axis=0))
+        lower, upper = (bound[:, period.entries] for bound in (self._undirected.lower, self._undirected.upper))
+        charges, rises = before.lower[:, period.entries[CHARGE]] < 0, np.zeros(price.shape)
+        for k in stores:
+            power, bounds = (
+                np.stack([-lower[:, CHARGE, k], upper[:, DISCHARGE, k]]),
+                np.stack([lower, upper])[:, :, ENERGY, k],
+            )
+            efficiency = period.of_stores("efficiency")[k]
+            rises[:, k] = best_schedule(price[:, k], self.weights, power, efficiency, self.energy_before[k], bounds)
+        turned = is_chosen & np.where(charges, rises < 0, rises > 0)
+        if not turned.any():
+            return found
+        self.batch = self._directed(self._undirected, is_chosen, charges ^ turned)
+        other = self.settle(found, sheds=False)
+        if other is not None and other.cost < found.cost:
+            return other
+        self.batch = before
+        return found
+
+    def _open(self, batch: Batch) -> Array:
+        """(n, n_store) where a store may do either."""
+        (into, out), lower, upper = self.period.entries[[CHARGE, DISCHARGE]], batch.lower, batch.upper
+        return (lower[:, into] < upper[:, into]) & (lower[:, out] < upper[:, out])
+
+    def _directed(self, batch: Batch, chosen: Array, charges: Array) -> Batch:
+        lower, upper = batch.lower.copy(), batch.upper.copy()
+        lower[:, self.period.entries[CHARGE]] *= ~chosen | charges
+        upper[:, self.period.entries[DISCHARGE]] *= ~(chosen & charges)
+        return batch._replace(lower=lower, upper=upper)
+
     def _choose_directions(self, found: Found) -> bool:
         """Forbid charging or discharging where a store does both to waste energy, and wherever else that would pay."""
-        period, lower, upper = self.period, self.batch.lower.copy(), self.batch.upper.copy()
-        into, out = period.entries[CHARGE], period.entries[DISCHARGE]
-        charge, discharge = -found.point.injection[:, into], found.point.injection[:, out]
-        efficiency, is_open = period.of_stores("efficiency"), (lower[:, into] < 0) & (upper[:, out] > 0)
-        is_open &= lower[:, into] < upper[:, into]
+        period, efficiency = self.period, self.period.of_stores("efficiency")
+        charge, discharge = (np.abs(found.point.injection[:, period.entries[kind]]) for kind in (CHARGE, DISCHARGE))
+        is_open = self._open(self.batch) & (efficiency < 1)
         waste = np.minimum(charge, discharge) * (1 / efficiency - efficiency) * self.weights[:, None]
-        wastes = is_open & (waste > FEASIBLE)
-        if not wastes.any():
+        if not (wastes := is_open & (waste > FEASIBLE)).any():
             return False
-        price = period.prices(found.point)
-        chosen = wastes | is_open & (efficiency < 1) & (price < FREE * np.abs(price).max())
-        is_idle = np.abs(charge - discharge) < 100 * FEASIBLE
+        price, is_idle = period.prices(found.point), np.abs(charge - discharge) < 100 * FEASIBLE
         charges = np.where(is_idle, price < found.worth * self.weights[:, None], charge > discharge)
-        lower[:, into] *= ~chosen | charges
-        upper[:, out] *= ~(chosen & charges)
-        self.batch = self.batch._replace(lower=lower, upper=upper)
+        self.batch = self._directed(self.batch, wastes | is_open & (price < FREE * np.abs(price).max()), charges)
         return True
 
     def _solve(self, start: Found | None, sheds: bool) -> Found | None:
