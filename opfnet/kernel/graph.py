@@ -49,6 +49,10 @@ UNIT = record("source node first_feed last_feed", "p q")
 FEED = record("node", "share")
 #: The products of two feeds of a unit, which condensing the unit subtracts from the prices' corner of a block.
 COUPLING = record("unit block", "pp pq qp")
+#: The same where a guest is fed: the block loses the product of a weight for each of its rows and for each column.
+PACKED = record("unit block", "row_u row_v row_p row_q column_u column_v column_p column_q")
+#: A row whose price takes the place of one of its host's unknowns while the system is solved.
+GUEST = record("node host slot")
 
 
 class Graph(NamedTuple):
@@ -58,6 +62,8 @@ class Graph(NamedTuple):
     units: Array
     feeds: Array
     couplings: Array
+    packed: Array
+    guests: Array
     schedule: Schedule
     n_limit: int  #: those of the problem's terms included
 
@@ -100,23 +106,35 @@ def build_graph(ordering: Ordering, nodes: Array, units: Units, written: Array, 
         UNIT, source=np.arange(len(order)), node=position[units.node], p=units.p, q=units.q,
         first_feed=feeds.indptr[:-1], last_feed=feeds.indptr[1:],
     )  # fmt: skip
-    unit, first, second = units.pairs()
-    link, share = links(ordering, *units.edges()), feeds.data[first]
-    with_q = share * units.q[unit] * (second < 0)
-    couplings = records(
-        COUPLING, unit=np.argsort(order)[unit], block=link["block"],
-        pp=share * np.where(second < 0, units.p[unit], feeds.data[second]),
-        pq=with_q * link["is_flipped"], qp=with_q * (1 - link["is_flipped"]),
-    )  # fmt: skip
+    guests = np.flatnonzero(ordering.host != np.arange(len(nodes)))
     nodes["source"] = np.arange(len(nodes))
     return Graph(
         nodes[np.argsort(position)],
         placed[order],
         records(FEED, node=position[feeds.indices], share=feeds.data),
-        couplings,
+        *_couplings(ordering, units, np.argsort(order)),
+        records(GUEST, node=position[guests], host=position[ordering.host[guests]], slot=ordering.slot[guests]),
         ordering.schedule(written),
         int((6 - 2 * nodes["v_held"]).sum()) + 2 * len(order) + n_term_limit,
     )
+
+
+def _couplings(ordering: Ordering, units: Units, place: Array) -> tuple[Array, Array]:
+    """Those among nodes that keep their own blocks, and the others. `place` is that of each unit in the graph."""
+    (unit, first, second), nodes = units.pairs(), units.edges()
+    hosts, slots, at = ordering.host[nodes], ordering.slot[nodes], np.arange(len(unit))
+    weights = np.zeros((2, 4, len(unit)))
+    weights[0, slots[0], at] = units.feeds.data[first]
+    weights[1, slots[1], at] = np.where(second < 0, units.p[unit], units.feeds.data[second])
+    weights[1, 3] += units.q[unit] * (second < 0)
+    link = links(ordering, *hosts)
+    # Of a diagonal block only the lower triangle counts.
+    is_flipped = np.where(hosts[0] == hosts[1], slots[0] < slots[1], link["is_flipped"])
+    row, column = np.where(is_flipped, weights[::-1], weights)
+    common, is_packed = {"unit": place[unit], "block": link["block"]}, (hosts != nodes).any(axis=0)
+    plain = records(COUPLING, **common, pp=row[2] * column[2], pq=row[3] * column[2], qp=row[2] * column[3])
+    packed = records(PACKED, **common, **dict(zip((PACKED.names or ())[2:], (*row, *column), strict=True)))
+    return plain[~is_packed], packed[is_packed]
 
 
 def links(ordering: Ordering, first: Array, second: Array) -> Array:

@@ -6,6 +6,7 @@ from opfnet.kernel.lanes import inlined, larger, quad
 from opfnet.kernel.limits import Aim, Move
 from opfnet.kernel.memory import Work
 from opfnet.kernel.nodes import assemble_nodes, follow_nodes, measure_nodes, push_nodes
+from opfnet.kernel.packs import pack_blocks, pack_steps, unpack_steps
 from opfnet.kernel.problem import Problem, Settings, assemble_terms, follow_terms, push_terms, solve
 from opfnet.kernel.units import assemble_units, couple_units, follow_units, push_units
 
@@ -24,6 +25,7 @@ def assemble(problem: Problem, settings: Settings, work: Work, any_fresh: bool) 
     assemble_nodes(problem, settings, work, move)
     assemble_units(problem, work, move)
     assemble_terms(problem, work, move)
+    pack_blocks(problem, work)
     couple_units(problem, work)
     measure_nodes(problem, work)
 
@@ -36,7 +38,9 @@ def newton_step(problem: Problem, work: Work) -> None:
     push_nodes(problem, work, aim)
     push_units(problem, work, aim)
     push_terms(problem, work, aim)
+    pack_steps(problem, work)
     solve(problem, work)
+    unpack_steps(problem, work)
     reach = follow_units(problem, work, aim, follow_nodes(problem, work, aim, 0.0 * control.fresh))
     reach = follow_terms(problem, work, aim, reach)
     control.primal_step, control.dual_step = 1 / reach.primal, 1 / reach.dual

@@ -14,12 +14,16 @@ from opfnet.support.compiling import cached
 
 Array = np.ndarray
 
+SLOTS = 2, 0, 1, 3  #: of u, v, p and q, for the rows of a pack
+
 
 class Ordering(NamedTuple):
     position: Array  #: (n,) of each node in the elimination
     start: Array  #: as in a Schedule
     row: Array
     keys: Array  #: (n_block,) column·n + row, which rises
+    host: Array  #: (n,) the node in whose blocks each node's price p is eliminated: itself, unless it is a guest
+    slot: Array  #: (n,) which of the host's four unknowns stands for that price
 
     def block(self, a: Array, b: Array) -> Array:
         """Between the nodes at two positions."""
@@ -33,11 +37,17 @@ class Ordering(NamedTuple):
         return Schedule(*(values.astype(np.uint32) for values in parts))
 
 
-def order(edges: Array, n: int) -> Ordering:
+def order(edges: Array, n: int, packs: Array | None = None) -> Ordering:
     """For `n` nodes and the `edges` (2, any) between them.
 
+    A row has only one unknown, so the rows in each of `packs` (any, 4), padded with -1, share the blocks of the first.
     QDLDL finds a minimum-degree order and its fill as it factors a Laplacian of the same graph.
     """
+    host, slot = np.arange(n), np.full(n, SLOTS[0])
+    if packs is not None and len(packs):
+        pack, place = np.nonzero(packs >= 0)
+        host[packs[pack, place]], slot[packs[pack, place]] = packs[pack, 0], np.take(SLOTS, place)
+        edges = host[edges]
     edges = edges[:, edges[0] != edges[1]]
     graph = sparse.csc_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n, n))
     graph = graph + graph.T
@@ -51,7 +61,7 @@ def order(edges: Array, n: int) -> Ordering:
     pattern = sparse.csc_array((np.ones(len(rows)), (rows, columns)), shape=(n, n))
     pattern.sort_indices()
     start, row = pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64)
-    return Ordering(moved[np.argsort(chosen)], start, row, np.repeat(nodes, np.diff(start)) * n + row)
+    return Ordering(moved[np.argsort(chosen)], start, row, np.repeat(nodes, np.diff(start)) * n + row, host, slot)
 
 
 @cached

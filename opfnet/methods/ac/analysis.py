@@ -13,6 +13,7 @@ from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
+from opfnet.grid.tiling import row_packs
 from opfnet.kernel.graph import build_graph, links, records
 from opfnet.kernel.ordering import Ordering, order
 from opfnet.methods.ac.problem import BRANCH, BUS, CHARGE, LONE_END, MAGNITUDE, AcProblem
@@ -90,7 +91,8 @@ def _ordering(case: Case) -> Ordering:
     nodes = _lone_ends(network)[2]
     edges = [network.ends, units_of(network, False).edges(), *(np.stack([nodes[a], nodes[b]]) for a, b in LINKED)]
     edges += [terms["joined"] for terms in _with_magnitudes(network)]
-    return order(np.hstack(edges), own_nodes(network).n_node)
+    packs = case.built(row_packs)
+    return order(np.hstack(edges), own_nodes(network).n_node, np.where(packs < 0, -1, network.n_bus + packs))
 
 
 def _nodes(network: Network) -> Array:
