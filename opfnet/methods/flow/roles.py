@@ -61,7 +61,7 @@ def anchors(case: Case, batch: Batch) -> Array:
 def assign_roles(case: Case, batch: Batch, on: Array, rule: Rule) -> Roles:
     wiring, anchor = wiring_of(case), anchors(case, batch)
     lower, upper = as_quantities(case, batch.lower), as_quantities(case, batch.upper)
-    n = max(len(anchor), len(on), len(lower))
+    n = max(len(anchor), len(on), len(lower), len(upper))
     anchor = np.broadcast_to(anchor, (n, case.n_bus))
     lower, upper = (np.broadcast_to(limit, (n, len(wiring.bus))) for limit in (lower, upper))
     on = on & (anchor[:, wiring.bus] >= 0)
