@@ -243,7 +243,7 @@ class Solution(Displayed):
     @field
     def shunt_position(self) -> Array:
         """The steps that are on in each switched shunt; likewise."""
-        position = np.tile(self.case.shunts.position, (len(self), 1))
+        position = np.repeat(self.case.shunts.position[None], len(self), axis=0)
         position[:, self._network.controls.bank] = self._settings[2]
         return position
 
