@@ -25,7 +25,7 @@ SETTLING = 6  #: iterations in which prices say nothing yet
 @inlined
 def begin(control: Record, scenario: int) -> None:
     control.scenario, control.fresh, control.iterations, control.rounds = scenario, 1.0, 0.0, 0.0
-    control.primal_step = control.dual_step = control.shift = control.last_shift = control.moved = 0.0
+    control.primal_step = control.dual_step = control.shift = control.last_shift = control.length = 0.0
     control.rejected, control.best, control.best_at = 0.0, math.inf, 0.0
 
 
@@ -76,14 +76,14 @@ def has_minimum(control: Record, n_node: int) -> bool:
 @inlined
 def choose_target(control: Record, settings: Settings, n_limit: int) -> None:
     """Mehrotra's rule, from how far the predictor got."""
-    barrier = control.gap / n_limit
+    counted = n_limit - control.dormant
+    barrier = control.barrier = control.gap / counted
     target = barrier * min(1.0, control.affine / control.gap) ** 3
-    enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / n_limit
+    enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / counted
     # While the Hessian needs a shift the iterate is still travelling, and a barrier that collapses would jam the steps.
-    while_shifted = min(barrier, 3 * control.shift * control.moved**2)
+    while_shifted = min(barrier, 3 * control.shift * control.length**2)
     control.target = max(target, settings.leeway * enough, while_shifted)
-    reached = min(control.primal_step, 1.0) * min(control.dual_step, 1.0)
-    control.damping = reached if reached < 0.07 else 1.0
+    control.damping = 1.0
 
 
 @inlined
@@ -91,7 +91,7 @@ def accept_step(control: Record, settings: Settings) -> None:
     """Of thousands of limits a few always block early. Stepping past those, which `advance` clips, saves iterations."""
     control.primal_step = min(1.0, settings.primal_overshoot * control.primal_step)
     control.dual_step = min(1.0, settings.dual_overshoot * control.dual_step)
-    control.moved = control.primal_step * control.length
+    control.barrier = max(control.target, (1 - min(control.primal_step, control.dual_step)) * control.barrier)
     control.iterations += 1
     if control.shift > 0:
         control.last_shift = control.shift

@@ -97,83 +97,49 @@ def _subtract_product(target: Record, left: tuple, right: Record) -> None:
 def _diagonalise(block: Record) -> Quad:
     """Replace a block, of which the lower triangle counts, by the rows of T. Return the inverse diagonal.
 
-    Each stage moves the row with the dominant entry to the front. If that entry is off the diagonal, its other row is
-    added, which does the work of a 2x2 pivot. There are only selects, as each lane chooses for itself.
+    u is eliminated together with the balance that depends on it more, here called a, and then v with the other, b.
+    An unknown and its balance make a safe pivot, however small their own entries are.
     """
-    a00, a10, a20, a30 = block.u.u, block.u.v, block.u.p, block.u.q
-    a11, a21, a31, a22, a32, a33 = block.v.v, block.v.p, block.v.q, block.p.p, block.p.q, block.q.q
-    one = select(a00 > a00, a00, 1.0)
-    t0, t1, t2, t3 = (
-        quad(one, 0.0, 0.0, 0.0),
-        quad(0.0, one, 0.0, 0.0),
-        quad(0.0, 0.0, one, 0.0),
-        quad(0.0, 0.0, 0.0, one),
-    )
+    crossed = abs(block.u.q) > abs(block.u.p)
+    (au, bu), (av, bv) = _swap(crossed, block.u.p, block.u.q), _swap(crossed, block.v.p, block.v.q)
+    (aa, bb), ab, uv = _swap(crossed, block.p.p, block.q.q), block.p.q, block.u.v
+    (u0, a0, e0), (u1, a1, e1) = _pair(block.u.u, au, aa)
 
-    best = _weight(a00, a10, a20, a30)
-    w1, w2, w3 = _weight(a11, a10, a21, a31), _weight(a22, a20, a21, a32), _weight(a33, a30, a31, a32)
-    move, best = w1 > best, larger(w1, best)
-    (a00, a11), (a20, a21), (a30, a31) = _swap(move, a00, a11), _swap(move, a20, a21), _swap(move, a30, a31)
-    t0, t1 = _swap(move, t0, t1)
-    move, best = w2 > best, larger(w2, best)
-    (a00, a22), (a10, a21), (a30, a32) = _swap(move, a00, a22), _swap(move, a10, a21), _swap(move, a30, a32)
-    t0, t2 = _swap(move, t0, t2)
-    move = w3 > best
-    (a00, a33), (a10, a31), (a20, a32) = _swap(move, a00, a33), _swap(move, a10, a31), _swap(move, a20, a32)
-    t0, t3 = _swap(move, t0, t3)
-    x1, x2, x3 = _partner(a00, (a10, a20, a30), (a11, a22, a33))
-    b10 = a10 + x1 * a11 + x2 * a21 + x3 * a31
-    b20 = a20 + x1 * a21 + x2 * a22 + x3 * a32
-    b30 = a30 + x1 * a31 + x2 * a32 + x3 * a33
-    t0 = t0 + x1 * t1 + x2 * t2 + x3 * t3
-    e0 = 1 / (a00 + x1 * (a10 + b10) + x2 * (a20 + b20) + x3 * (a30 + b30))
-    l1, l2, l3 = b10 * e0, b20 * e0, b30 * e0
-    a11, a21, a31 = a11 - l1 * b10, a21 - l2 * b10, a31 - l3 * b10
-    a22, a32, a33 = a22 - l2 * b20, a32 - l3 * b20, a33 - l3 * b30
-    t1, t2, t3 = t1 - l1 * t0, t2 - l2 * t0, t3 - l3 * t0
-    block.u.all = t0
+    v0, v1, b0, b1 = u0 * uv + a0 * av, u1 * uv + a1 * av, u0 * bu + a0 * ab, u1 * bu + a1 * ab
+    of_v0, of_v1, of_b0, of_b1 = v0 * e0, v1 * e1, b0 * e0, b1 * e1
+    vv, bv = block.v.v - of_v0 * v0 - of_v1 * v1, bv - of_b0 * v0 - of_b1 * v1
+    (v2, b2, e2), (v3, b3, e3) = _pair(vv, bv, bb - of_b0 * b0 - of_b1 * b1)
 
-    best, w2, w3 = _weight(a11, a21, a31, a31), _weight(a22, a21, a32, a32), _weight(a33, a31, a32, a32)
-    move, best = w2 > best, larger(w2, best)
-    (a11, a22), (a31, a32), (t1, t2) = _swap(move, a11, a22), _swap(move, a31, a32), _swap(move, t1, t2)
-    move = w3 > best
-    (a11, a33), (a21, a32), (t1, t3) = _swap(move, a11, a33), _swap(move, a21, a32), _swap(move, t1, t3)
-    x2, x3, _ = _partner(a11, (a21, a31, a31), (a22, a33, a33))
-    b21, b31 = a21 + x2 * a22 + x3 * a32, a31 + x2 * a32 + x3 * a33
-    t1 = t1 + x2 * t2 + x3 * t3
-    e1 = 1 / (a11 + x2 * (a21 + b21) + x3 * (a31 + b31))
-    l2, l3 = b21 * e1, b31 * e1
-    a22, a32, a33 = a22 - l2 * b21, a32 - l3 * b21, a33 - l3 * b31
-    t2, t3 = t2 - l2 * t1, t3 - l3 * t1
-    block.v.all = t1
-
-    move = abs(a33) > abs(a22)
-    (a22, a33), (t2, t3) = _swap(move, a22, a33), _swap(move, t2, t3)
-    x3, _, _ = _partner(a22, (a32, a32, a32), (a33, a33, a33))
-    b32 = a32 + x3 * a33
-    t2 = t2 + x3 * t3
-    e2 = 1 / (a22 + x3 * (a32 + b32))
-    l3 = b32 * e2
-    block.p.all, block.q.all = t2, t3 - l3 * t2
-    return quad(e0, e1, e2, 1 / (a33 - l3 * b32))
+    v_u, v_a = -(of_v0 * u0 + of_v1 * u1), -(of_v0 * a0 + of_v1 * a1)
+    b_u, b_a = -(of_b0 * u0 + of_b1 * u1), -(of_b0 * a0 + of_b1 * a1)
+    block.u.all, block.v.all = _row(crossed, u0, 0.0, a0, 0.0), _row(crossed, u1, 0.0, a1, 0.0)
+    block.p.all = _row(crossed, v2 * v_u + b2 * b_u, v2, v2 * v_a + b2 * b_a, b2)
+    block.q.all = _row(crossed, v3 * v_u + b3 * b_u, v3, v3 * v_a + b3 * b_a, b3)
+    return quad(e0, e1, e2, e3)
 
 
 @inlined
-def _weight(diagonal: Real, a: Real, b: Real, c: Real) -> Real:
-    return larger(abs(diagonal), 0.5 * larger(abs(a), larger(abs(b), abs(c))))
+def _pair(first: Real, across: Real, second: Real) -> tuple[tuple[Real, Real, Real], tuple[Real, Real, Real]]:
+    """For a symmetric 2x2 matrix, the two rows of a T that makes it diagonal, each with the inverse of its pivot.
+
+    The first row picks the larger entry on the diagonal, and adds or subtracts the other row if `across` dominates.
+    There are only selects, as each lane chooses for itself.
+    """
+    dominates = abs(across) > 2 * larger(abs(first), abs(second))
+    share = select(dominates, with_sign(1.0, across * (first + second)), 0.0)
+    x, y = _swap(abs(second) > abs(first), 1.0, share)
+    at_first, at_second = first * x + across * y, across * x + second * y
+    pivot = x * at_first + y * at_second
+    inverse = 1 / pivot
+    return (x, y, inverse), (-at_second * inverse, at_first * inverse, pivot / (first * second - across * across))
+
+
+@inlined
+def _row(crossed: Mask, u: Real, v: Real, a: Real, b: Real) -> Quad:
+    p, q = _swap(crossed, a, b)
+    return quad(u, v, p, q)
 
 
 @inlined
 def _swap(condition: Mask, a: Real, b: Real) -> tuple[Real, Real]:
     return select(condition, b, a), select(condition, a, b)
-
-
-@inlined
-def _partner(diagonal: Real, column: tuple, diagonals: tuple) -> tuple[Real, Real, Real]:
-    """How much of each other row to add to the pivot's: ±1 of the first whose entry dominates, else nothing."""
-    a, b, c = abs(column[0]), abs(column[1]), abs(column[2])
-    own = 2 * abs(diagonal)
-    first = select(a >= larger(own, larger(b, c)), with_sign(1.0, column[0] * (diagonal + diagonals[0])), 0.0)
-    second = select(b > a, with_sign(1.0, column[1] * (diagonal + diagonals[1])), 0.0)
-    third = select(c > larger(own, larger(a, b)), with_sign(1.0, column[2] * (diagonal + diagonals[2])), 0.0)
-    return first, select(b >= larger(own, c), second, 0.0), third

@@ -68,8 +68,8 @@ class Graph(NamedTuple):
     n_limit: int  #: those of the problem's terms included
 
     def sizes(self) -> tuple[int, ...]:
-        """Of the first four arrays of a workspace."""
-        return len(self.nodes), len(self.units), len(self.schedule.row), 1
+        """Of the first five arrays of a workspace."""
+        return len(self.nodes), len(self.units), len(self.schedule.row), 1, len(self.nodes)
 
 
 class Units(NamedTuple):

@@ -155,6 +155,10 @@ def larger(a: Real, b: Real) -> Real:
     return select(a > b, a, b)
 
 
+def in_any_lane(condition: Mask) -> bool:
+    return bool(condition)
+
+
 def with_sign(magnitude: Real, sign: Real) -> Real:
     return np.copysign(magnitude, sign)
 
@@ -171,6 +175,13 @@ def parts(x: Quad) -> tuple[Real, Real, Real, Real]:
     return x[0], x[1], x[2], x[3]
 
 
+def _any(builder: Any, mask: Any) -> Any:
+    if not isinstance(mask.type, ir.VectorType):
+        return mask
+    bits = ir.IntType(mask.type.count)
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
+
+
 def _join(builder: Any, *values: Any) -> Any:
     a, b, c, d = (_as_vector(builder, value) for value in values)
     half = range(2 * a.type.count)
@@ -179,6 +190,7 @@ def _join(builder: Any, *values: Any) -> Any:
 
 _define(select, 3, real_type, lambda b, condition, x, y: b.select(condition, x, y))
 _define(larger, 2, real_type, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+_define(in_any_lane, 1, lambda size: types.boolean, _any)
 _define(with_sign, 2, real_type, _llvm("copysign"))
 _define(nearest_whole, 1, real_type, _llvm("rint"))
 _define(quad, 4, lambda size: Vector(4 * size), _join)

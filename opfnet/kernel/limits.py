@@ -25,16 +25,21 @@ class Move(NamedTuple):
     dual: Real
     fresh: Real  #: 1 in a lane that has just been given a scenario, whose limits have a dual but no slack yet
     any_fresh: bool
-    barrier: float  #: as in Settings
-    floor: float
+    barrier: Real  #: the s·z of a limit that starts now
+    floor: Real  #: as in Settings
     least_kept: float
+    dormant_below: float
 
 
 class Aim(NamedTuple):
-    """What a Newton step aims at: s·z = target - damping·ds·dz, with the steps of the predictor."""
+    """What a Newton step aims at: s·z = target - damping·ds·dz, with the steps of the predictor.
+
+    Where the predictor runs far past a limit, ds·dz says nothing of the shorter step that is taken, so it is curbed.
+    """
 
     target: Real
-    damping: Real
+    damping: Real  #: 0 for the predictor, and 1 for the corrector
+    curb: Real  #: the least ds·dz, as a multiple of s·z
 
 
 class Reach(NamedTuple):
@@ -65,7 +70,8 @@ def advance(limit: Record, h: Real, move: Move) -> tuple[Real, Real, Real]:
 
 @inlined
 def push(limit: Record, aim: Aim) -> Real:
-    return (aim.target - aim.damping * limit.ds * limit.dz + limit.z * limit.h) * limit.inverse
+    second_order = larger(aim.curb * (limit.s * limit.z), limit.ds * limit.dz)
+    return (aim.target - aim.damping * second_order + limit.z * limit.h) * limit.inverse
 
 
 @inlined

@@ -27,14 +27,14 @@ BLOCK: Layout = tuple((name, FOUR) for name in FOUR)
 #: An inequality h <= 0 with its slack s and dual z, their steps, and 1 / (s + PROXIMAL·z).
 LIMIT: Layout = ("h", "s", "z", "ds", "dz", "inverse")
 RANGE: Layout = (("low", LIMIT), ("high", LIMIT))
-#: Four limits as one, whose fields are Quads.
+#: Four limits as one, whose fields are Quads. Each node has them on its prices, if balances are elastic.
 QUAD: Layout = ("first", "second", "third", "fourth")
 FOUR_LIMITS: Layout = tuple((name, QUAD) for name in LIMIT)
 
 #: A problem may add fields of its own to a node.
 NODE: Layout = (
     ("x", FOUR), ("residual", FOUR), ("step", FOUR), ("pivots", FOUR),
-    "u_free", "v_free", "v_min", "v_max", *RANGE, ("elastic", FOUR_LIMITS),
+    "u_free", "v_free", "v_min", "v_max", *RANGE,
 )  # fmt: skip
 UNIT: Layout = (
     "x", "step", "residual", "inverse", "lower", "upper", "free", "constant", "linear", "quadratic", "q", *RANGE
@@ -42,8 +42,8 @@ UNIT: Layout = (
 CONTROL: Layout = (
     "scenario", "iterations", "rounds", "fresh", "cost_scale",
     "gap", "primal", "dual", "price", "turnover", "elastic", "unexplained", "negative",
-    "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "moved",
-    "rejected", "best", "best_at",
+    "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "barrier",
+    "rejected", "best", "best_at", "dormant", "curb", "is_elastic",
 )  # fmt: skip
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from opfnet.kernel.lanes import inlined, larger, quad
+import math
+
+from opfnet.kernel.lanes import inlined, larger, quad, select
 from opfnet.kernel.limits import Aim, Move
 from opfnet.kernel.memory import Work
 from opfnet.kernel.nodes import assemble_nodes, follow_nodes, measure_nodes, push_nodes
@@ -16,9 +18,10 @@ def assemble(problem: Problem, settings: Settings, work: Work, any_fresh: bool) 
     """Take the last step, build the residuals and the matrix, and leave the iterate's measures in the control."""
     control = work.control[0]
     steps = control.primal_step, control.dual_step
-    move = Move(*steps, control.fresh, any_fresh, settings.barrier, settings.floor, settings.least_kept)
-    zero = 0.0 * control.fresh
-    control.gap = control.primal = control.dual = control.turnover = zero
+    barrier, zero = select(control.fresh > 0, settings.barrier, control.barrier), 0.0 * control.fresh
+    move = Move(*steps, control.fresh, any_fresh, barrier, settings.floor, settings.least_kept, settings.dormant_below)
+    control.curb, control.is_elastic = zero - settings.curb, zero + (1.0 if settings.elastic_price < math.inf else 0.0)
+    control.gap = control.primal = control.dual = control.turnover = control.dormant = zero
     for index in problem.graph.schedule.fill:
         block = work.blocks[index]
         block.u.all = block.v.all = block.p.all = block.q.all = quad(zero, zero, zero, zero)
@@ -34,7 +37,7 @@ def assemble(problem: Problem, settings: Settings, work: Work, any_fresh: bool) 
 def newton_step(problem: Problem, work: Work) -> None:
     """Step towards the control's `target`. Leave there the longest step lengths, and the gap that they would give."""
     control = work.control[0]
-    aim = Aim(control.target, control.damping)
+    aim = Aim(control.target, control.damping, control.curb)
     push_nodes(problem, work, aim)
     push_units(problem, work, aim)
     push_terms(problem, work, aim)

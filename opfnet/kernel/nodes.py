@@ -1,4 +1,4 @@
-"""The nodes' part of each pass: the range of v, and balances that are elastic.
+"""The nodes' part of each pass: the range of v, and balances that may be elastic.
 
 What appears in a balance or vanishes from it, at the elastic price, is the dual of a limit on that balance's price.
 So for those four limits slacks are dual and duals are primal.
@@ -6,7 +6,9 @@ So for those four limits slacks are dual and duals are primal.
 
 from __future__ import annotations
 
-from opfnet.kernel.lanes import Real, inlined, larger, largest, parts, quad, total
+import math
+
+from opfnet.kernel.lanes import Real, in_any_lane, inlined, larger, largest, parts, quad, total
 from opfnet.kernel.limits import (
     Aim,
     Move,
@@ -48,13 +50,14 @@ def couple(work: Work, link: Record, by_u: tuple, by_v: tuple) -> None:
 
 
 @inlined
-def start_node(node: Record, settings: Settings, price_p: float, price_q: float) -> None:
+def start_node(work: Work, i: int, settings: Settings, price_p: float, price_q: float) -> None:
     """In one lane. The problem sets u and `u_free`, and calls `start_v`."""
-    ceiling = 0.9 * settings.elastic_price
+    node, ceiling = work.nodes[i], 0.9 * settings.elastic_price
     node.x.p, node.x.q = min(max(price_p, -ceiling), ceiling), min(max(price_q, -ceiling), ceiling)
     node.step.u = node.step.v = node.step.p = node.step.q = 0.0
-    amounts = node.elastic.z
-    amounts.first = amounts.second = amounts.third = amounts.fourth = settings.elastic_start
+    if ceiling < math.inf:
+        amounts = work.elastic[i].z
+        amounts.first = amounts.second = amounts.third = amounts.fourth = settings.elastic_start
 
 
 @inlined
@@ -73,9 +76,11 @@ def v_dual(node: Record) -> float:
 
 
 @inlined
-def shortfall(node: Record) -> tuple[float, float]:
+def shortfall(work: Work, i: int) -> tuple[float, float]:
     """In one lane, what each balance lacks; negative is an excess."""
-    amounts = node.elastic.z
+    if not work.control[0].is_elastic:
+        return 0.0, 0.0
+    amounts = work.elastic[i].z
     return amounts.first - amounts.third, amounts.second - amounts.fourth
 
 
@@ -85,7 +90,8 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
     control = work.control[0]
     gap, primal, zero = control.gap, control.primal, 0.0 * move.fresh
     elastic = quad(zero, zero, zero, zero)
-    swapped = Move(move.dual, move.primal, move.fresh, move.any_fresh, move.barrier, move.floor, move.least_kept)
+    swapped = Move(move.dual, move.primal, *move[2:])
+    is_elastic = in_any_lane(control.is_elastic > 0)
     for i in range(len(work.nodes)):
         node, data, block = work.nodes[i], problem.graph.nodes[i], diagonal(problem, work, i)
         node.x.all += node.step.all * quad(move.primal, move.primal * node.x.v, move.dual, move.dual)
@@ -95,22 +101,26 @@ def assemble_nodes(problem: Problem, settings: Settings, work: Work, move: Move)
         pull = weight = product = broken = zero
         if not data.v_held:
             pull, weight, product, broken = advance_range(node, node.v_min - v, v - node.v_max, move)
-        beyond = quad(price_p, price_q, -price_p, -price_q) - settings.elastic_price
-        amounts, weights, products = advance(node.elastic, beyond, swapped)
-        short_p, short_q, excess_p, excess_q = parts(amounts)
-        give_p, give_q, take_p, take_q = parts(weights)
-        gap, primal = gap + (product + total(products)), larger(broken, primal)
-        elastic += amounts
+        gap, primal = gap + product, larger(broken, primal)
+        drawn_p, drawn_q, soft_p, soft_q = drawn.p, drawn.q, zero + data.softness, zero + data.softness
+        if is_elastic:
+            beyond = quad(price_p, price_q, -price_p, -price_q) - settings.elastic_price
+            amounts, weights, products = advance(work.elastic[i], beyond, swapped)
+            (short_p, short_q, excess_p, excess_q), (give_p, give_q, take_p, take_q) = parts(amounts), parts(weights)
+            drawn_p, drawn_q = drawn_p + (excess_p - short_p), drawn_q + (excess_q - short_q)
+            soft_p, soft_q = soft_p + (give_p + take_p), soft_q + (give_q + take_q)
+            gap, elastic = gap + total(products), elastic + amounts
 
         by_v = drawn.slope + pull * v
-        node.residual.all = quad(zero, by_v, drawn.p + (excess_p - short_p), drawn.q + (excess_q - short_q))
+        node.residual.all = quad(zero, by_v, drawn_p, drawn_q)
         ridge = 0.02 * control.shift + REGULAR
         curvature = drawn.curvature + weight * (v * v) + ridge + HELD * (1 - node.v_free)
         block.u.all = quad(ridge + HELD * (1 - node.u_free), zero, zero, zero)
         block.v.all = quad(zero, curvature, drawn.p_by_v, drawn.q_by_v)
-        block.p.all = quad(zero, zero, -(give_p + take_p + data.softness), zero)
-        block.q.all = quad(zero, zero, zero, -(give_q + take_q + data.softness))
+        block.p.all = quad(zero, zero, -soft_p, zero)
+        block.q.all = quad(zero, zero, zero, -soft_q)
     control.gap, control.primal, control.elastic = gap, primal, total(elastic)
+    control.dormant += 0.0 if is_elastic else 4.0 * len(work.nodes)
 
 
 @inlined
@@ -131,22 +141,27 @@ def measure_nodes(problem: Problem, work: Work) -> None:
 @inlined
 def push_nodes(problem: Problem, work: Work, aim: Aim) -> None:
     """Begin the right-hand side."""
+    is_elastic = in_any_lane(work.control[0].is_elastic > 0)
     for i in range(len(work.nodes)):
         node = work.nodes[i]
-        short_p, short_q, excess_p, excess_q = parts(push(node.elastic, aim))
         by_range = 0.0 * aim.target if problem.graph.nodes[i].v_held else push_range(node, aim) * node.x.v
-        node.step.all = quad(0.0, by_range, short_p - excess_p, short_q - excess_q) - node.residual.all
+        node.step.all = quad(0.0, by_range, 0.0, 0.0) - node.residual.all
+        if is_elastic:
+            short_p, short_q, excess_p, excess_q = parts(push(work.elastic[i], aim))
+            node.step.all += quad(0.0, 0.0, short_p - excess_p, short_q - excess_q)
 
 
 @inlined
 def follow_nodes(problem: Problem, work: Work, aim: Aim, zero: Real) -> Reach:
-    zeros = quad(zero, zero, zero, zero)
+    zeros, is_elastic = quad(zero, zero, zero, zero), in_any_lane(work.control[0].is_elastic > 0)
     reach, elastic = Reach(zero + 0.5, zero + 0.5, zero, zero, zero), Reach(zeros, zeros, zeros, zeros, zeros)
     for i in range(len(work.nodes)):
         node = work.nodes[i]
         if not problem.graph.nodes[i].v_held:
             reach = follow_range(node, node.step.v * node.x.v, aim, reach)
-        elastic = follow(node.elastic, quad(node.step.p, node.step.q, -node.step.p, -node.step.q), aim, elastic)
+        if is_elastic:
+            change = quad(node.step.p, node.step.q, -node.step.p, -node.step.q)
+            elastic = follow(work.elastic[i], change, aim, elastic)
     return Reach(
         larger(largest(elastic.dual), reach.primal),
         larger(largest(elastic.primal), reach.dual),

@@ -2,7 +2,7 @@
 
 A problem is a named tuple of arrays that are the same for every scenario. Its field `graph` is a `Graph`, and it has
 the functions below as methods; the last two it may leave as they are. Its workspace is a named tuple of record
-arrays that starts with `nodes`, `units`, `blocks` and `control`. `layouts` gives the fields of their records,
+arrays that starts with `nodes`, `units`, `blocks`, `control` and `elastic`. `layouts` gives the fields of their records,
 and `sizes()` their lengths.
 
 The kernel handles the nodes and the units. The problem adds the terms that join nodes.
@@ -26,7 +26,7 @@ class Settings(NamedTuple):
     """Costs and prices are in units of the scenario's dearest marginal cost, divided by `cost_weight`."""
 
     cost_weight: float = 1.0
-    elastic_price: float = 1e3  #: of what appears or vanishes in a balance
+    elastic_price: float = 1e3  #: of what appears or vanishes in a balance; if infinite, balances are rigid
     shed_price: float = 0.0  #: of a demand that is not met; at 0 nothing is shed
     doubtful_price: float = 900.0  #: a higher price at any node suggests infeasibility, and ends the solve
     barrier: float = 0.1  #: the least s·z at the start
@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     primal_overshoot: float = 1.5  #: the longest step, as a multiple of the way to the nearest limit
     dual_overshoot: float = 2.0
     least_kept: float = 0.05  #: the share of a slack or dual that is left after a step, however far that goes
+    curb: float = 3.0  #: times s·z, the most that the corrector adds to what a limit aims at
+    dormant_below: float = -np.inf  #: a problem may leave out a limit until its h rises above this
     tolerance: float = 0.0  #: if above 0, the violation at which to stop early
     leeway: float = 1.0  #: a factor on the error that counts as converged; at 0 the solve goes on
     max_iterations: int = 250
@@ -77,7 +79,10 @@ def at_node(problem: Problem, data: Record, node: Record) -> Drawn:  # type: ign
 
 @method
 def assemble_terms(problem: Problem, work: Work, move: Move) -> None:
-    """Advance the problem's own limits, and add its terms to the residuals, the blocks, `gap` and `primal`."""
+    """Advance the problem's own limits, and add its terms to the residuals, the blocks, `gap` and `primal`.
+
+    It may count the limits that it leaves out in `dormant`, and give the size of the last step as `length`.
+    """
 
 
 @method
@@ -87,7 +92,7 @@ def push_terms(problem: Problem, work: Work, aim: Aim) -> None:
 
 @method
 def follow_terms(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:  # type: ignore[empty-body]
-    """Let those limits follow the nodes' `step`, and leave its size in the control's `length`."""
+    """Let those limits follow the nodes' `step`."""
 
 
 @method

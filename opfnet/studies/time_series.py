@@ -35,7 +35,21 @@ from opfnet.support.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TABLES = "periods buses generators branches prices dispatch loading storage stored charge discharge areas fuels".split()
+TABLES = [
+    "periods",
+    "buses",
+    "generators",
+    "branches",
+    "prices",
+    "dispatch",
+    "loading",
+    "storage",
+    "stored",
+    "charge",
+    "discharge",
+    "areas",
+    "fuels",
+]
 #: What the totals give of each row of these tables, as in "fuel.Coal.cost".
 HEADLINE = {
     "storage": ("storage", ["discharged_mwh", "earnings"]),

@@ -97,8 +97,8 @@ def test_the_matrix_is_the_derivative_of_the_residuals(root, limits_current):
     ends = [rating["limit"] for rating in (work.branches["near"], work.branches["far"], work.ends["rating"], work.soft)]
     for limit in (*ends, *(part[side] for part in (work.nodes, work.angles) for side in ("low", "high"))):
         limit["s"] = 1e30
-    for name in work.nodes["elastic"]["s"].dtype.names:
-        work.nodes["elastic"]["s"][name] = 1e30
+    for name in work.elastic["s"].dtype.names:
+        work.elastic["s"][name] = 1e30
 
     def residuals():
         evaluate(problem, Settings(), work, False)

@@ -1,17 +1,21 @@
 """The terms of branches whose tap and shift are fixed, which are most of the work.
 
 The unknown for a magnitude is its relative change, dvm / vm, which makes every derivative of a flow a term of the flow.
+A branch's ratings are dormant, with no slack and no dual, until its flow first comes near one of them.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from opfnet.kernel.lanes import Real, inlined, larger, quad
+from opfnet.kernel.lanes import Real, in_any_lane, inlined, larger, quad, select
 from opfnet.kernel.limits import Aim, Move, Reach, advance, follow, push
 from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.nodes import diagonal
 from opfnet.kernel.problem import Problem
+
+DORMANT_CURVATURE = 6.0  #: times the barrier, over the rating squared
+WAKING_FLOOR = 0.2  #: the least slack of a rating that wakes
 
 
 class Terms(NamedTuple):
@@ -32,46 +36,63 @@ class Terms(NamedTuple):
     oo: Real
     ot: Real
     tt: Real
-    h: Real  #: the rating
-    product: Real
 
 
 @inlined
 def assemble_branches(problem: Problem, work: Work, move: Move) -> None:
     control = work.control[0]
     gap, primal, zero = control.gap, control.primal, 0.0 * move.fresh
+    n_awake = longest = zero
     for b in range(len(work.branches)):
-        branch, data = work.branches[b], problem.branches[b]
-        near, far = work.nodes[data.near.node], work.nodes[data.far.node]
-        c = branch.on * (near.real * far.real + near.imag * far.imag)
-        s = branch.on * (near.imag * far.real - near.real * far.imag)
+        switch, data = work.switches[b], problem.branches[b]
+        near, far, on = work.nodes[data.near.node], work.nodes[data.far.node], switch.on
+        c, s = on * (near.real * far.real + near.imag * far.imag), on * (near.imag * far.real - near.real * far.imag)
         w_near, w_far = near.x.v * near.x.v, far.x.v * far.x.v
-        n = end_terms(branch.near, data.near, near.x, (branch.on * w_near, c, s), _hard(data, w_near), move)
-        f = end_terms(branch.far, data.far, far.x, (branch.on * w_far, c, -s), _hard(data, w_far), move)
-        gap += n.product + f.product
-        primal = larger(larger(n.h, f.h), primal)
+        n, f = flow_terms(data.near, near.x, (on * w_near, c, s)), flow_terms(data.far, far.x, (on * w_far, c, -s))
 
-        spring = stiffening(control.shift, n.t + f.t, n.a - f.a)
-        angle, by_near, by_far = n.aa + f.aa + spring, n.ao - f.at, n.at - f.ao
-        near.residual.all += quad(n.a - f.a, n.o + f.t, n.p, n.q)
-        far.residual.all += quad(f.a - n.a, f.o + n.t, f.p, f.q)
-        _add_diagonal(diagonal(problem, work, data.near.node), n, angle, by_near, n.oo + f.tt + spring)
-        _add_diagonal(diagonal(problem, work, data.far.node), f, angle, -by_far, f.oo + n.tt + spring)
-        block = work.blocks[data.block]
-        by_va, by_vm = (
-            quad(-angle, -by_near, n.mutual_q, -n.mutual_p),
-            quad(by_far, n.ot + f.ot - spring, n.mutual_p, n.mutual_q),
-        )
-        by_p, by_q = quad(f.mutual_q, f.mutual_p, zero, zero), quad(-f.mutual_p, f.mutual_q, zero, zero)
-        if not data.is_first:
-            by_va, by_vm, by_p, by_q = (
-                by_va + block.u.all,
-                by_vm + block.v.all,
-                by_p + block.p.all,
-                by_q + block.q.all,
-            )
-        block.u.all, block.v.all, block.p.all, block.q.all = by_va, by_vm, by_p, by_q
+        at_near, at_far = _hard(data, w_near), _hard(data, w_far)
+        h_near, h_far = beyond(n, switch.per_near, at_near), beyond(f, switch.per_far, at_far)
+        h, was_awake = larger(h_near, h_far), switch.awake
+        awake = switch.awake = select(h > move.dormant_below, 1.0, was_awake)
+        primal, n_awake = larger(h, primal), n_awake + awake
+        if in_any_lane(awake > 0):
+            branch, own = work.branches[b], _waking(move, was_awake)
+            n, of_near = with_rating(n, branch.near, h_near, at_near, awake, own)
+            f, of_far = with_rating(f, branch.far, h_far, at_far, awake, own)
+            gap += of_near + of_far
+
+        # Without the curvature of its rating's barrier, nothing would hold back the flow of a stiff branch.
+        in_its_place = (1 - awake) * switch.per_near * (n.mutual_p * n.mutual_p + n.mutual_q * n.mutual_q)
+        spring = stiffening(control.shift, n.t + f.t, n.a - f.a) + DORMANT_CURVATURE * move.barrier * in_its_place
+        _scatter(problem, work, data, n, f, spring)
+        longest = larger(larger(on * abs(near.step.u - far.step.u), abs(near.step.v - far.step.v)), longest)
     control.gap, control.primal = gap, primal
+    control.dormant += 2 * (len(work.branches) - n_awake)
+    control.length = select(move.primal > 0, move.primal * longest, control.length)
+
+
+@inlined
+def _waking(move: Move, was_awake: Real) -> Move:
+    """A rating that wakes starts as all limits do in a fresh lane, but at the barrier that has been reached."""
+    starts, floor = larger(1 - was_awake, move.fresh), select(move.fresh > 0, move.floor, WAKING_FLOOR)
+    return Move(move.primal, move.dual, starts, in_any_lane(starts > 0), move.barrier, floor, *move[6:])
+
+
+@inlined
+def _scatter(problem: Problem, work: Work, data: Record, n: Terms, f: Terms, spring: Real) -> None:
+    """Add the terms of the near and the far end to the residuals and the blocks."""
+    angle, by_near, by_far, zero = n.aa + f.aa + spring, n.ao - f.at, n.at - f.ao, 0.0 * spring
+    work.nodes[data.near.node].residual.all += quad(n.a - f.a, n.o + f.t, n.p, n.q)
+    work.nodes[data.far.node].residual.all += quad(f.a - n.a, f.o + n.t, f.p, f.q)
+    _add_diagonal(diagonal(problem, work, data.near.node), n, angle, by_near, n.oo + f.tt + spring)
+    _add_diagonal(diagonal(problem, work, data.far.node), f, angle, -by_far, f.oo + n.tt + spring)
+    block = work.blocks[data.block]
+    by_va = quad(-angle, -by_near, n.mutual_q, -n.mutual_p)
+    by_vm = quad(by_far, n.ot + f.ot - spring, n.mutual_p, n.mutual_q)
+    by_p, by_q = quad(f.mutual_q, f.mutual_p, zero, zero), quad(-f.mutual_p, f.mutual_q, zero, zero)
+    if not data.is_first:
+        by_va, by_vm, by_p, by_q = by_va + block.u.all, by_vm + block.v.all, by_p + block.p.all, by_q + block.q.all
+    block.u.all, block.v.all, block.p.all, block.q.all = by_va, by_vm, by_p, by_q
 
 
 @inlined
@@ -95,68 +116,76 @@ def _hard(data: Record, at_bus: Real) -> tuple[Real, float, float]:
 
 
 @inlined
-def end_terms(end: Record, data: Record, prices: Record, lifted: tuple, allowed: tuple, move: Move) -> Terms:
-    """`lifted` is |V|² and the two parts of V·conj(V′), all 0 if the branch is off.
-
-    The rating is h = |S|² / rating² - 1, with the bus's |V|² in place of the 1 if it limits the current.
-    `allowed` is that term, as the part that grows with |V|² and the part that does not, and then a factor on |S|².
-    """
+def flow_terms(data: Record, prices: Record, lifted: tuple) -> Terms:
+    """`lifted` is |V|² and the two parts of V·conj(V′), all 0 if the branch is off."""
     w, c, s = lifted
     own_p, own_q = data.own_p * w, data.own_q * w
     mutual_p, mutual_q = data.mutual_p * c - data.mutual_q * s, data.mutual_q * c + data.mutual_p * s
     p, q = own_p + mutual_p, own_q + mutual_q
-    p_by_own, q_by_own = p + own_p, q + own_q
+    along, across = prices.p * mutual_p + prices.q * mutual_q, prices.q * mutual_p - prices.p * mutual_q
+    own = 2 * (prices.p * own_p + prices.q * own_q)
+    return Terms(
+        p, q, mutual_p, mutual_q, p + own_p, q + own_q, across, own + along, along,
+        -along, across, across, own, along, 0.0 * w,
+    )  # fmt: skip
 
-    allowance, per_rating = allowed[0], end.per_rating * allowed[2]
-    h = (p * p + q * q) * per_rating - allowance - allowed[1]
+
+@inlined
+def beyond(t: Terms, per_rating: Real, allowed: tuple) -> Real:
+    """The rating h = |S|² / rating² - 1, with the bus's |V|² in place of the 1 if it limits the current.
+
+    `allowed` is that term, as the part that grows with |V|² and the part that does not, and then a factor on |S|².
+    """
+    return (t.p * t.p + t.q * t.q) * (per_rating * allowed[2]) - (allowed[0] + allowed[1])
+
+
+@inlined
+def with_rating(t: Terms, end: Record, h: Real, allowed: tuple, awake: Real, move: Move) -> tuple[Terms, Real]:
+    """Advance the rating and condense it into the terms, in the lanes where it is `awake`. Also return its s·z."""
     z, weight, product = advance(end.limit, h, move)
-    slope_p, slope_q = 2 * per_rating * p, 2 * per_rating * q
-    by_angle = end.by_angle = slope_q * mutual_p - slope_p * mutual_q
-    by_own = end.by_own = slope_p * p_by_own + slope_q * q_by_own - 2 * allowance
-    by_other = end.by_other = slope_p * mutual_p + slope_q * mutual_q
+    z, weight, twice = awake * z, awake * weight, 2 * end.per_rating * allowed[2]
+    end.limit.z, end.limit.inverse = z, awake * end.limit.inverse
+    slope_p, slope_q = twice * t.p, twice * t.q
+    by_angle = end.by_angle = slope_q * t.mutual_p - slope_p * t.mutual_q
+    by_own = end.by_own = slope_p * t.p_by_own + slope_q * t.q_by_own - 2 * allowed[0]
+    by_other = end.by_other = slope_p * t.mutual_p + slope_q * t.mutual_q
 
-    value_p, value_q = prices.p + z * slope_p, prices.q + z * slope_q
-    along, across = value_p * mutual_p + value_q * mutual_q, value_q * mutual_p - value_p * mutual_q
-    own = 2 * (value_p * own_p + value_q * own_q - z * allowance)
-    bend = 2 * per_rating * z
-    round_ = bend * (mutual_p * mutual_p + mutual_q * mutual_q)
+    along, across, own, bend = z * by_other, z * by_angle, z * by_own, z * twice
+    round_ = bend * (t.mutual_p * t.mutual_p + t.mutual_q * t.mutual_q)
     weighted_angle, weighted_own = weight * by_angle, weight * by_own
     return Terms(
-        p, q, mutual_p, mutual_q, p_by_own, q_by_own, across, own + along, along,
-        round_ - along + weighted_angle * by_angle,
-        across + bend * (mutual_p * q_by_own - mutual_q * p_by_own) + weighted_angle * by_own,
-        across + weighted_angle * by_other,
-        own + bend * (p_by_own * p_by_own + q_by_own * q_by_own) + weighted_own * by_own,
-        along + bend * (mutual_p * p_by_own + mutual_q * q_by_own) + weighted_own * by_other,
+        t.p, t.q, t.mutual_p, t.mutual_q, t.p_by_own, t.q_by_own, t.a + across, t.o + own, t.t + along,
+        t.aa + (round_ - along + weighted_angle * by_angle),
+        t.ao + (across + bend * (t.mutual_p * t.q_by_own - t.mutual_q * t.p_by_own) + weighted_angle * by_own),
+        t.at + (across + weighted_angle * by_other),
+        t.oo + (own - along + bend * (t.p_by_own * t.p_by_own + t.q_by_own * t.q_by_own) + weighted_own * by_own),
+        t.ot + (along + bend * (t.mutual_p * t.p_by_own + t.mutual_q * t.q_by_own) + weighted_own * by_other),
         round_ + weight * by_other * by_other,
-        h, product,
-    )  # fmt: skip
+    ), awake * product  # fmt: skip
 
 
 @inlined
 def push_branches(problem: Problem, work: Work, aim: Aim) -> None:
     for b in range(len(work.branches)):
-        branch, data = work.branches[b], problem.branches[b]
-        near, far = work.nodes[data.near.node].step, work.nodes[data.far.node].step
-        at_near, at_far = push(branch.near.limit, aim), push(branch.far.limit, aim)
-        by_angle = at_near * branch.near.by_angle - at_far * branch.far.by_angle
-        near.u -= by_angle
-        far.u += by_angle
-        near.v -= at_near * branch.near.by_own + at_far * branch.far.by_other
-        far.v -= at_far * branch.far.by_own + at_near * branch.near.by_other
+        if in_any_lane(work.switches[b].awake > 0):
+            branch, data = work.branches[b], problem.branches[b]
+            near, far = work.nodes[data.near.node].step, work.nodes[data.far.node].step
+            at_near, at_far = push(branch.near.limit, aim), push(branch.far.limit, aim)
+            by_angle = at_near * branch.near.by_angle - at_far * branch.far.by_angle
+            near.u -= by_angle
+            far.u += by_angle
+            near.v -= at_near * branch.near.by_own + at_far * branch.far.by_other
+            far.v -= at_far * branch.far.by_own + at_near * branch.near.by_other
 
 
 @inlined
 def follow_branches(problem: Problem, work: Work, aim: Aim, reach: Reach) -> Reach:
-    control = work.control[0]
-    moved = 0.0 * control.fresh
     for b in range(len(work.branches)):
-        branch, data = work.branches[b], problem.branches[b]
-        near, far = work.nodes[data.near.node].step, work.nodes[data.far.node].step
-        turn = near.u - far.u
-        at_near = branch.near.by_angle * turn + branch.near.by_own * near.v + branch.near.by_other * far.v
-        at_far = branch.far.by_own * far.v + branch.far.by_other * near.v - branch.far.by_angle * turn
-        reach = follow(branch.far.limit, at_far, aim, follow(branch.near.limit, at_near, aim, reach))
-        moved = larger(larger(abs(turn) * branch.on, larger(abs(near.v), abs(far.v))), moved)
-    control.length = moved
+        if in_any_lane(work.switches[b].awake > 0):
+            branch, data = work.branches[b], problem.branches[b]
+            near, far = work.nodes[data.near.node].step, work.nodes[data.far.node].step
+            turn = near.u - far.u
+            at_near = branch.near.by_angle * turn + branch.near.by_own * near.v + branch.near.by_other * far.v
+            at_far = branch.far.by_own * far.v + branch.far.by_other * near.v - branch.far.by_angle * turn
+            reach = follow(branch.far.limit, at_far, aim, follow(branch.near.limit, at_near, aim, reach))
     return reach

@@ -12,7 +12,7 @@ from opfnet.kernel.limits import Aim, Move, Reach, follow, push
 from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.nodes import couple, diagonal
 from opfnet.kernel.problem import Problem
-from opfnet.methods.ac.branches import Terms, end_terms, stiffening
+from opfnet.methods.ac.branches import Terms, beyond, flow_terms, stiffening, with_rating
 
 
 @inlined
@@ -24,8 +24,10 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
         stretch = work.nodes[data.stretch].x.v if data.is_soft else 1.0 + 0.0 * own.x.v
         of_current = data.limits_current * (own.x.v * own.x.v)
         allowed = of_current * stretch, (1 - data.limits_current) * stretch, 1 / stretch
-        t = end_terms(end.rating, data.end, prices, _lifted(work, data, end.on), allowed, move)
-        control.gap, control.primal = control.gap + t.product, larger(t.h, control.primal)
+        t = flow_terms(data.end, prices, _lifted(work, data, end.on))
+        h = beyond(t, end.rating.per_rating, allowed)
+        t, product = with_rating(t, end.rating, h, allowed, 1.0, move)
+        control.gap, control.primal = control.gap + product, larger(h, control.primal)
         spring = stiffening(control.shift, t.t, t.a)
         _add_buses(problem, work, data, t, spring)
         if data.is_controlled:

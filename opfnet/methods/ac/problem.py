@@ -15,7 +15,7 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.graph import LINK, Graph, node_record, record
 from opfnet.kernel.lanes import cos_sin
 from opfnet.kernel.limits import Aim, Move, Reach
-from opfnet.kernel.memory import BLOCK, CONTROL, LIMIT, NODE, UNIT, Record
+from opfnet.kernel.memory import BLOCK, CONTROL, FOUR_LIMITS, LIMIT, NODE, UNIT, Record
 from opfnet.kernel.problem import Drawn
 from opfnet.methods import dispatch
 from opfnet.methods.ac import scenario
@@ -49,6 +49,8 @@ class AcWork(NamedTuple):
     units: Any
     blocks: Any
     control: Any
+    elastic: Any
+    switches: Any
     branches: Any
     ends: Any
     angles: Any
@@ -86,7 +88,10 @@ class AcProblem(AcData):
         units=UNIT,
         blocks=BLOCK,
         control=CONTROL,
-        branches=("on", ("near", RATING), ("far", RATING)),
+        elastic=FOUR_LIMITS,
+        # What each iteration reads of a branch is apart from its ratings, most of which stay dormant.
+        switches=("on", "awake", "per_near", "per_far"),
+        branches=(("near", RATING), ("far", RATING)),
         ends=("on", "by_tap", "by_stretch", ("rating", RATING)),
         angles=ANGLE_LIMITS,
         charges=("price",),
@@ -94,7 +99,8 @@ class AcProblem(AcData):
     )
 
     def sizes(self) -> tuple[int, ...]:
-        return *self.graph.sizes(), *map(len, (self.branches, self.ends, self.angles, self.charges, self.soft))
+        terms = self.branches, self.branches, self.ends, self.angles, self.charges, self.soft
+        return *self.graph.sizes(), *map(len, terms)
 
     load = scenario.load
     store = scenario.store

@@ -27,10 +27,12 @@ def load(problem: Problem, settings: Settings, inputs: tuple[Batch, Point], k: i
     on, rated, at = row_of(batch.branch_on, k), row_of(batch.rating, k), row_of(start.va, k)
     per_cost = 1 / work.control[0].cost_scale
     for b in range(len(work.branches)):
-        branch, data = work.branches[b], problem.branches[b]
-        branch.on = batch.branch_on[on, data.source]
+        switch, branch, data = work.switches[b], work.branches[b], problem.branches[b]
+        switch.on = batch.branch_on[on, data.source]
         for end, source in ((branch.near, data.near.source), (branch.far, data.far.source)):
-            load_rating(end, batch.rating[rated, source], branch.on * per_cost * start.rating_dual[at, source])
+            load_rating(end, batch.rating[rated, source], switch.on * per_cost * start.rating_dual[at, source])
+        switch.per_near, switch.per_far = branch.near.per_rating, branch.far.per_rating
+        switch.awake = max(branch.near.limit.z, branch.far.limit.z) > settings.barrier
     for e in range(len(work.ends)):
         lone, data = work.ends[e], problem.ends[e]
         lone.on, source = batch.branch_on[on, data.branch], data.end.source
@@ -68,7 +70,7 @@ def _load_node(problem: Problem, settings: Settings, batch: Batch, start: Point,
     elif tap < n_tap + len(problem.steps):
         steps, (lower, upper) = problem.steps[tap - n_tap], _setting_range(batch, k, n_tap + tap)
         v, lowest, highest = 1 + start.setting[at, n_tap + tap] / steps, 1 + lower / steps, 1 + upper / steps
-    start_node(node, settings, price_p * per_cost, price_q * per_cost)
+    start_node(work, i, settings, price_p * per_cost, price_q * per_cost)
     start_v(node, v, lowest, highest, range_dual * per_cost)
 
 
@@ -128,9 +130,10 @@ def store(problem: Problem, work: Work, found: Any, k: int) -> None:
     for at in range(point.rating_dual.shape[1]):
         point.rating_dual[k, at] = 0.0
     for b in range(len(work.branches)):
-        branch, data = work.branches[b], problem.branches[b]
-        for end, of_end in ((branch.near, data.near), (branch.far, data.far)):
-            point.rating_dual[k, of_end.source] = branch.on * _rating_dual(work, end, of_end, data.limits_current, 1.0)
+        if work.switches[b].on and work.switches[b].awake:
+            branch, data = work.branches[b], problem.branches[b]
+            for end, of_end in ((branch.near, data.near), (branch.far, data.far)):
+                point.rating_dual[k, of_end.source] = _rating_dual(work, end, of_end, data.limits_current, 1.0)
     for e in range(len(work.ends)):
         lone, data = work.ends[e], problem.ends[e]
         stretch = work.nodes[data.stretch].x.v if data.is_soft else 1.0
@@ -150,7 +153,7 @@ def _store_node(problem: Problem, work: Work, found: Any, k: int, i: int) -> Non
         point.va[k, source], point.vm[k, source] = node.x.u, node.x.v
         point.price[k, source], point.price[k, n_bus + source] = node.x.p * scale, node.x.q * scale
         point.vm_dual[k, source] = v_dual(node) * scale
-        found.imbalance[k, source], found.imbalance[k, n_bus + source] = shortfall(node)
+        found.imbalance[k, source], found.imbalance[k, n_bus + source] = shortfall(work, i)
         found.shed[k, source] = 0.0
     elif tap < 0:
         point.row_dual[k, source - n_bus] = node.x.p * scale

@@ -17,7 +17,7 @@ from opfnet.grid.validation import refuse
 from opfnet.kernel.graph import Graph, build_graph, node_record, record, records
 from opfnet.kernel.lanes import inlined
 from opfnet.kernel.limits import Aim, Move, Reach
-from opfnet.kernel.memory import BLOCK, CONTROL, FOUR, LIMIT, NODE, UNIT, Record
+from opfnet.kernel.memory import BLOCK, CONTROL, FOUR, FOUR_LIMITS, LIMIT, NODE, UNIT, Record
 from opfnet.kernel.nodes import start_node, start_v, v_dual
 from opfnet.kernel.ordering import Ordering
 from opfnet.kernel.problem import Drawn, Settings
@@ -57,6 +57,7 @@ class LiftedWork(NamedTuple):
     units: Any
     blocks: Any
     control: Any
+    elastic: Any
     pairs: Any
     branches: Any
     cuts: Any
@@ -92,6 +93,7 @@ class LiftedProblem(LiftedData):
         units=UNIT,
         blocks=BLOCK,
         control=CONTROL,
+        elastic=FOUR_LIMITS,
         pairs=(
             "on", "c", "s", "angle", "weight", "excess", ("cone", LIMIT), ("slope", FOUR),
             "drop", "drop_step", "drop_residual", "per_drop", ("of_drop", COLUMN),
@@ -107,8 +109,7 @@ class LiftedProblem(LiftedData):
 
     def load(self, settings: Settings, inputs: tuple[Batch, Point, Base], k: int, work: LiftedWork) -> None:
         batch, start, base = inputs
-        control = work.control[0]
-        control.cost_scale, control.length = dearest(batch, k) / settings.cost_weight, 0.0
+        work.control[0].cost_scale = dearest(batch, k) / settings.cost_weight
         for i in range(len(work.nodes)):
             _load_node(self, settings, batch, start, base, k, work, i)
         load_units(self, settings, batch, start, k, work)
@@ -173,7 +174,7 @@ def _load_node(
     else:
         price_p = start.row_dual[at, source - n_bus]
         start_v(node, 1.0, 1.0, 1.0, 0.0)
-    start_node(node, settings, price_p * per_cost, price_q * per_cost)
+    start_node(work, i, settings, price_p * per_cost, price_q * per_cost)
 
 
 @inlined

@@ -17,7 +17,7 @@ from opfnet.grid.validation import refuse
 from opfnet.kernel import narrow
 from opfnet.kernel.graph import Graph, Units, build_graph, node_record, record, records
 from opfnet.kernel.limits import Aim, Move, Reach, start_range
-from opfnet.kernel.memory import BLOCK, CONTROL, NODE, UNIT, Record
+from opfnet.kernel.memory import BLOCK, CONTROL, FOUR_LIMITS, NODE, UNIT, Record
 from opfnet.kernel.nodes import diagonal, start_node, start_v
 from opfnet.kernel.problem import Drawn, Settings
 from opfnet.methods import dispatch
@@ -45,6 +45,7 @@ class DcWork(NamedTuple):
     units: Any
     blocks: Any
     control: Any
+    elastic: Any
     lines: Any
     angles: Any
 
@@ -58,7 +59,7 @@ class DcData(NamedTuple):
 class DcProblem(DcData):
     title = "DC solver"
     sources = (Path(__file__), *dispatch.SOURCES)
-    layouts = DcWork((*NODE, "pd", "qd"), UNIT, BLOCK, CONTROL, ("on",), ANGLE_LIMITS)
+    layouts = DcWork((*NODE, "pd", "qd"), UNIT, BLOCK, CONTROL, FOUR_LIMITS, ("on",), ANGLE_LIMITS)
 
     factor, solve = narrow.factor, narrow.solve
 
@@ -68,14 +69,14 @@ class DcProblem(DcData):
     def load(self, settings: Settings, inputs: tuple[Batch, Point], k: int, work: DcWork) -> None:
         batch, start = inputs
         control, n_bus = work.control[0], batch.reference.shape[1]
-        control.cost_scale, control.length = dearest(batch, k) / settings.cost_weight, 0.0
+        control.cost_scale = dearest(batch, k) / settings.cost_weight
         for i in range(len(work.nodes)):
             node, data = work.nodes[i], self.graph.nodes[i]
             reference = batch.reference[row_of(batch.reference, k), data.source] if data.source < n_bus else -1
             node.pd = batch.load[k, data.source] + data.drawn if reference >= 0 else 0.0
             node.u_free, node.x.u = reference >= 0 and reference != data.source, data.va_reference
             start_v(node, 1.0, 1.0, 1.0, 0.0)
-            start_node(node, settings, 0.0, 0.0)
+            start_node(work, i, settings, 0.0, 0.0)
         load_units(self, settings, batch, start, k, work)
         rated, n_branch = row_of(batch.rating, k), batch.branch_on.shape[1]
         for b in range(len(work.lines)):
