@@ -7,7 +7,7 @@ from typer import Option
 
 import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
-from opfnet.cli.options import CaseName, Decimal, Encoding, Objective, Sep, Unit
+from opfnet.cli.options import CaseName, Decimal, Encoding, Objective, Sep, Unit, Workers, given, spelling
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
 from opfnet.support.errors import InputError
 
@@ -38,28 +38,50 @@ def reactive(
 
 def hosting(
     case: CaseName,
-    cap: Annotated[str, Option(help="MW of PV that each bus may take, or a table with the columns bus and cap.")],
+    each: Annotated[bool, Option("--each", help="What each bus takes alone, and not the total at best.")] = False,
+    cap: Annotated[
+        str | None, Option(help="MW that each bus may take, or a table of bus and cap. The total needs it.")
+    ] = None,
     buses: Annotated[str | None, Option(help="Ids separated by commas. [default: all but the reference]")] = None,
-    export: Annotated[float, Option(help="MW that may flow back through each reference bus.")] = 0,
+    power_factor: Annotated[float, Option(help="Negative for a unit that absorbs reactive power.")] = 1,
+    export: Annotated[
+        float | None, Option(help="MW that may flow back through each reference bus. [default: 0; any with --each]")
+    ] = None,
     vm_min: Annotated[float | None, Option(help="The lowest voltage, p.u. [default: the case's, else 0.9]")] = None,
     vm_max: Annotated[float | None, Option(help="The highest voltage, p.u. [default: the case's, else 1.1]")] = None,
-    loads: OneOf = None,
+    loads: Annotated[
+        Path | None, Option(help="A table of scenarios. With --each the worst row counts; else one is studied.")
+    ] = None,
     row: Row = None,
     decimal: Decimal = None,
     sep: Sep = None,
     unit: Unit = None,
     encoding: Encoding = None,
+    dispatch: Annotated[Path | None, Option(help="With --each, a table of the other units' set points.")] = None,
+    slack: Annotated[
+        str | None, Option(help="With --each, who gives way: reference or shared. [default: reference]")
+    ] = None,
+    q_limits: Annotated[
+        bool | None, Option(help="With --each, whether units keep to their reactive limits. [default: q-limits]")
+    ] = None,
+    workers: Workers = None,
     out: Out = None,
     format: Format = "csv",
     as_json: AsJson = False,
 ) -> None:
-    """Find the most PV that a feeder takes, and where."""
-    grid = opfnet.load_case(case)
-    scenario, ids = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding), ids_in(buses)
-    with held_for_study(out, "hosting capacity", format, case, cap, loads) as folder:
-        study = opfnet.hosting_capacity(
-            grid, _cap(cap), scenario, buses=ids, export=export, vm_min=vm_min, vm_max=vm_max
-        )
+    """Find how much new generation, such as PV, each bus or the whole grid can take."""
+    grid, kind = opfnet.load_case(case), "bus capacities" if each else "hosting capacity"
+    stated = spelling(bool(loads or dispatch), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
+    if each and loads is not None and row is None:
+        scenario = opfnet.read_scenarios(loads, grid, **stated)
+    else:
+        scenario = chosen_row(grid, loads, row, **(stated if loads else {}))
+    options = given(buses=ids_in(buses), export=export, vm_min=vm_min, vm_max=vm_max, power_factor=power_factor)
+    options |= given(slack=slack, q_limits=q_limits, workers=workers)
+    with held_for_study(out, kind, format, case, cap, loads, dispatch) as folder:
+        if dispatch is not None:
+            options["dispatch"] = opfnet.read_dispatch(dispatch, grid, **stated)
+        study = opfnet.hosting_capacity(grid, None if cap is None else _cap(cap), scenario, each=each, **options)
         finish(study, folder, format, as_json)
 
 

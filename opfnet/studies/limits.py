@@ -21,11 +21,12 @@ class Assumed(NamedTuple):
 
     buses: int
     branches: int
+    band: tuple[float, float] = SUPPLY_BAND  #: of those buses, with the side that the user has given
 
     def cards(self) -> list[Card]:
-        band = f"{SUPPLY_BAND[0]:g} to {SUPPLY_BAND[1]:g} p.u."
+        band = f"{self.band[0]:g} to {self.band[1]:g} p.u."
         labels = f"buses without voltage limits keep to {band}", "branches without a limit keep to their nameplates"
-        return [Card(f"{count:,}", label) for count, label in zip(self, labels, strict=True) if count]
+        return [Card(f"{count:,}", label) for count, label in zip(self[:2], labels, strict=True) if count]
 
 
 def with_limits(case: Case, vm_min: float | None = None, vm_max: float | None = None) -> tuple[Case, Assumed]:
@@ -49,8 +50,9 @@ def with_limits(case: Case, vm_min: float | None = None, vm_max: float | None = 
 
     plates = np.stack([branches.nameplate_from, branches.nameplate_to])
     unrated = np.isinf(network.rating).all(axis=0) & np.isfinite(plates)
-    assumed = Assumed(int(unlimited.sum()), int(unrated.any(axis=0).sum()))
-    if not any(assumed) and vm_min is None and vm_max is None:
+    kept = SUPPLY_BAND[0] if vm_min is None else vm_min, SUPPLY_BAND[1] if vm_max is None else vm_max
+    assumed = Assumed(int(unlimited.sum()), int(unrated.any(axis=0).sum()), kept)
+    if not (assumed.buses or assumed.branches) and vm_min is None and vm_max is None:
         return case, assumed  # the same object, which keeps its solvers
     rating_from, rating_to = np.where(unrated, plates, [branches.rating_from, branches.rating_to])
     rated = branches.replace(rating_from=rating_from, rating_to=rating_to)

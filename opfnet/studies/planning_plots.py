@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,20 @@ def rounds(history: Sequence[float], exact: float) -> Figure:
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.set(xlabel="round", ylabel="PV, MW")
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def ranking(capacity: pd.Series, kinds: pd.Series) -> Figure:
+    """What each bus takes alone, from the least to the most, in the colour of the kind of limit that binds."""
+    figure, axes = canvas(9.6, 2.6)
+    order = np.argsort(capacity.to_numpy(), kind="stable")
+    sizes, edges = capacity.replace(np.inf, np.nan).to_numpy()[order], np.arange(len(order) + 1) + 0.5
+    for kind, colour in zip(kinds.value_counts().index, cycle((BLUE, ORANGE, GREY, INK, "#7b52ab", "#2e8b57"))):
+        shown = np.where(kinds.to_numpy()[order] == kind, sizes, np.nan)
+        axes.stairs(shown, edges, fill=True, color=colour, lw=0, label=f"limited by {kind}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="buses, the weakest first", ylabel="capacity, MW", xlim=edges[[0, -1]])
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=8)
     return figure
 
 

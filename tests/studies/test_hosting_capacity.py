@@ -56,6 +56,14 @@ def test_export_caps_and_scenarios_move_the_capacity(feeder):
     assert supply == pytest.approx(0, abs=1e-5) and 1 < capacity / (feeder.pd.sum() / 2) < 1.1
 
 
+def test_the_total_keeps_a_power_factor_and_says_that_it_is_a_best_case(feeder):
+    options = {"buses": 7, "export": 10, "power_factor": -0.95}
+    study = opfnet.hosting_capacity(feeder, 50, rounds=2, **options)
+    assert study.capacity == pytest.approx(opfnet.hosting_capacity(feeder, each=True, **options).capacity[7], rel=1e-4)
+    assert study.solution.qg[-1] == pytest.approx(-np.tan(np.arccos(0.95)) * study.capacity)
+    assert "at the best placement" in repr(study) and "is not full" in study.description
+
+
 def test_a_feeder_that_already_exports_is_infeasible(feeder):
     study = opfnet.hosting_capacity(feeder, 1, opfnet.Scenarios(pd=-0.2 * feeder.pd), rounds=3)
     assert study.status == "infeasible" and np.isnan(study.capacity) and study.buses["pv"].isna().all()

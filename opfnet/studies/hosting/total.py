@@ -1,4 +1,4 @@
-"""Hosting capacity: the most PV that a feeder takes without export. docs/planning.md states the problem."""
+"""Hosting capacity: the most PV that a feeder takes in total, at the best placement."""
 
 from __future__ import annotations
 
@@ -6,31 +6,25 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from opfnet.grid.batch import case_of, live_buses, make_batch, require_live
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
-from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
-from opfnet.grid.validation import refuse
 from opfnet.io.cases import load_case
-from opfnet.io.tables.equipment import read_caps
 from opfnet.methods.ac.analysis import cold_start
 from opfnet.report.document import Card, Section
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.run.formulating import formulate
 from opfnet.run.solving import solve
+from opfnet.studies.hosting.sites import Sites
 from opfnet.studies.labels import labelled
-from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.study import Study
-from opfnet.support.errors import InputError, require_count, require_number
 from opfnet.support.parallel import progress_bar
 
 if TYPE_CHECKING:
@@ -41,6 +35,7 @@ PENALTY = 0.3
 SETTLED = 1e-6  #: the rounds end when the capacity changes by less than this share, and no violation is shrinking
 PLAUSIBLE = 0.2  #: p.u. from 1; an answer with a voltage beyond this comes of limits that no grid has
 USED = 1e-3  #: of its cap; a bus with less PV has none
+NO_CAPACITY = "This is where the optimum puts the PV, and not what each bus can take."
 
 
 class Estimate(NamedTuple):
@@ -51,32 +46,12 @@ class Estimate(NamedTuple):
     history: tuple[float, ...] = ()  #: MW after each round
 
 
-def hosting_capacity(
-    case: Case,
-    cap: Any,
-    scenario: Scenarios | None = None,
-    *,
-    buses: Any = None,
-    export: float = 0.0,
-    vm_min: float | None = None,
-    vm_max: float | None = None,
-    rounds: int = 30,
-    progress: bool | None = None,
-) -> HostingCapacity:
-    """The most PV, in total and at unity power factor, that the AC equations and the grid's limits allow.
-
-    cap: MW at each bus; or MW by bus id or name, as a mapping, or a file or DataFrame with the columns bus and cap.
-    buses: with one number as `cap`, the ids or names that may take PV; by default all but the reference.
-    export: MW that may flow back through each reference bus.
-    vm_min, vm_max: p.u., in place of the case's limits at each bus whose voltage is not fixed.
-        Where neither sets one they are 0.9 and 1.1, and a branch without a limit keeps to its nameplate.
-    rounds: how often QCAC may convexify from each of its two base points.
-    """
-    case, assumed = with_limits(case_of(case, scenario), vm_min, vm_max)
-    feeder = _feeder(case, require_number("export", export))
-    rounds, (rows, caps) = require_count("rounds", rounds, 1, 1000), _candidates(feeder, cap, buses)
-    ids, limits = case.buses.id[rows], {"pg_min": 0.0, "pg_max": caps, "qg_min": 0.0, "qg_max": 0.0}
-    with_pv = feeder.add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
+def best_total(sites: Sites, rounds: int, progress: bool | None) -> HostingCapacity:
+    ids = sites.case.buses.id[sites.rows]
+    limits = {"pg_min": 0.0, "pg_max": sites.caps, "qg_min": 0.0, "qg_max": 0.0}
+    if sites.q_per_p:
+        limits |= {"q_per_p": sites.q_per_p, "qg_min": -np.inf, "qg_max": np.inf}
+    with_pv = _feeder(sites).add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
 
     with progress_bar("hosting capacity", 2 * rounds, progress, " rounds") as advance:
         began = time.perf_counter()
@@ -91,37 +66,15 @@ def hosting_capacity(
     began = time.perf_counter()
     exact = [solve(with_pv), *(solve(with_pv, start=track.solution) for track in tracks if track.solution.solved)]
     best = Estimate(max(exact, key=_merit), time.perf_counter() - began)
-    return HostingCapacity(case, rows, caps, export, {"ac": best, "qcac": qcac, "soc": soc}, assumed)
+    return HostingCapacity(sites, {"ac": best, "qcac": qcac, "soc": soc})
 
 
-def _feeder(case: Case, export: float) -> Case:
+def _feeder(sites: Sites) -> Case:
     """The case without its own costs. The adjustable units of a reference bus share the allowed export."""
-    case, network = load_case(case, objective="losses"), network_of(case)
-    units, node = case.generators, network.node[case.generators.bus]
-    adjustable = units.in_service & (units.pg_min < units.pg_max) & (units.pg_max > 0)
-    grid = adjustable & (make_batch(case).reference[0, node] == node)
-    if not grid.any():
-        raise InputError(f"{case.name}: expected an adjustable generator at a reference bus as the supply, got none")
-    share = export / np.maximum(np.bincount(node, grid)[node], 1)
-    return case.replace(generators=units.replace(pg_min=np.where(grid, 0.0 - share, units.pg_min), cost=None))
-
-
-def _candidates(case: Case, cap: Any, buses: Any) -> tuple[Array, Array]:
-    """Rows of the bus table, and their caps in MW."""
-    batch, node, inner = make_batch(case), network_of(case).node, case.buses.is_inner
-    if isinstance(cap, Real):
-        everywhere = np.flatnonzero(live_buses(case, batch) & (batch.reference[0, node] != node) & ~inner)
-        rows = everywhere if buses is None else pd.unique(np.atleast_1d(case.buses.rows_of(buses)))
-        caps = np.full(len(rows), require_number("cap", cap))
-    elif buses is None:
-        rows, caps = read_caps(cap, case)
-    else:
-        raise InputError("buses: expected it only with one number as cap, since a table of caps names its own buses")
-    if not len(rows):
-        raise InputError(f"{case.name}: expected a bus beside the reference to take PV, got none")
-    require_live(case, batch, rows)
-    refuse(case.buses, inner & np.isin(np.arange(case.n_bus), rows), "a bus for PV, not a star point or an open end")
-    return rows, caps
+    case = load_case(sites.case, objective="losses")
+    units, node = case.generators, network_of(sites.case).node[case.generators.bus]
+    share = sites.export / np.maximum(np.bincount(node, sites.supply)[node], 1)
+    return case.replace(generators=units.replace(pg_min=np.where(sites.supply, 0.0 - share, units.pg_min), cost=None))
 
 
 def _by_qcac(case: Case, start: Array, rounds: int, advance: Callable[[int], Any]) -> Estimate:
@@ -149,12 +102,12 @@ def _merit(solution: Solution) -> tuple[bool, float]:
 class HostingCapacity(Study):
     """The answer is the best local optimum of the exact AC problem. QCAC and SOC are measured against it."""
 
-    case: Case
-    rows: Array  #: of the bus table: where PV may go
-    caps: Array  #: MW
-    export: float  #: MW
+    sites: Sites
     estimates: dict[str, Estimate]
-    assumed: Assumed
+
+    @property
+    def case(self) -> Case:
+        return self.sites.case
 
     @property
     def solution(self) -> Solution:
@@ -181,8 +134,8 @@ class HostingCapacity(Study):
             name: found.pg[self.case.n_gen :].round(6) + 0 if found.solved else np.nan
             for name, (found, *_) in self.estimates.items()
         }
-        columns = {"cap": self.caps, "pv": pv.pop("ac"), "vm": self.solution.vm[self.rows]} | pv
-        return labelled(self.case.buses, columns, self.rows)
+        columns = {"cap": self.sites.caps, "pv": pv.pop("ac"), "vm": self.solution.vm[self.sites.rows]} | pv
+        return labelled(self.case.buses, columns, self.sites.rows)
 
     @cached_property
     def methods(self) -> pd.DataFrame:
@@ -209,34 +162,35 @@ class HostingCapacity(Study):
 
     @property
     def title(self) -> str:
-        return f"PV hosting capacity of {self.case.name}"
+        return f"PV hosting capacity of {self.case.name}, in total at best"
 
     @property
     def description(self) -> str:
-        rule = f"at most {self.export:g} MW of export" if self.export else "no export"
+        rule = self.sites.export_in_words
         if not self.solved:
             return f"No amount of PV was found to meet the limits with {rule}."
         losses = np.sum(self.solution.p_from + self.solution.p_to)
         return (
-            f"The most PV at unity power factor on {len(self.rows):,} buses, each within its cap, with {rule}. "
-            "It holds for the placement shown, a local optimum of the exact AC problem; others may take less. "
-            f"The branches then lose {losses:,.3g} MW."
+            f"A best case: the most PV in total, if it could be placed at will among {len(self.sites.rows):,} buses, "
+            f"each within its cap, at {self.sites.factor_in_words} and with {rule}. Other placements take less. "
+            "A bus that gets none here is not full: what each can take alone is another question, which each=True "
+            f"(--each) answers. The branches lose {losses:,.3g} MW at this local optimum of the exact AC problem."
         )
 
     def highlights(self) -> list[Card]:
         if not self.solved:
-            return [Card(self.status, explain(self.solution)["reason"][0]), *self.assumed.cards()]
+            return [Card(self.status, explain(self.solution)["reason"][0]), *self.sites.assumed.cards()]
         error, used = self.methods["error"], (self.buses["pv"] > USED * self.buses["cap"]).sum()
         vm = self.solution.vm[~self.case.buses.is_inner]
         low, high = np.nanmin(vm), np.nanmax(vm)
         advice = ", which no grid allows: set vm_min and vm_max" if max(1 - low, high - 1) > PLAUSIBLE else ""
         return [
-            Card(f"{self.capacity:,.5g}", "MW of PV, checked with the AC equations"),
-            Card(f"{used:,} of {len(self.rows):,}", "buses take PV"),
+            Card(f"{self.capacity:,.5g}", "MW of PV in total, at the best placement"),
+            Card(f"{used:,} of {len(self.sites.rows):,}", "buses get PV there; the others are not full (see --each)"),
             Card(f"{low:.2f}–{high:.2f}", "p.u. of voltage" + advice),
             self._loading_card(),
             *(Card(f"{error[m]:+z.2f}%", f"error of {m.upper()}") for m in ("qcac", "soc") if np.isfinite(error[m])),
-            *self.assumed.cards(),
+            *self.sites.assumed.cards(),
         ]
 
     def _loading_card(self) -> Card:
@@ -255,9 +209,9 @@ class HostingCapacity(Study):
         from opfnet.studies import planning_plots as plots
 
         pv = np.full(self.case.n_bus, np.nan)
-        pv[self.rows] = self.buses["pv"]
+        pv[self.sites.rows] = self.buses["pv"]
         return {
-            "network": draw_network(self.case, pv, self.solution.loading, bus_label="PV, MW"),
+            "network": draw_network(self.case, pv, self.solution.loading, bus_label="PV placed, MW"),
             "voltages": plots.voltages(self.case, {"with PV" if self.solved else "nearest state": self.solution}),
             "rounds": plots.rounds(self.estimates["qcac"].history, self.capacity),
         }
@@ -270,9 +224,9 @@ class HostingCapacity(Study):
                 Section("The nearest state", "The one in which the least power is missing or left over.", None, shown)
             ]
         methods = {"capacity": "capacity, MW", "error": "error, %", "violation": "violation, p.u.", "time": "time, s"}
-        buses = {"cap": "cap, MW", "pv": "PV, MW", "vm": "voltage, p.u.", "qcac": "QCAC, MW", "soc": "SOC, MW"}
+        buses = {"cap": "cap, MW", "pv": "PV placed, MW", "vm": "voltage, p.u.", "qcac": "QCAC, MW", "soc": "SOC, MW"}
         return [
-            Section("Placement", figures={"PV and loading": figures["network"]}),
+            Section("The best placement", NO_CAPACITY, figures={"PV and loading": figures["network"]}),
             Section(
                 "Methods",
                 "SOC is an upper bound. It can spend PV on losses that do not exist, which its violation shows.",
@@ -286,7 +240,7 @@ class HostingCapacity(Study):
                 else "None but the caps.",
                 self.limits,
             ),
-            Section("Buses", "Those with the most PV come first.", self._ranked().rename(columns=buses)),
+            Section("Buses", f"Those with the most PV come first. {NO_CAPACITY}", self._ranked().rename(columns=buses)),
         ]
 
     def _ranked(self) -> pd.DataFrame:
