@@ -24,6 +24,7 @@ from opfnet.kernel.entry import lanes_for
 from opfnet.methods.ac.attempts import DEVICES, card_for
 from opfnet.methods.prediction import Predictor
 from opfnet.methods.registry import Engine, Method, names_of, require_method
+from opfnet.methods.steps import has_steps, in_whole_steps
 from opfnet.methods.verdicts import cross_examine
 from opfnet.results.layouts import FORMATS
 from opfnet.results.solution import Solution
@@ -50,6 +51,7 @@ def solve(
     model: Predictor | None = None,
     start: Any = None,
     controls: Any = None,
+    continuous: bool = False,
     verify: bool = False,
     certify: bool = False,
     out: PathLike | None = None,
@@ -67,7 +69,9 @@ def solve(
     start: takes a model's place: a Solution, or complex voltages in p.u., (n_bus,) or (n, n_bus).
         With neither, "qcac" and "tangent" work around the case's own optimum. Where that would be the answer
         itself, they make their own base point in rounds from flat voltages.
-    controls: "taps", "shifts" or both: the exact methods also set these, within the ranges that the case gives.
+    controls: any of "taps", "shifts" and "shunts": the exact methods also set these, within the ranges that the case
+        gives, and in whole steps where it gives those.
+    continuous: let the controls stand between their steps.
     verify: have the exact solver check that each scenario can be served, and fail a grossly wrong approximation.
     certify: also solve the SOC relaxation, for each optimum's `bound` and `gap`, and whether a verdict is `proved`.
     out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
@@ -90,8 +94,9 @@ def solve(
     # A solution keeps its scenarios, and the caller may go on to fill the same arrays with others.
     scenarios = scenarios.copy() if out is None and isinstance(scenarios, Scenarios) else scenarios
     pipeline = prepare(
-        case, scenarios, method=method, model=model, start=start, controls=controls, verify=verify, certify=certify,
-        workers=workers, device=device, scheduler=scheduler, progress=progress, **options,
+        case, scenarios, method=method, model=model, start=start, controls=controls, continuous=continuous,
+        verify=verify, certify=certify, workers=workers, device=device, scheduler=scheduler, progress=progress,
+        **options,
     )  # fmt: skip
     if out is None:
         return pipeline.gather()
@@ -108,6 +113,7 @@ def prepare(
     model: Predictor | None = None,
     start: Any = None,
     controls: Any = None,
+    continuous: bool = False,
     verify: bool = False,
     certify: bool = False,
     workers: int | None = None,
@@ -121,7 +127,10 @@ def prepare(
     if case.controls and not facts.is_exact:
         raise InputError(f"controls: method {facts.name!r} cannot set {' or '.join(case.controls)}; an exact one can")
     if certify and case.controls:
-        raise InputError("certify: the relaxation cannot set taps or shifts, so it gives no bound with controls=")
+        raise InputError("certify: the relaxation cannot set taps, shifts or shunts, so it gives no bound for them")
+    if continuous and not case.controls:
+        raise InputError("continuous: expected it with controls=, got none")
+    is_stepped = not continuous and has_steps(case)
     require_options(f"method {facts.name!r}", options, facts.options, _ARGUMENTS)
     parts: Iterable[Scenarios | None]
     if isinstance(scenarios, Iterable):
@@ -140,18 +149,16 @@ def prepare(
         )
     model = model if facts.takes_start else None
     # The number of lanes, and with it the last digits, depends on whether there are fewer than three scenarios.
-    inputs = partial(
-        _inputs,
-        case,
-        model,
-        [facts.name, case.controls, sorted(options.items()), bool(verify), bool(certify), device, min(n or 3, 3)],
-    )
+    settings = [facts.name, case.controls, sorted(options.items()), bool(verify), bool(certify), device, min(n or 3, 3)]
+    inputs = partial(_inputs, case, model, [*settings, is_stepped])
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
         model = model and model.on_gpu()
     if model is not None and facts.trusts_predictions:
         options = options | {"predicted": True}
     engine = facts.engine(facts.name, case, n or sys.maxsize, **options)
+    if is_stepped:
+        engine = in_whole_steps(case, engine, facts.is_kernel)
     if facts.needs_base and point is None and model is None:
         engine = around_default_base(case, facts, engine)
         point = None if scenarios is None else case.built(nominal_optimum)

@@ -50,9 +50,9 @@ class Gauges:
         self.load = np.abs(batch.load).sum(axis=1).max() or 1.0
         has_flows, branches, buses = np.diff(rows.of_flows.indptr) > 0, np.arange(case.n_branch), np.arange(case.n_bus)
         kinds = [
-            ("rating", "branches", np.tile(branches, 2), np.tile(on, 2), network.rating.reshape(1, -1)),
-            ("vm_max", "buses", buses, live, network.vm_max / VOLTAGE),
-            ("vm_min", "buses", buses, live, -network.vm_min / VOLTAGE),
+            ("rating", "branches", np.tile(branches, 2), np.tile(on, 2), batch.rating),
+            ("vm_max", "buses", buses, live, batch.vm_max / VOLTAGE),
+            ("vm_min", "buses", buses, live, -batch.vm_min / VOLTAGE),
             ("angle_max", "branches", branches, on, network.angle_max),
             ("angle_min", "branches", branches, on, -network.angle_min),
             ("upper", rows.table, rows.element, has_flows, batch.row_upper / self.load),
