@@ -23,7 +23,9 @@ def reactive(
     sep: Sep = None,
     unit: Unit = None,
     encoding: Encoding = None,
-    time_limit: Annotated[float, Option(help="Seconds for each of the two integer searches.")] = 60,
+    controls: Annotated[str | None, Option(help="Also set taps, shifts or both, separated by a comma.")] = None,
+    compare: Annotated[bool, Option("--compare", help="Also let mixed-integer QCAC and SOC choose.")] = False,
+    time_limit: Annotated[float, Option(help="Seconds for each search.")] = 60,
     objective: Objective = "cost",
     out: Out = None,
     format: Format = "csv",
@@ -33,7 +35,8 @@ def reactive(
     grid = opfnet.load_case(case, objective=objective)
     scenario = chosen_row(grid, loads, row, decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     with held_for_study(out, "reactive dispatch", format, case, shunts, loads) as folder:
-        finish(opfnet.reactive_dispatch(grid, shunts, scenario, time_limit=time_limit), folder, format, as_json)
+        options = given(controls=controls, compare=compare, time_limit=time_limit)
+        finish(opfnet.reactive_dispatch(grid, shunts, scenario, **options), folder, format, as_json)
 
 
 def hosting(

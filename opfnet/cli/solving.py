@@ -39,7 +39,11 @@ SCALARS = ("status", "cost", "served_cost", "violation", "iterations", "engine",
 CERTIFIED = ("bound", "gap", "proved")
 VECTORS = ("vm", "va", "price", "unserved", "surplus", "surplus_q", "pg", "qg")
 EXPLAINED = 3  #: infeasible scenarios of a table whose reason is printed
+MOVES = 12  #: controls whose new setting is printed
 _GROSS = "a tenth of the demand, or the largest load if that is less"
+
+Controls = Annotated[str | None, Option(help="Also set any of taps, shifts and shunts, separated by commas.")]
+Continuous = Annotated[bool, Option("--continuous", help="Let those controls stand between their steps.")]
 
 
 def solve(
@@ -55,7 +59,8 @@ def solve(
     rounds: Annotated[str | None, Option(help="How often qcac or tangent convexifies, or auto.")] = None,
     tolerance: Annotated[float | None, Option(help="The violation, in p.u., at which ac may stop early.")] = None,
     certify: Annotated[bool, Option("--certify", help="Bound each optimum, and try to prove each verdict.")] = False,
-    controls: Annotated[str | None, Option(help="Also set taps, shifts or both, separated by a comma.")] = None,
+    controls: Controls = None,
+    continuous: Continuous = False,
     repair: Annotated[bool, Option("--repair", help="Move to the nearest AC-feasible dispatch.")] = False,
     objective: Objective = "cost",
     out: Annotated[Path | None, Option(help="A folder for the tables of results.")] = None,
@@ -66,10 +71,11 @@ def solve(
     scheduler: Scheduler = None,
 ) -> None:
     """Solve a case, or each scenario of a table. The exact solver checks that what is approximated can be served."""
+    from opfnet.grid.controls import with_controls
     from opfnet.results.layouts import solve_files
 
     grid, method, format = (
-        opfnet.load_case(case, objective=objective),
+        with_controls(opfnet.load_case(case, objective=objective), controls),
         require_method(method).name,
         checked_format(format),
     )
@@ -82,7 +88,7 @@ def solve(
         rounds=int(rounds) if rounds and rounds.strip().isdecimal() else rounds,
         tolerance=tolerance,
         certify=certify,
-        controls=controls,
+        continuous=continuous,
         model=None if model is None else opfnet.load_model(model),
         verify=not repair,
     )
@@ -98,7 +104,7 @@ def solve(
         solved, told = result.solved, _document(result) if as_json else _account(result)
     else:
         solved = not result.summary["status"].isin(("infeasible", "failed")).any()
-        told = _columns(result.summary) if as_json else _overview(grid, scenarios, method, result.summary)
+        told = _columns(result.summary) if as_json else _overview(grid, scenarios, method, continuous, result.summary)
     if isinstance(told, dict):
         print(json.dumps(plain({"case": grid.name, "method": method, "cost_unit": grid.cost_unit} | told)))
     else:
@@ -113,16 +119,20 @@ def _document(solution: "Solution") -> dict[str, Any]:
     scalars, vectors = ({name: getattr(solution, name) for name in names} for names in (SCALARS, VECTORS))
     scalars |= {name: getattr(solution, name) for name in CERTIFIED if _is_certified(solution)}
     vectors |= {name: getattr(solution, name) for name in ("tap", "shift") if solution.case.controls}
+    if "shunts" in solution.case.controls:
+        vectors |= {"shunt": solution.case.shunts.id, "shunt_position": solution.shunt_position}
+    if math.isfinite(continuous_cost := solution.answers.continuous_cost[0]):
+        scalars["continuous_cost"] = continuous_cost
     return scalars | ids | vectors | {"reason": "" if solution.solved else _reason(solution)}
 
 
 def _columns(summary: "DataFrame") -> dict[str, Any]:
     """With scenarios each of SCALARS is a list; the values by bus and unit are then for `--out`."""
-    scalars = {name: summary[name] for name in (*SCALARS, *CERTIFIED) if name in summary}
+    scalars = {name: summary[name] for name in (*SCALARS, *CERTIFIED, "continuous_cost") if name in summary}
     return scalars | {"scenario": list(map(str, summary.index)), "unserved": summary["unserved"]}
 
 
-def _overview(case: "Case", scenarios: "Scenarios", method: str, summary: "DataFrame") -> str:
+def _overview(case: "Case", scenarios: "Scenarios", method: str, continuous: bool, summary: "DataFrame") -> str:
     status = summary["status"]
     counts = ", ".join(f"{count:,} {name}" for name, count in status.value_counts().items())
     shown = summary[
@@ -132,7 +142,8 @@ def _overview(case: "Case", scenarios: "Scenarios", method: str, summary: "DataF
     lines = [counts, shown.to_string(max_rows=20)]
     for row in (status == "infeasible").to_numpy().nonzero()[0][:EXPLAINED]:
         # The results may be on disk only, and an infeasible one is the exact solver's anyway.
-        lines.append(f"{summary.index[row]}: {_reason(opfnet.solve(case, scenarios[row]), method)}")
+        again = opfnet.solve(case, scenarios[row], continuous=continuous)
+        lines.append(f"{summary.index[row]}: {_reason(again, method)}")
     if status.isin(("approximate", "bound")).any():
         lines.append(_checked(method))
     if (status == "failed").any() and method in METHODS and METHODS[method].approximates_ac:
@@ -149,6 +160,9 @@ def _account(solution: "Solution") -> str:
             f"{solution.status}, {amount}",
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
+        if math.isfinite(relaxed := solution.answers.continuous_cost[0]):
+            lines.append(f"in whole steps; continuous controls would give {relaxed:.2f} {case.cost_unit}")
+        lines += _moves(solution)
         if _is_certified(solution):
             lines.append(f"lower bound {solution.bound:.2f} {case.cost_unit}, a gap of {solution.gap:.2%}")
         return "\n".join(lines if solution.status == "optimal" else [*lines, _checked(solution.method)])
@@ -164,6 +178,20 @@ def _account(solution: "Solution") -> str:
         lines += ["By bus, in MW and MVAr:", missing.to_string(max_rows=20)]
         lines += ["Limits that bind most:", limits.to_string(index=False)] if len(limits) else []
     return "\n".join(lines)
+
+
+def _moves(solution: "Solution") -> list[str]:
+    """A line for each of the first few controls that the solve has moved."""
+    branches, shunts, lines = solution.case.branches, solution.case.shunts, []
+    for what, table, before, after in (
+        ("tap of branch", branches, branches.tap, solution.tap),
+        ("shift of branch", branches, branches.shift, solution.shift),
+        ("steps on of shunt", shunts, shunts.position, solution.shunt_position),
+    ):
+        rows = np.flatnonzero(np.abs(after - before) > 1e-6)
+        for row, name in zip(rows, table.called(rows), strict=True):
+            lines.append(f"{what} {name}: {after[row]:z.5g}, from {before[row]:z.5g}")
+    return lines if len(lines) <= MOVES else [*lines[:MOVES], f"and {len(lines) - MOVES:,} more, which --out writes"]
 
 
 def _is_certified(solution: "Solution") -> bool:

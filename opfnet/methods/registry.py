@@ -37,7 +37,6 @@ class Method:
     chunk: int | None = None  #: scenarios in one; None for as many as suit the kernel
     is_threaded: bool = True  #: several chunks can be solved at once in one process
     runs_on_gpu: bool = False
-    is_kernel: bool = False  #: it is the exact kernel, whose lanes can try many settings of the controls
 
     @property
     def is_exact(self) -> bool:
@@ -106,7 +105,6 @@ METHODS = {
             explains=True,
             trusts_predictions=True,
             runs_on_gpu=True,
-            is_kernel=True,
         ),
         _exact(name="ipopt", label="Ipopt", engine=_ipopt, chunk=4, is_threaded=False),
         Method(name="nn", label="a model's prediction", engine=_prediction, takes_start=True, needs_model=True),

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from opfnet.grid.answers import Answers
+from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.controls import with_controls
@@ -157,12 +157,15 @@ def prepare(
     if model is not None and facts.trusts_predictions:
         options = options | {"predicted": True}
     engine = facts.engine(facts.name, case, n or sys.maxsize, **options)
-    if is_stepped:
-        engine = in_whole_steps(case, engine, facts.is_kernel)
     if facts.needs_base and point is None and model is None:
         engine = around_default_base(case, facts, engine)
         point = None if scenarios is None else case.built(nominal_optimum)
-    fill = partial(_fill, case, facts, model, engine, bool(verify), bool(certify), lanes_for(n or sys.maxsize))
+    width, trial = lanes_for(n or sys.maxsize), None
+    if not facts.explains:
+        engine, trial = partial(_examined, case, facts, engine, bool(verify), width), engine
+    if is_stepped:
+        engine = in_whole_steps(case, engine, trial)
+    fill = partial(_fill, case, model, engine, bool(certify), width)
     return Pipeline(case, facts.name, fill, parts, n, point, size, Workers(workers, scheduler, progress), inputs)
 
 
@@ -175,18 +178,18 @@ def _inputs(case: Case, model: Predictor | None, settings: list[Any]) -> tuple[s
     return repr(settings), predicted
 
 
+def _examined(
+    case: Case, method: Method, engine: Engine, verify: bool, width: int,
+    batch: Batch, answers: Answers, start: Point | None,
+) -> None:  # fmt: skip
+    engine(batch, answers, start)
+    cross_examine(case, method, batch, answers, verify, width)
+
+
 def _fill(
-    case: Case,
-    method: Method,
-    model: Predictor | None,
-    engine: Engine,
-    verify: bool,
-    certify: bool,
-    width: int,
-    chunk: Chunk,
-    batch: Batch,
-    answers: Answers,
-) -> None:
+    case: Case, model: Predictor | None, engine: Engine, certify: bool, width: int,
+    chunk: Chunk, batch: Batch, answers: Answers,
+) -> None:  # fmt: skip
     if model is None:
         engine(batch, answers, chunk.start)
     else:
@@ -198,8 +201,6 @@ def _fill(
         engine(batch, answers, predicted)
         answers.time[:] += each
         answers.extrapolating[:] = extrapolating
-    if not method.explains:
-        cross_examine(case, method, batch, answers, verify, width)
     if certify:
         from opfnet.methods.convex import driver
 

@@ -8,9 +8,21 @@ import numpy as np
 
 from opfnet.grid.batch import live_buses, make_batch, require_live
 from opfnet.grid.case import Case
-from opfnet.grid.tables import Array
+from opfnet.grid.tables import Array, Shunts
 from opfnet.io.tables.equipment import read_shunts
+from opfnet.results.solution import Solution
+from opfnet.run.solving import solve
 from opfnet.support.errors import InputError
+
+
+class Plan(NamedTuple):
+    """A choice of steps, and the exact AC-OPF with them. Without a choice, the steps are NaN."""
+
+    steps: Array
+    solution: Solution
+    predicted: float = np.nan  #: the cost by the model that chose
+    timed_out: bool = False
+    time: float = np.nan
 
 
 class Banks(NamedTuple):
@@ -33,6 +45,17 @@ class Banks(NamedTuple):
             position[self.rows] = steps
         buses, shunts = case.buses.replace(bs=case.buses.bs + added), case.shunts.replace(position=position)
         return case.replace(buses=buses, shunts=shunts)
+
+    def as_controls(self, case: Case) -> Case:
+        """The case in which a solve sets these banks, and no others."""
+        ids = np.arange(len(self.bus)) + 1
+        shunts = Shunts(id=ids, bus=self.bus, mvar=self.mvar, steps=self.steps, position=self.present)
+        return case.replace(shunts=shunts, controls=tuple(sorted({*case.controls, "shunts"})))
+
+    def plan(self, case: Case, steps: Array, start: Solution | None = None) -> Plan:
+        """With the whole steps that are nearest to `steps`."""
+        steps = np.where(self.is_stepless, steps.clip(0, self.steps), steps.round()) + 0.0
+        return Plan(steps, solve(self.switched(case, steps), start=start))
 
 
 def banks_of(case: Case, shunts: Any) -> Banks:

@@ -24,9 +24,11 @@ def steps(shunts: pd.DataFrame) -> Figure:
     figure, axes = canvas(*SIZE)
     at = np.arange(len(shunts))
     axes.bar(at, shunts["steps"], 0.8, color="#e3e7ec", label="available")
-    for name, shift, colour in (("qcac", -0.24, ORANGE), ("soc", 0, BLUE), ("rounded", 0.24, GREY)):
-        if name in shunts:
-            axes.bar(at + shift, shunts[name].to_numpy(float, na_value=np.nan), 0.22, color=colour, label=name)
+    colours = {"search": ORANGE, "qcac": BLUE, "soc": "#7b52ab", "rounded": GREY}
+    names = [name for name in colours if name in shunts]
+    for k, name in enumerate(names):
+        width, heights = 0.72 / len(names), shunts[name].to_numpy(float, na_value=np.nan)
+        axes.bar(at - 0.36 + (k + 0.5) * width, heights, 0.92 * width, color=colours[name], label=name)
     axes.hlines(shunts["continuous"], at - 0.4, at + 0.4, color=INK, label="continuous")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     return _by_bus(figure, axes, shunts.index.tolist(), "steps on")
@@ -76,5 +78,5 @@ def _by_bus(figure: Figure, axes: Axes, ids: list[object], label: str) -> Figure
     every = -(-len(ids) // LABELS)
     axes.set_xticks(range(0, len(ids), every), list(map(str, ids[::every])), parse_math=False)
     axes.set(xlabel="bus", ylabel=label)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, columnspacing=0.8, handlelength=1, fontsize=8)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, columnspacing=0.8, handlelength=1, fontsize=8)
     return figure

@@ -5,48 +5,35 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import cvxpy as cp
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from opfnet.grid.answers import Point
-from opfnet.grid.batch import case_of
+from opfnet.grid.answers import Answers
+from opfnet.grid.batch import case_of, make_batch
 from opfnet.grid.case import Case
+from opfnet.grid.controls import with_controls
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
-from opfnet.methods.convex.integers import require_scip
+from opfnet.methods.registry import METHODS
+from opfnet.methods.steps import in_whole_steps
 from opfnet.report.document import Card, Section, figure
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
-from opfnet.run.formulating import Formulation, formulate
 from opfnet.run.solving import solve
-from opfnet.studies.banks import Banks, banks_of
+from opfnet.studies.banks import Banks, Plan, banks_of
 from opfnet.studies.labels import labelled
 from opfnet.studies.limits import Assumed, with_limits
 from opfnet.studies.study import Study
-from opfnet.support.errors import require_number
+from opfnet.support.errors import InputError, require_number
 from opfnet.support.parallel import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SETTLED = 1e-3  #: steps; the continuous shunts have converged when none moves more
-MAX_PASSES = 10
 TIE = 1e-6  #: costs that differ by less than this share are equal
-
-
-class Plan(NamedTuple):
-    """A choice of steps, and the exact AC-OPF with them. Without a choice, the steps are NaN."""
-
-    steps: Array
-    solution: Solution
-    predicted: float = np.nan  #: the cost by the model that chose
-    timed_out: bool = False
-    time: float = np.nan
 
 
 def reactive_dispatch(
@@ -54,109 +41,62 @@ def reactive_dispatch(
     shunts: Any = None,
     scenario: Scenarios | None = None,
     *,
+    controls: Any = None,
+    compare: bool = False,
     time_limit: float = 60.0,
     progress: bool | None = None,
 ) -> ReactiveDispatch:
-    """Choose the steps of switched shunts for the least cost, and check them with the exact AC-OPF.
+    """Choose the steps of switched shunts for the least cost of the exact AC-OPF.
 
     shunts: a table file or DataFrame with the columns bus, mvar and steps, or rows of those three. `mvar` is what
         one step injects at 1 p.u., negative for a reactor. They come on top of what the case has.
         By default, the case's own switched shunts are set anew.
-    time_limit: seconds for each of the two integer searches.
+    controls: "taps", "shifts" or both, which every plan then sets too, as in `solve`.
+    compare: also let mixed-integer QCAC and SOC choose. That takes seconds, and needs the extra "discrete".
+    time_limit: seconds for each search.
     """
-    case, assumed = with_limits(case_of(case, scenario))
+    case = with_controls(case_of(case, scenario), controls)
+    if shunts is not None and controls is not None and "shunts" in case.controls:
+        raise InputError('controls: expected no "shunts" beside a table of them; case.add can put all into the case')
+    case, assumed = with_limits(with_controls(case, [name for name in case.controls if name != "shunts"]))
     shunts, time_limit = banks_of(case, shunts), require_number("time_limit", time_limit)
-    require_scip()
-    with progress_bar("reactive dispatch", 3, progress, " stages") as advance:
-        continuous = _continuous(case, shunts)
+    free, others = shunts.as_controls(case), ("qcac", "soc") if compare else ()
+    if compare:
+        from opfnet.methods.convex.integers import require_scip
+        from opfnet.studies.reactive_convex import by_integers
+
+        require_scip()
+    with progress_bar("reactive dispatch", 1 + len(others), progress, " searches") as advance:
+        relaxed = solve(free, continuous=True)
+        continuous, plans = Plan(np.where(relaxed.solved, relaxed.shunt_position, np.nan), relaxed), {}
+        if relaxed.solved:
+            plans["search"] = _searched(case, shunts, relaxed, time_limit)
         advance(1)
-        plans = {}
-        for method in ("qcac", "soc") if continuous.solution.status != "infeasible" else ():
-            plans[method] = _by_integers(case, shunts, method, continuous, time_limit)
+        for method in others if relaxed.status != "infeasible" else ():
+            plans[method] = by_integers(case, shunts, method, continuous, time_limit)
             advance(1)
-    if continuous.solution.solved:
-        plans["rounded"] = _checked(case, shunts, continuous.steps)
+    if relaxed.solved:
+        plans["rounded"] = shunts.plan(case, continuous.steps)
     if shunts.rows is not None:
-        plans["present"] = _checked(case, shunts, shunts.present)
-    plans["all off"] = _checked(case, shunts, np.zeros(len(shunts.bus)))
+        plans["present"] = shunts.plan(case, shunts.present)
+    plans["all off"] = shunts.plan(case, np.zeros(len(shunts.bus)))
     return ReactiveDispatch(case, shunts, continuous, plans, assumed)
 
 
-def _checked(case: Case, shunts: Banks, steps: Array) -> Plan:
-    steps = np.where(shunts.is_stepless, steps.clip(0, shunts.steps), steps.round()) + 0.0
-    return Plan(steps, solve(shunts.switched(case, steps)))
-
-
-def _continuous(case: Case, shunts: Banks) -> Plan:
-    """The AC-OPF with fractions of steps. Each shunt is a fixed part, and a condenser for the rest of its range.
-
-    A pass moves the condensers' output into the fixed parts. The first, at the highest voltages, is a relaxation.
-    """
-    network, n = network_of(case), len(shunts.bus)
-    steps, vm = np.zeros(n), network.vm_max[network.node]
-    best, ids = None, [f"shunt {k + 1}" for k in range(n)]
-    for _ in range(MAX_PASSES):
-        each = shunts.mvar * vm[shunts.bus] ** 2
-        low, high = np.sort([-steps * each, (shunts.steps - steps) * each], axis=0)
-        limits = {"pg_min": 0.0, "pg_max": 0.0, "qg_min": low, "qg_max": high}
-        found = solve(shunts.switched(case, steps).add("generators", ids, bus=case.buses.id[shunts.bus], **limits))
-        if not found.solved:
-            return best or Plan(np.full(n, np.nan), found)
-        vm = found.vm
-        move = found.qg[case.n_gen :] / (shunts.mvar * vm[shunts.bus] ** 2)
-        steps = np.clip(steps + move, 0, shunts.steps)
-        best = Plan(steps, found)
-        if np.abs(move).max() < SETTLED:
-            break
-    assert best is not None
-    return best
-
-
-def _by_integers(case: Case, shunts: Banks, method: str, base: Plan, time_limit: float) -> Plan:
-    began = time.perf_counter()
-    # A stepless bank keeps its continuous optimum: times w, a free fraction would not be convex.
-    held = np.where(shunts.is_stepless, base.steps if base.solution.solved else shunts.present, 0)
-    bare = shunts.switched(case, held)
-    model = formulate(bare, method=method, start=_as_start(bare, base.solution) if base.solution.solved else None)
-    steps = _add_shunts(model, shunts._replace(steps=np.where(shunts.is_stepless, 0, shunts.steps)))
-    found = model.solve(rounds=1, time_limit=time_limit)
-    seconds = time.perf_counter() - began
-    if not found.solved:
-        return Plan(np.full(len(shunts.bus), np.nan), found, np.nan, model.timed_out, seconds)
-    plan = _checked(case, shunts, held + np.asarray(steps.value).round())
-    return plan._replace(predicted=found.cost, timed_out=model.timed_out, time=seconds)
-
-
-def _as_start(case: Case, continuous: Solution) -> Solution:
-    """The voltages and prices of the case with condensers, as a solution of the case without."""
-    kept = {name: values for name, values in continuous.answers.point._asdict().items() if name != "injection"}
-    point = Point.unknown(network_of(case), 1, **kept)
-    return Solution(case, None, "ac", continuous.answers._replace(point=point))
-
-
-def _add_shunts(model: Formulation, shunts: Banks) -> cp.Expression:
-    """Return the steps. They are written in binary digits, since a digit times w is exactly four inequalities."""
-    case, network = model.case, network_of(model.case)
-    digits = [(k, 2**d) for k, most in enumerate(shunts.steps.tolist()) for d in range(max(most.bit_length(), 1))]
-    owner, worth = np.array(digits).T
-    total = sparse.csr_array((worth, (owner, np.arange(len(owner)))))
-    on, product = cp.Variable(len(owner), boolean=True), cp.Variable(len(owner))
-    steps, bus = cp.Variable(len(shunts.bus), integer=True, bounds=[0, shunts.steps]), shunts.bus[owner]
-    w, low, high = model.w(case.buses.id[bus]), *(vm[network.node[bus]] ** 2 for vm in (network.vm_min, network.vm_max))
-    model.add(
-        total @ on == steps,
-        product >= cp.multiply(low, on),
-        product <= cp.multiply(high, on),
-        w - product >= cp.multiply(low, 1 - on),
-        w - product <= cp.multiply(high, 1 - on),
-    )
-    model.inject(case.buses.id[shunts.bus], q=cp.multiply(shunts.mvar, total @ product))
-    return steps
+def _searched(case: Case, shunts: Banks, relaxed: Solution, time_limit: float) -> Plan:
+    free, began = relaxed.case, time.perf_counter()
+    search = in_whole_steps(free, METHODS["ac"].engine("ac", free, 1), gap=TIE, deadline=began + time_limit)
+    search(make_batch(free), answers := Answers.blank(network_of(free), 1), relaxed.answers.point)
+    found, seconds = Solution(free, None, "ac", answers), time.perf_counter() - began
+    plan = Plan(np.full(len(shunts.bus), np.nan), found)
+    if found.solved:
+        plan = shunts.plan(case, found.shunt_position, found)
+    return plan._replace(predicted=found.cost, timed_out=seconds > time_limit, time=seconds)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReactiveDispatch(Study):
-    """The answer is the plan with the least exact AC cost; QCAC's, unless another is cheaper."""
+    """The answer is the plan with the least exact AC cost: the search's, unless another is cheaper."""
 
     case: Case
     equipment: Banks
@@ -180,10 +120,10 @@ class ReactiveDispatch(Study):
 
     @property
     def status(self) -> str:
-        """ "optimal" is of the dispatch for these steps. "infeasible" means that not even fractions of steps help."""
+        """ "optimal" is of the dispatch for these steps. "infeasible" means that no steps serve the load."""
         if self.solved:
             return "optimal"
-        return "infeasible" if self.continuous.solution.status == "infeasible" else "failed"
+        return "infeasible" if self.plans.get("search", self.continuous).solution.status == "infeasible" else "failed"
 
     @property
     def solved(self) -> bool:
@@ -231,14 +171,15 @@ class ReactiveDispatch(Study):
     @property
     def description(self) -> str:
         late = [name for name, plan in self.plans.items() if plan.timed_out]
-        note = f" The time limit ended the search of {' and '.join(late)} early." if late else ""
+        note = f" The time limit cut short: {', '.join(late)}." if late else ""
         if self.solved:
             return (
-                "Each method chooses steps for the switched shunts, and the exact AC optimal power flow is solved with "
-                f"those fixed. The cheapest plan is the answer, here that of {self.method}.{note}"
+                "The steps of the switched shunts with which the exact AC optimal power flow costs the least, as far "
+                f"as a search finds. Other plans are shown beside it.{note}"
             )
         if self.status == "infeasible":
-            return "No setting of the shunts serves the load, not even with fractions of steps."
+            fractions = "though fractions would" if self.continuous.solution.solved else "and nor do fractions"
+            return f"No whole steps of the shunts serve the load, {fractions}."
         return f"No method found steps that pass the AC check.{note}"
 
     def highlights(self) -> list[Card]:
@@ -255,7 +196,7 @@ class ReactiveDispatch(Study):
         return [
             cost,
             saving if before.solved else Card(before.status, f"with {name}"),
-            Card(on, "steps on, as at present" if self.method == "present" else f"steps on, chosen by {self.method}"),
+            Card(on, "steps on, as at present" if np.array_equal(self.steps, self.equipment.present) else "steps on"),
             *self.assumed.cards(),
         ]
 
@@ -298,7 +239,9 @@ class ReactiveDispatch(Study):
             Section(
                 "Methods",
                 "Continuous shunts may take fractions of a step, so their cost shows about how much other steps could "
-                "still save. SOC predicts a lower bound, which often barely depends on the steps.",
+                "still save."
+                + " SOC predicts a lower bound, which barely depends on the steps."
+                * ("soc" in self.plans),
                 self.methods.rename(columns=methods),
             ),
             Section("Network", figures={"Voltages and loading": figures["network"]}),

@@ -89,7 +89,12 @@ def test_free_taps_save_on_a_large_grid_and_are_written_to_its_file(tmp_path):
         (CASE, {"controls": "taps"}, "no branch of case30_ieee has a range of taps"),
         (FREE, {"controls": "statcoms"}, "one of taps, shifts"),
         (FREE, {"controls": "taps", "method": "soc"}, "'soc' cannot set taps"),
-        (FREE.edit("branches", 11, tap_step=0.01), {"controls": "taps"}, "branch 11 .* tap_step 0"),
+        (FREE, {"continuous": True}, "continuous: expected it with controls="),
+        (
+            FREE.edit("branches", 11, shift_min=-np.inf, shift_max=np.inf, shift_step=1),
+            {"controls": "shifts"},
+            "branch 11",
+        ),
     ],
 )
 def test_controls_that_cannot_be_set_are_refused(case, options, message):

@@ -27,12 +27,13 @@ def case():
         ("case24_ieee_rts__api", [(6, 20, 2), (6, -15, 1), (3, 40, 5), (10, -30, 2)]),
     ],
 )
-def test_qcac_is_near_the_best_of_all_steps(name, shunts):
+def test_the_search_finds_the_best_of_all_steps_and_qcac_is_near(name, shunts):
     case = opfnet.load_case(name)
-    study = opfnet.reactive_dispatch(case, shunts)
+    study = opfnet.reactive_dispatch(case, shunts, compare=True)
     best = np.nanmin([cost_with(case, shunts, n) for n in itertools.product(*(range(s[2] + 1) for s in shunts))])
     costs = study.methods["cost"]
-    assert costs["continuous"] <= best <= study.cost <= costs["qcac"] <= 1.005 * best < costs["all off"]
+    assert study.method == "search" and study.cost == pytest.approx(best, rel=2e-6)
+    assert costs["continuous"] <= best <= (1 + 1e-6) * costs["qcac"] <= 1.005 * best < costs["all off"]
     assert study.methods.loc["soc", "predicted"] <= best
     assert study.status == "optimal" and study.solution.violation < 1e-6
     assert study.cost == pytest.approx(cost_with(case, shunts, study.shunts["on"], "ipopt"), rel=1e-5)
@@ -49,9 +50,18 @@ def test_shunts_can_make_a_case_feasible_or_fail_to(root):
 
 
 def test_without_time_the_rounded_steps_remain(case):
-    study = opfnet.reactive_dispatch(case, [(30, 2, 3)], time_limit=0)
-    assert study.method == "rounded" and study.methods.loc["qcac", "status"] == "failed"
-    assert "time limit" in study.description
+    shunts = [(30, 2, 3), (21, 5, 3), (7, 8, 3), (12, -6, 3)]
+    study = opfnet.reactive_dispatch(case, shunts, time_limit=0, compare=True)
+    assert study.cost == pytest.approx(study.methods.loc["rounded", "cost"]) and "time limit" in study.description
+    assert study.methods.loc["qcac", "status"] == "failed"
+
+
+def test_taps_can_be_set_too(case):
+    case, shunts = case.edit("branches", [11, 36], tap_min=0.9, tap_max=1.1, tap_step=0.05), [(30, 2, 3), (21, 5, 3)]
+    study = opfnet.reactive_dispatch(case, shunts, controls="taps")
+    held = case.edit("branches", tap=study.solution.tap)
+    assert study.cost == pytest.approx(cost_with(held, shunts, study.steps), rel=1e-6)
+    assert study.cost < 0.999 * opfnet.reactive_dispatch(case, shunts).cost
 
 
 def test_the_command_writes_tables_and_a_report(root, tmp_path, capsys):
@@ -126,4 +136,4 @@ def test_a_bank_between_two_steps_is_set_continuously(case):
     scan = [cost_with(case, [(30, 40, 1), (21, 5, 3)], (x, n)) for x in np.arange(0, 0.5, 0.025) for n in range(4)]
     assert 0 < study.steps[0] < 1 and study.steps[1] % 1 == 0 and study.cost < 1.001 * np.nanmin(scan)
     assert study.cost == pytest.approx(cost_with(case, [(30, 40, 1), (21, 5, 3)], study.steps, "ipopt"), rel=1e-5)
-    assert "<img" in opfnet.reactive_dispatch(own, time_limit=0).to_html()
+    assert "<img" in opfnet.reactive_dispatch(own, time_limit=0, compare=True).to_html()

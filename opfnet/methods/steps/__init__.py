@@ -29,10 +29,10 @@ def has_steps(case: Case) -> bool:
 
 
 def in_whole_steps(
-    case: Case, engine: Engine, on_kernel: bool = True, gap: float | None = None, deadline: float = math.inf
+    case: Case, engine: Engine, trial: Engine | None = None, gap: float | None = None, deadline: float = math.inf
 ) -> Engine:
-    """Candidates are tried `on_kernel`, or by the engine. At the `deadline`, by `perf_counter`, the best one counts."""
-    trial = partial(_try_on_kernel, case) if on_kernel else engine
+    """`trial` solves candidates, by default on the kernel. At the `deadline`, by `perf_counter`, the best counts."""
+    trial = trial or partial(_try_on_kernel, case)
     return partial(_solve, case, engine, trial, GAPS[case.objective] if gap is None else gap, deadline)
 
 
