@@ -69,23 +69,31 @@ def year_of(case):
 
 
 def each():
-    header("Grid", "Buses", "Periods", "Least, MW", "Most, MW", "Seconds")
-    oberrhein, pegase = feeder("mv_oberrhein"), feeder("case1354pegase")
+    header("Grid", "Options", "Buses", "Periods", "Least, MW", "Most, MW", "Seconds")
+    oberrhein = feeder("mv_oberrhein")
     year, alone = year_of(oberrhein), partial(opfnet.hosting_capacity, each=True, **QUIET)
-    alone(feeder("case33bw"))  # loads the compiled code
+    for redispatch in (False, True):  # loads the compiled code
+        alone(feeder("case33bw"), redispatch=redispatch)
     for name, case, profile, options in (
         ("mv_oberrhein", oberrhein, None, {"vm_max": 1.05}),
         ("mv_oberrhein", oberrhein, year, {"vm_max": 1.07}),
-        ("case1354pegase", pegase, None, {"slack": "shared"}),
+        ("case118_ieee", opfnet.load_case("case118_ieee"), None, {"redispatch": True}),
     ):
         study, seconds = best_time(partial(alone, case, scenario=profile, **options), 1)
+        stated = ", ".join(f"{key}={value}" for key, value in options.items())
         counts = f"{len(study.buses):,}", f"{1 if profile is None else len(profile):,}"
-        row(f"`{name}`", *counts, f"{study.capacity.min():,.1f}", f"{study.capacity.max():,.1f}", f"{seconds:.2g}")
+        row(
+            f"`{name}`",
+            f"`{stated}`",
+            *counts,
+            f"{study.capacity.min():,.1f}",
+            f"{study.capacity.max():,.1f}",
+            f"{seconds:.2g}",
+        )
     some = partial(alone, oberrhein, scenario=year, buses=oberrhein.buses.id[5:175:25], vm_max=1.07)
     shortlisted, shortlist.PROBES = some().capacity, len(year)
-    print(
-        f"\n{len(shortlisted)} buses with every period solved: within {(some().capacity - shortlisted).abs().max():.0e} MW"
-    )
+    error = (some().capacity - shortlisted).abs().max()
+    print(f"\n{len(shortlisted)} buses with every period solved: within {error:.0e} MW")
 
 
 def runpp():

@@ -60,6 +60,7 @@ def hosting(
     sep: Sep = None,
     unit: Unit = None,
     encoding: Encoding = None,
+    redispatch: Annotated[bool, Option("--redispatch", help="With --each, the other units make room.")] = False,
     dispatch: Annotated[Path | None, Option(help="With --each, a table of the other units' set points.")] = None,
     slack: Annotated[
         str | None, Option(help="With --each, who gives way: reference or shared. [default: reference]")
@@ -80,7 +81,7 @@ def hosting(
     else:
         scenario = chosen_row(grid, loads, row, **(stated if loads else {}))
     options = given(buses=ids_in(buses), export=export, vm_min=vm_min, vm_max=vm_max, power_factor=power_factor)
-    options |= given(slack=slack, q_limits=q_limits, workers=workers)
+    options |= given(redispatch=redispatch, slack=slack, q_limits=q_limits, workers=workers)
     with held_for_study(out, kind, format, case, cap, loads, dispatch) as folder:
         if dispatch is not None:
             options["dispatch"] = opfnet.read_dispatch(dispatch, grid, **stated)

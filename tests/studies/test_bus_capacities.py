@@ -164,6 +164,39 @@ def test_a_limit_that_is_broken_already_may_get_no_worse(feeder):
     assert not study.solved and "no power flow in period b" in repr(study)
 
 
+def test_redispatch_changes_nothing_where_no_unit_can_move(oberrhein):
+    hours = opfnet.Scenarios(pd=np.outer([1, 0.5], oberrhein[1].pd), index=["evening", "noon"])
+    options = {"scenario": hours, "buses": [1, 147, 319], "vm_max": 1.06, "power_factor": -0.98, "cap": 30}
+    ours, theirs = (alone(oberrhein[1], redispatch=redispatch, **options).buses for redispatch in (True, False))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+    assert ours["limit"].tolist() == ["rating", "vm_max", "cap"]
+
+
+def test_redispatch_makes_room_on_a_congested_grid():
+    case = opfnet.load_case("case30_ieee")
+    hours = opfnet.Scenarios(pg_max=np.outer([1, 0.99], case.generators.pg_max))
+    study = alone(case, buses=[7, 30], redispatch=True, scenario=hours)
+    for bus, row in study.buses.iterrows():
+        limits = {"pg_min": 0, "pg_max": 1e3, "qg_min": 0, "qg_max": 0}
+        free = case.replace(generators=case.generators.replace(cost=None)).add(
+            "generators", bus=bus, cost_linear=-1, **limits
+        )
+        best = opfnet.solve(free, method="ipopt")
+        assert row["capacity"] == pytest.approx(best.pg[-1], rel=1e-4)
+        assert row["limit"] == "rating" and best.loading[case.branches.rows_of(row["element_id"])] > 99.99
+    assert "make room" in study.to_html() and (alone(case, buses=[7, 30]).capacity < study.capacity).all()
+    overloaded = alone(case, buses=30, redispatch=True, scenario=opfnet.Scenarios(pd=3 * case.pd))
+    assert overloaded.buses.loc[30, ["capacity", "limit"]].tolist() == [0, "infeasible"]
+
+
+def test_a_rating_of_one_period_binds_there(feeder):
+    usual = alone(feeder, buses=2).buses.loc[2]
+    ratings = opfnet.Scenarios(rating=pd.DataFrame({usual["element_id"]: [20.0, 5.0, 7.0]}))
+    found = alone(feeder, buses=2, scenario=ratings).buses.loc[2]
+    derated = alone(feeder.edit("branches", usual["element_id"], rating=5.0), buses=2)
+    assert found["period"] == 1 and found["capacity"] == pytest.approx(derated.capacity[2], rel=1e-4)
+
+
 def test_the_command_writes_tables_and_a_report(root, feeder, tmp_path, capsys):
     (tmp_path / "day.csv").write_text("time,7\n2026-06-01 11:00,0.3\n2026-06-01 12:00,0.05\n")
     words = ["hosting", str(root / "cases/feeder.m"), "--each", "--loads", str(tmp_path / "day.csv")]
@@ -181,6 +214,7 @@ def test_the_command_writes_tables_and_a_report(root, feeder, tmp_path, capsys):
     [
         ({}, "cap: expected the MW"),
         ({"cap": 1, "slack": "shared"}, "slack: expected it with each=True"),
+        ({"each": True, "redispatch": True, "slack": "shared"}, "slack: expected none with redispatch"),
         ({"each": True, "rounds": 3}, "rounds: expected it only for the total"),
         ({"each": True, "power_factor": 95}, "power_factor: expected 0.1 to 1"),
         ({"each": True, "power_factor": float("nan")}, "power_factor"),

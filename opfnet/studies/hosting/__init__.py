@@ -34,6 +34,7 @@ def hosting_capacity(  # type: ignore[misc]
     vm_min: float | None = None,
     vm_max: float | None = None,
     rounds: int | None = None,
+    redispatch: bool = False,
     dispatch: Any = None,
     slack: str | None = None,
     q_limits: bool | None = None,
@@ -53,20 +54,25 @@ def hosting_capacity(  # type: ignore[misc]
     vm_min, vm_max: p.u., in place of the case's limits at each bus whose voltage is not fixed.
         Where neither sets one they are 0.9 and 1.1, and a branch without a limit keeps to its nameplate.
     rounds: for the total, how often QCAC may convexify from each of its two base points; by default 30.
-    dispatch, slack, q_limits, workers: for `each`, as for `power_flow`, except that reactive limits hold by default.
+    redispatch: for `each`, the other units move within their limits to make room, as on a transmission grid.
+    dispatch, slack, q_limits: else they respond as in `power_flow`, except that reactive limits hold by default.
+    workers: threads, for `each`.
     """
     options = {"dispatch": dispatch, "slack": slack, "q_limits": q_limits, "workers": workers}
     options = {name: value for name, value in options.items() if value is not None}
     if each:
-        from opfnet.studies.hosting.each import each_alone
+        from opfnet.studies.hosting.each import checked_profile, each_alone, each_with_redispatch
 
         if rounds is not None:
-            raise InputError("rounds: expected it only for the total, as each=True uses power flows and not QCAC")
+            raise InputError("rounds: expected it only for the total, as each=True does not use QCAC")
+        for name in options.keys() - {"workers"} if redispatch else ():
+            raise InputError(f"{name}: expected none with redispatch=True, which sets all units itself")
         sites = checked_sites(case, cap, buses, export, power_factor, vm_min, vm_max)
-        return each_alone(sites, scenario, progress, **options)
+        profile = checked_profile(sites.case, scenario)
+        return (each_with_redispatch if redispatch else each_alone)(sites, profile, progress, **options)
     from opfnet.studies.hosting.total import best_total
 
-    for name in options:
+    for name in [*options, *["redispatch"] * bool(redispatch)]:
         raise InputError(f"{name}: expected it with each=True (--each), as the total sets all units itself")
     if cap is None:
         raise InputError("cap: expected the MW that a bus may take (--cap), or each=True (--each) for each bus alone")

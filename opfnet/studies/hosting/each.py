@@ -16,9 +16,11 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.flow.solver import chunk_size
 from opfnet.run.dispatching import checked_dispatch
+from opfnet.run.pipeline import Workers
 from opfnet.run.power_flow import checked_rule, for_each_dispatch
 from opfnet.studies.hosting.each_report import Broken, BusCapacities
 from opfnet.studies.hosting.gauges import Limit
+from opfnet.studies.hosting.redispatched import with_redispatch
 from opfnet.studies.hosting.search import Found, Periods
 from opfnet.studies.hosting.shortlist import Shortlist
 from opfnet.studies.hosting.sites import Sites
@@ -32,7 +34,7 @@ ENDLESS = 1e7  #: MW at which the search gives up on a bus that nothing limits, 
 
 def each_alone(
     sites: Sites,
-    profile: Any,
+    profile: Scenarios | None,
     progress: bool | None,
     dispatch: Any = None,
     slack: str = "reference",
@@ -40,8 +42,6 @@ def each_alone(
     workers: int | None = None,
 ) -> BusCapacities:
     case, rule, threads = sites.case, checked_rule(slack, q_limits, dispatch), count_workers(workers)
-    if profile is not None:
-        profile = check_scenarios(case, as_scenarios("scenario", profile, case, "pd", over_time=False)).copy()
     given = checked_dispatch(case, dispatch, profile, pg=_available(case, profile) if dispatch is None else None)
     profile = for_each_dispatch(profile, given)
     n, nodes = 1 if profile is None else len(profile), network_of(case).node[sites.rows]
@@ -62,8 +62,22 @@ def each_alone(
             with closing(in_order(partial(work, Shortlist(periods)), groups, threads)) as done:
                 for steps in done:
                     advance(steps)
-    labels = None if profile is None else pd.RangeIndex(n) if profile.index is None else pd.Index(profile.index)
-    return BusCapacities(sites, rule, labels, found, broken)
+    return BusCapacities(sites, rule, _labels(profile), found, broken)
+
+
+def each_with_redispatch(
+    sites: Sites, profile: Scenarios | None, progress: bool | None, workers: int | None = None
+) -> BusCapacities:
+    found = with_redispatch(sites, profile, Workers(workers, None, progress))
+    return BusCapacities(sites, None, _labels(profile), found, {})
+
+
+def checked_profile(case: Case, given: Any) -> Scenarios | None:
+    return None if given is None else check_scenarios(case, as_scenarios("scenario", given, case, "pd", False)).copy()
+
+
+def _labels(profile: Scenarios | None) -> pd.Index | None:
+    return None if profile is None else pd.Index(range(len(profile)) if profile.index is None else profile.index)
 
 
 def _available(case: Case, profile: Scenarios | None) -> Array | None:

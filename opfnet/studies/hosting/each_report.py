@@ -13,7 +13,7 @@ from opfnet.grid.network import network_of
 from opfnet.methods.flow.roles import Rule
 from opfnet.report.document import Card, Section, figure
 from opfnet.studies.hosting.gauges import Limit
-from opfnet.studies.hosting.search import NO_FLOW, OTHERS, Found
+from opfnet.studies.hosting.search import FAILED, NO_FLOW, OTHERS, Found
 from opfnet.studies.hosting.sites import Sites
 from opfnet.studies.labels import labelled
 from opfnet.studies.study import Study
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 WORDS = {"vm_max": "high voltage", "vm_min": "low voltage", "angle_max": "angle", "angle_min": "angle"}
 WORDS |= {"upper": "a flow limit", "lower": "a flow limit", "pg_min": "all units at their minimum", "none": "nothing"}
-WORDS |= {"rating": "loading", "cap": "the cap", "cut off": "an outage that cuts it off"}
+WORDS |= {"rating": "loading", "cap": "the cap", "infeasible": "unserved load", "cut off": "an outage that cuts it off"}
+UNSOLVED = {
+    OTHERS[NO_FLOW]: "there is no power flow{} even without a new unit; power_flow says why",
+    OTHERS[FAILED]: "the solver reached no verdict on some buses{}, which count as 0 MW",
+}
 LISTED = 2000  #: buses in the report
 
 
@@ -40,19 +44,19 @@ class BusCapacities(Study):
     """Each figure holds for a unit at that bus and at no other, so they do not add up."""
 
     sites: Sites
-    rule: Rule
+    rule: Rule | None  #: of the power flows; None if the units are redispatched
     periods: pd.Index | None  #: the labels of the profile
     _found: Found
     _broken: dict[Limit, Broken]
 
     @property
     def solved(self) -> bool:
-        """The grid has a power flow in every period."""
-        return OTHERS[NO_FLOW] not in self._found.limit.tolist()
+        """The grid has a power flow, or a verdict of the solver, in every period."""
+        return UNSOLVED.keys().isdisjoint(self._found.limit.tolist())
 
     @property
     def status(self) -> str:
-        return "converged" if self.solved else "failed"
+        return "failed" if not self.solved else "converged" if self.rule else "optimal"
 
     @property
     def capacity(self) -> pd.Series:
@@ -110,21 +114,24 @@ class BusCapacities(Study):
     def description(self) -> str:
         sites, n = self.sites, 1 if self.periods is None else len(self.periods)
         when = f", at full output in every one of {n:,} periods" if n > 1 else ""
+        text = (
+            f"The largest new unit that a bus takes while no other gets one, at {sites.factor_in_words}{when}"
+            f"{f', with {sites.export_in_words}' if self.rule or np.isfinite(sites.export) else ''}. "
+            "The figures do not add up: buses share the same lines. The other units"
+        )
+        if self.rule is None:
+            return f"{text} change their power and voltages within their limits to make room, whatever that costs."
         others = "the reference bus takes up the difference, as a grid above would"
         others = "they give way by their participation" if self.rule.slack == "shared" else others
         voltages = "within their reactive limits" if self.rule.q_limits else "whatever reactive power that takes"
-        return (
-            f"The largest new unit that a bus takes while no other gets one, at {sites.factor_in_words}{when}, with "
-            f"{sites.export_in_words}. The figures do not add up: buses share the same lines. The other units start "
-            f"from their set points, and {others}. They hold their voltages {voltages}. Taps and shunts do not move."
-        )
+        return f"{text} start from their set points, and {others}. They hold their voltages {voltages}."
 
     def highlights(self) -> list[Card]:
         buses, capacity = self.sites.case.buses, self.capacity.to_numpy()
-        if not self.solved:
-            period = self._found.period[self._found.limit.tolist().index(OTHERS[NO_FLOW])]
-            when = "" if self.periods is None else f" in period {self.periods[period]}"
-            return [Card("failed", f"there is no power flow{when} even without a new unit; power_flow says why")]
+        for limit, period in zip(self._found.limit, self._found.period, strict=True):
+            if limit in UNSOLVED:
+                when = "" if self.periods is None else f" in period {self.periods[period]}"
+                return [Card("failed", UNSOLVED[limit].format(when))]
         weakest, strongest = (buses.called([self.sites.rows[k]])[0] for k in (capacity.argmin(), capacity.argmax()))
         cards = [Card(_megawatts(capacity.min()), f"at the weakest bus, {weakest}")]
         if (n := len(capacity)) > 1:
@@ -136,6 +143,8 @@ class BusCapacities(Study):
             cards.append(Card(f"{n:,}", f"{'bus is' if n == 1 else 'buses are'} limited by {kind}"))
         if n := len(self._broken):
             cards.append(Card(f"{n:,}", "limits break without any new unit, which may make none of them worse"))
+        if self.rule and (n := np.count_nonzero((capacity == 0) & (self._found.period >= 0))):
+            cards.append(Card(f"{n:,}", "buses take nothing at these set points; --redispatch lets units make room"))
         closed = self.sites.case.branches.in_service
         if n := (closed & np.isinf(network_of(self.sites.case).rating).all(axis=0)).sum():
             cards.append(Card(f"{n:,}", "branches have no rating in the case"))

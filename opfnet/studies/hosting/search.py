@@ -20,8 +20,8 @@ PRECISION = 5e-6  #: of a size
 FIRST = 1e-4  #: of the load; the size that gives the first slopes
 SECANTS = 10  #: steps, after which every other one is a bisection
 #: What ends a search but for the gauges, which count from 0.
-CAP, COLLAPSE, NO_ROOM, CUT_OFF, NO_FLOW = range(-5, 0)
-OTHERS = [Limit(name) for name in ("cap", "voltage collapse", "pg_min", "cut off", "no power flow")]
+CAP, COLLAPSE, NO_ROOM, CUT_OFF, NO_FLOW, INFEASIBLE, FAILED = range(-7, 0)
+OTHERS = list(map(Limit, ("cap", "voltage collapse", "pg_min", "cut off", "no power flow", "infeasible", "failed")))
 
 
 class Found(NamedTuple):

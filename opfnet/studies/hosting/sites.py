@@ -15,6 +15,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
+from opfnet.io.cases import load_case
 from opfnet.io.tables.equipment import read_caps
 from opfnet.run.dispatching import with_any_costs
 from opfnet.studies.limits import Assumed, with_limits
@@ -48,6 +49,19 @@ class Sites(NamedTuple):
         if math.isinf(self.export):
             return "no limit on export"
         return f"at most {self.export:g} MW of export" if self.export else "no export"
+
+    def with_units(self) -> Case:
+        """The case with a unit at each site, which earns 1 for each MW. No other costs anything.
+
+        The adjustable units of a reference bus share the allowed export.
+        """
+        case, ids = load_case(self.case, objective="losses"), self.case.buses.id[self.rows]
+        units, node = case.generators, network_of(self.case).node[case.generators.bus]
+        share = self.export / np.maximum(np.bincount(node, self.supply)[node], 1)
+        pg_min = np.where(self.supply & np.isfinite(share), 0.0 - share, units.pg_min)
+        limits = {"pg_min": 0.0, "pg_max": self.caps, "qg_min": -np.inf, "qg_max": np.inf, "q_per_p": self.q_per_p}
+        free = case.replace(generators=units.replace(pg_min=pg_min, cost=None))
+        return free.add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
 
 
 def checked_sites(

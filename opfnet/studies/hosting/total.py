@@ -15,7 +15,6 @@ from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
-from opfnet.io.cases import load_case
 from opfnet.methods.ac.analysis import cold_start
 from opfnet.report.document import Card, Section
 from opfnet.results.reasons import explain
@@ -47,11 +46,7 @@ class Estimate(NamedTuple):
 
 
 def best_total(sites: Sites, rounds: int, progress: bool | None) -> HostingCapacity:
-    ids = sites.case.buses.id[sites.rows]
-    limits = {"pg_min": 0.0, "pg_max": sites.caps, "qg_min": 0.0, "qg_max": 0.0}
-    if sites.q_per_p:
-        limits |= {"q_per_p": sites.q_per_p, "qg_min": -np.inf, "qg_max": np.inf}
-    with_pv = _feeder(sites).add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
+    with_pv = sites.with_units()
 
     with progress_bar("hosting capacity", 2 * rounds, progress, " rounds") as advance:
         began = time.perf_counter()
@@ -67,14 +62,6 @@ def best_total(sites: Sites, rounds: int, progress: bool | None) -> HostingCapac
     exact = [solve(with_pv), *(solve(with_pv, start=track.solution) for track in tracks if track.solution.solved)]
     best = Estimate(max(exact, key=_merit), time.perf_counter() - began)
     return HostingCapacity(sites, {"ac": best, "qcac": qcac, "soc": soc})
-
-
-def _feeder(sites: Sites) -> Case:
-    """The case without its own costs. The adjustable units of a reference bus share the allowed export."""
-    case = load_case(sites.case, objective="losses")
-    units, node = case.generators, network_of(sites.case).node[case.generators.bus]
-    share = sites.export / np.maximum(np.bincount(node, sites.supply)[node], 1)
-    return case.replace(generators=units.replace(pg_min=np.where(sites.supply, 0.0 - share, units.pg_min), cost=None))
 
 
 def _by_qcac(case: Case, start: Array, rounds: int, advance: Callable[[int], Any]) -> Estimate:
