@@ -49,8 +49,8 @@ def with_interface(case):
 
 
 def speed():
-    columns = "taps", "saved by taps", "one, ms", "Ipopt, ms", "ratio", "cost difference"
-    header("case", *columns, "in a batch, ms", "without either, ms", "ratio", "iterations")
+    columns = "Taps", "Saved by taps", "One, ms", "Ipopt, ms", "Ratio", "Cost difference"
+    header("Case", *columns, "In a batch, ms", "With neither, ms", "Ratio")
     for name, spread, n in LARGE:
         plain = opfnet.load_case(name)
         saved = 1 - opfnet.solve(with_taps(plain), controls="taps").cost / opfnet.solve(plain).cost
@@ -60,11 +60,10 @@ def speed():
         assert ours.interface_price[0] > 0
         draws = opfnet.sample(plain, n, p=spread, q=spread, seed=0)
         draws = draws[opfnet.solve(plain, draws, **QUIET).solved & opfnet.solve(case, draws, **QUIET).solved]
-        (a, each), (b, without) = (best_time(lambda: opfnet.solve(c, draws, **QUIET), 3) for c in (case, plain))  # noqa: B023
+        each, without = (best_time(lambda: opfnet.solve(c, draws, **QUIET), 3)[1] for c in (case, plain))  # noqa: B023
         single = 1e3 * one, round(1e3 * slow), slow / one, ours.cost / theirs.cost - 1
         batch = 1e3 * each / len(draws), 1e3 * without / len(draws), each / without
-        iterations = f"{a.iterations.mean():.1f} and {b.iterations.mean():.1f}"
-        row(name, len(network_of(case).controls), f"{saved:.2%}", *single, *batch, iterations)
+        row(f"`{name}`", len(network_of(case).controls), f"{saved:.2%}", *single, *batch)
 
 
 def enumerated(case):
@@ -97,18 +96,18 @@ def small_cases():
 
 
 def enumeration():
-    header("case", "controls", "settings", "feasible", "within 0.05%", "best, $/h", "ours", "continuous", "ms")
+    header("Case", "Controls", "Settings", "Feasible", "Within 0.05%", "Best, $/h", "Ours", "Continuous", "ms")
     for case, controls in small_cases():
         costs = enumerated(case := with_controls(case, controls))
         (ours, seconds), best = best_time(lambda: opfnet.solve(case), 3), np.nanmin(costs)  # noqa: B023
         counts = len(costs), np.isfinite(costs).sum(), (costs <= 1.0005 * best).sum()
-        shares = (f"{cost / best - 1:+z.3%}" for cost in (ours.cost, ours.answers.continuous_cost[0]))
-        row(case.name, controls, *counts, f"{best:,.1f}", *shares, 1e3 * seconds)
+        shares = (f"{cost / best - 1:+z.3%}" for cost in (ours.cost, ours.continuous_cost))
+        row(f"`{case.name}`", controls.replace(",", ", "), *counts, f"{best:,.1f}", *shares, 1e3 * seconds)
 
 
 def large():
     header(
-        "case", "steps of a tap", "above continuous", "worst of 8 draws", "one, ms", "continuous, ms", "in a batch, ms"
+        "Case", "steps of a tap", "above continuous", "worst of 8 draws", "one, ms", "continuous, ms", "in a batch, ms"
     )
     for (name, spread, _), step in itertools.product(LARGE, (0.00625, 0.025)):
         case = with_controls(with_taps(opfnet.load_case(name), step), "taps")
@@ -116,8 +115,8 @@ def large():
         relaxed = best_time(lambda: opfnet.solve(case, continuous=True), 3)[1]  # noqa: B023
         ours, one = best_time(lambda: opfnet.solve(case), 2)  # noqa: B023
         many, all_ = best_time(lambda: opfnet.solve(case, draws, **QUIET), 1)  # noqa: B023
-        shares = (f"{np.max(s.cost / s.answers.continuous_cost - 1):.3%}" for s in (ours, many))
-        row(name, round(0.2 / step), *shares, round(1e3 * one), 1e3 * relaxed, round(1e3 * all_ / len(draws)))
+        shares = (f"{np.max(s.cost / s.continuous_cost - 1):.3%}" for s in (ours, many))
+        row(f"`{name}`", round(0.2 / step), *shares, round(1e3 * one), 1e3 * relaxed, round(1e3 * all_ / len(draws)))
 
 
 if __name__ == "__main__":
