@@ -121,8 +121,8 @@ def _document(solution: "Solution") -> dict[str, Any]:
     vectors |= {name: getattr(solution, name) for name in ("tap", "shift") if solution.case.controls}
     if "shunts" in solution.case.controls:
         vectors |= {"shunt": solution.case.shunts.id, "shunt_position": solution.shunt_position}
-    if math.isfinite(continuous_cost := solution.answers.continuous_cost[0]):
-        scalars["continuous_cost"] = continuous_cost
+    if math.isfinite(solution.continuous_cost):
+        scalars["continuous_cost"] = solution.continuous_cost
     return scalars | ids | vectors | {"reason": "" if solution.solved else _reason(solution)}
 
 
@@ -160,7 +160,7 @@ def _account(solution: "Solution") -> str:
             f"{solution.status}, {amount}",
             f"worst violation {solution.violation:.1e} p.u.; {solution.iterations} iterations of {solution.engine}",
         ]
-        if math.isfinite(relaxed := solution.answers.continuous_cost[0]):
+        if math.isfinite(relaxed := solution.continuous_cost):
             lines.append(f"in whole steps; continuous controls would give {relaxed:.2f} {case.cost_unit}")
         lines += _moves(solution)
         if _is_certified(solution):

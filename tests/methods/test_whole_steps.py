@@ -48,8 +48,8 @@ def test_the_search_finds_the_best_of_all_settings(name, seed):
     assert set(found.tap[rows[:2]].round(12)) <= {0.96, 1.0, 1.04} and round(found.shift[rows[2]], 12) in (-3, 1, 5)
     assert found.shunt_position[0] in (0, 1)
     relaxed = opfnet.solve(case, controls=ALL, continuous=True)
-    assert found.answers.continuous_cost[0] == pytest.approx(relaxed.cost) and relaxed.cost < found.cost
-    assert np.isnan(relaxed.answers.continuous_cost[0])
+    assert found.continuous_cost == pytest.approx(relaxed.cost) and relaxed.cost < found.cost
+    assert np.isnan(relaxed.continuous_cost)
     assert check(
         network_of(found.case), held_batch(found.case, found.batch, found.answers), found.answers.point
     ).optimal
@@ -89,7 +89,7 @@ def test_a_scenario_is_infeasible_only_if_every_setting_is():
     assert opfnet.solve(two_banks(0.98, 0.99), controls="shunts", continuous=True).status == "optimal"
     for method in ("ac", "ipopt"):
         between = opfnet.solve(two_banks(0.98, 0.99), controls="shunts", method=method)
-        assert between.status == "infeasible" and np.isfinite(between.answers.continuous_cost[0])
+        assert between.status == "infeasible" and np.isfinite(between.continuous_cost)
 
 
 def test_many_taps_end_near_the_continuous_cost():

@@ -19,16 +19,20 @@ class Steps(NamedTuple):
     """Of those controls that have steps."""
 
     column: Array  #: (n_stepped,) in a setting
-    origin: Array  #: the setting at position 0
-    size: Array  #: of a step
+    ends: Array  #: (2, n_stepped) the ends of the range
+    size: Array  #: of a step; the mean one where they differ
     last: Array  #: the highest position
+    is_inverted: Array  #: the steps are equal in the reciprocal of the setting
 
     def positions(self, setting: Array) -> Array:
         """(n, n_stepped), with fractions."""
-        return np.clip((setting[:, self.column] - self.origin) / self.size, 0, self.last)
+        (lower, upper), value = self.ends, setting[:, self.column]
+        stretch = np.divide(upper, value, out=np.ones(value.shape), where=self.is_inverted)
+        return np.clip(stretch * (value - lower) / self.size, 0, self.last)
 
     def settings(self, positions: Array) -> Array:
-        return self.origin + self.size * positions
+        (lower, upper), moved = self.ends, self.size * positions
+        return np.divide(lower * upper, upper - moved, out=lower + moved, where=self.is_inverted)
 
     def within(self, batch: Batch, lowest: Array, highest: Array) -> Batch:
         """The batch with the stepped controls between those positions, a row for each scenario."""
@@ -56,6 +60,7 @@ def _steps(case: Case) -> Steps:
         case.shunts.position[controls.bank] % 1 == 0,
     ]
     column = np.flatnonzero((size > 0) & (controls.upper > controls.lower))
-    origin, span = controls.lower[column], (controls.upper - controls.lower)[column]
-    last = np.floor(span / size[column] + WHOLE)
-    return Steps(column, origin, np.minimum(size[column], span / np.maximum(last, 1e-9)), last)
+    ends = np.stack([controls.lower, controls.upper])[:, column]
+    last = np.floor((span := ends[1] - ends[0]) / size[column] + WHOLE)
+    is_inverted = np.isin(column, np.flatnonzero(branches.tap_inverted[controls.branch]))
+    return Steps(column, ends, np.minimum(size[column], span / np.maximum(last, 1e-9)), last, is_inverted)

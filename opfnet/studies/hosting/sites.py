@@ -60,6 +60,7 @@ class Sites(NamedTuple):
         share = self.export / np.maximum(np.bincount(node, self.supply)[node], 1)
         pg_min = np.where(self.supply & np.isfinite(share), 0.0 - share, units.pg_min)
         limits = {"pg_min": 0.0, "pg_max": self.caps, "qg_min": -np.inf, "qg_max": np.inf, "q_per_p": self.q_per_p}
+        limits |= {"reserve_up_max": 0.0, "reserve_down_max": 0.0}
         free = case.replace(generators=units.replace(pg_min=pg_min, cost=None))
         return free.add("generators", [f"pv {id_}" for id_ in ids], bus=ids, cost_linear=-1, **limits)
 
