@@ -93,7 +93,7 @@ def _available(case: Case, profile: Scenarios | None) -> Array | None:
 def _note_broken(periods: Periods, broken: dict[Limit, Broken]) -> None:
     """Both ends of a branch are one limit."""
     columns: dict[Limit, list[int]] = {}
-    for column in np.flatnonzero((periods.broken > TOLERANCE).any(axis=0)):
+    for column in np.flatnonzero((periods.broken > TOLERANCE).any(axis=0)).tolist():
         columns.setdefault(periods.gauges.limits[column], []).append(column)
     for limit, ends in columns.items():
         excess = periods.broken[:, ends].max(axis=1)

@@ -143,7 +143,7 @@ class BusCapacities(Study):
             cards.append(Card(f"{n:,}", f"{'bus is' if n == 1 else 'buses are'} limited by {kind}"))
         if n := len(self._broken):
             cards.append(Card(f"{n:,}", "limits break without any new unit, which may make none of them worse"))
-        if self.rule and (n := np.count_nonzero((capacity == 0) & (self._found.period >= 0))):
+        if self.rule and (n := int(np.sum((capacity == 0) & (self._found.period >= 0)))):
             cards.append(Card(f"{n:,}", "buses take nothing at these set points; --redispatch lets units make room"))
         closed = self.sites.case.branches.in_service
         if n := (closed & np.isinf(network_of(self.sites.case).rating).all(axis=0)).sum():

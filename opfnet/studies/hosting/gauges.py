@@ -6,7 +6,7 @@ complex power, and its level the voltage if it limits the current. Any other val
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     value: Array  #: (n, n_limit) complex
     level: Array  #: (n, n_limit)
 
-    def take(self, rows: Array | slice) -> Reading:
+    def take(self, rows: Array | slice | np.integer) -> Reading:
         return Reading(self.value[rows], self.level[rows])
 
     def excess(self, bound: Array) -> Array:
@@ -49,7 +49,7 @@ class Gauges:
         self.stations, self.station_of = np.unique(network.node[case.generators.bus[supply]], return_inverse=True)
         self.load = np.abs(batch.load).sum(axis=1).max() or 1.0
         has_flows, branches, buses = np.diff(rows.of_flows.indptr) > 0, np.arange(case.n_branch), np.arange(case.n_bus)
-        kinds = [
+        kinds: list[tuple[str, Any, Array, Array, Any]] = [
             ("rating", "branches", np.tile(branches, 2), np.tile(on, 2), batch.rating),
             ("vm_max", "buses", buses, live, batch.vm_max / VOLTAGE),
             ("vm_min", "buses", buses, live, -batch.vm_min / VOLTAGE),

@@ -69,7 +69,7 @@ class Periods:
         batch.load[each, node] -= power.real
         batch.load[each, self.case.n_bus + node] -= power.imag
         arrays = tuple(values if len(values) == 1 else values[period] for values in self.task.arrays)
-        start = start or _start(self.state, period)
+        start = start or Start(*_start(self.state, period))
         return solve_flows(self.case, batch, self.task._replace(arrays=arrays), start)
 
     def lower(self, found: Found, nodes: Array, power: complex, bus: Array, period: Array) -> None:
@@ -98,14 +98,17 @@ class Periods:
         for step in count():
             if not len(rows):
                 break
-            state, bound = self.with_unit(node[rows], period[rows], size * power, start), self.bound[period[rows]]
+            state, bound = (
+                self.with_unit(node[rows], period[rows], size * power, Start(*start)),
+                self.bound[period[rows]],
+            )
             now, flows = self.gauges.read(state), state.outcome == CONVERGED
             excess = now.excess(bound)
             holds = flows & (excess.max(axis=1) <= 0)
             broken = np.where(flows, excess.argmax(axis=1), np.where(state.outcome == SHORT, NO_ROOM, COLLAPSE))
             low[rows[holds]], high[rows[~holds]], cause[rows[~holds]] = size[holds], size[~holds], broken[~holds]
-            for ours, theirs in zip(start, _start(state, slice(None)), strict=True):
-                ours[holds] = theirs[holds]
+            for ours, theirs in zip(start, _start(state, holds), strict=True):
+                ours[holds] = theirs
 
             aim = np.where(flows, size + to_limit(now, before, size - last, bound), np.nan)
             below, above = low[rows], high[rows]
@@ -116,11 +119,11 @@ class Periods:
             now.value[~flows], now.level[~flows], size[~flows] = *before.take(~flows), last[~flows]
             goes_on = (above - below > close) & (below < cap[rows])
             rows, last, size, before = rows[goes_on], size[goes_on], aim[goes_on], now.take(goes_on)
-            start = Start(*(values[goes_on] for values in start))
+            start = [values[goes_on] for values in start]
         # Of a limit that has no room to begin with, a size this small only uses up the rounding.
         is_spent = (cause >= 0) & (self.broken[period, np.maximum(cause, 0)] > -ROUNDING) & (low < FIRST * load)
         return np.where(is_spent, 0.0, low), cause
 
 
-def _start(state: Outputs, rows: Array | slice) -> Start:
-    return Start(state.va[rows], state.vm[rows], state.regime[rows])
+def _start(state: Outputs, rows: Array) -> list[Array]:
+    return [state.va[rows], state.vm[rows], state.regime[rows]]
