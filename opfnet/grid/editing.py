@@ -89,7 +89,7 @@ def _columns(tables: Mapping[str, Table], name: str, rows: Array, given: dict[st
     if isinstance(table, Weighted):
         return _with_weights(table, rows, columns)
     if isinstance(table, Groups):
-        return with_members(tables, table.noun, columns, np.count_nonzero(rows >= len(table)))
+        return with_members(tables, table.noun, columns, int(np.sum(rows >= len(table))))
     return columns
 
 
@@ -97,7 +97,7 @@ def _weights_apart(weighted: dict[str, str], given: dict[str, Any]) -> dict[str,
     """Members may come with their weights: as a dict or a Series by id, or as a list of these with one for each row."""
     given = dict(given)
     for members, weights in weighted.items():
-        value = given.get(members)
+        value: Any = given.get(members)
         each = value if isinstance(value, list) else [value]
         if each and all(hasattr(entry, "items") for entry in each):
             if weights in given:

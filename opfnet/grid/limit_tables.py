@@ -102,7 +102,7 @@ class Constraints(Weighted):
 
     def counts(self, *names: str) -> Array:
         """(n,) whether each has a term in any of these fields."""
-        return np.hstack([getattr(self, self.weighted[name]) for name in names]).any(axis=1)
+        return np.count_nonzero(np.hstack([getattr(self, self.weighted[name]) for name in names]), axis=1) > 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -41,7 +41,7 @@ CAUSES = {
 }
 UNITS = {"angle": " degrees", "interface": " MW", "emissions": " t/h", "constraint": "", "reserve": " MW"}
 WORDS = {"limit": "the limit", "lower": "the lower limit", "upper": "the upper limit", "requirement": "the requirement"}
-FLOORS = ("lower", "requirement")
+FLOORS = ("p_min", "lower", "requirement")
 #: Behind these all units are at their limit too, and weigh more, but they are not the cause.
 FOREMOST = ("rating", "angle", "interface", "emissions", "constraint", "reserve")
 #: The reason where the controls could serve a scenario if they had no steps.

@@ -59,7 +59,7 @@ def reserves_of(given: Any, units: Generators, ramp_10: Array) -> tuple[Reserves
             f"reserves.zones: expected a row for each of {len(required)} requirements and a column for each of "
             f"{len(units)} generators, got {zones.shape[0]} by {zones.shape[1]}"
         )
-    require_rows(np.isin(zones, (0, 1)).all(axis=1), "reserves.zones", "0 or 1 for each generator", zones)
+    require_rows(np.ravel(np.isin(zones, (0, 1)).all(axis=1)), "reserves.zones", "0 or 1 for each generator", zones)
     offers, in_zone = {"cost": np.zeros(len(units)), "qty": np.full(len(units), np.inf)}, zones.any(axis=0)
     for field in offers.keys() & given.keys():
         values = numbers_of(given, field).ravel()
