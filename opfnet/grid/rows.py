@@ -16,6 +16,7 @@ from opfnet.grid.reserves import HEADROOM, reserve_limits
 from opfnet.grid.tables import Array
 
 MATRICES = ("of_injections", "of_flows", "of_vm")
+CROWDED = 8  #: rows on one unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,22 @@ def build_rows(case: Case, injections: Injections) -> Rows:
     every = _capability(case, injections), *of_tables, _headroom(case, injections), case.further_rows
     parts = [part for part in every if part]
     return joined(parts or [make_rows(case, len(injections), np.zeros(0), np.zeros(0))])
+
+
+def crowded_packs(rows: Rows) -> Array:
+    """(n, 4), padded with -1: the case's own limits on injections alone that share a unit with many others.
+
+    A unit joins each pair of its rows, so eliminating them one by one takes the cube of their number.
+    """
+    at = np.flatnonzero(np.isin(rows.table, list(LIMITS)) & (np.diff(rows.of_flows.indptr) == 0))
+    if len(at) < CROWDED:
+        return np.zeros((0, 4), int)
+    feeds = 1 * (rows.of_injections[at] != 0)
+    crowds = sparse.csr_array(feeds.multiply(feeds.sum(axis=0)))
+    busiest, is_crowded = crowds.argmax(axis=1), crowds.max(axis=1).toarray().ravel() >= CROWDED
+    groups = [at[is_crowded & (busiest == unit)] for unit in np.unique(busiest[is_crowded])]
+    padded = [np.pad(group, (0, -len(group) % 4), constant_values=-1) for group in groups]
+    return np.concatenate([at[:0], *padded]).reshape(-1, 4)
 
 
 def _capability(case: Case, injections: Injections) -> Rows | None:

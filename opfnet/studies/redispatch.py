@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,6 +33,9 @@ from opfnet.studies.profiles import step_hours
 from opfnet.studies.redispatch_report import Redispatch
 from opfnet.support.errors import InputError
 from opfnet.support.files import PathLike
+
+VOLUMES = ("up_max", "down_max")
+UNLIMITED = 1e12  #: MW
 
 
 def redispatch(
@@ -128,7 +133,7 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         if isinstance(values, str | os.PathLike | bool) or (values is None and name == "schedule"):
             raise InputError(f"{name}: expected numbers, such as a dict by id or name, got {values!r}")
         if values is not None:
-            columns[name], indexes[name] = _by_unit(case, name, values)
+            columns[name], indexes[name] = _by_unit(case, name, _finite(values) if name in VOLUMES else values)
             counts[name] = len(columns[name])
     n = max(counts.values())
     if set(counts.values()) - {1, n}:
@@ -139,8 +144,17 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         scenarios = Scenarios(pd=case.pd) if scenarios is None else scenarios
         scenarios = scenarios if len(scenarios) == n else replace(scenarios, index=None)[np.zeros(n, int)]
         scenarios = replace(scenarios, index=index)
-    volumes = {name: np.where(np.isnan(columns[name]), np.inf, columns[name]) for name in ("up_max", "down_max")}
+    volumes = {name: np.where(np.isnan(columns[name]), np.inf, columns[name]) for name in VOLUMES}
     return scenarios, _scheduled(case, scenarios, Bids(**columns | volumes))
+
+
+def _finite(volumes: Any) -> Any:
+    """A volume may be unlimited. What is no number is left to be refused by name."""
+    if isinstance(volumes, Mapping):
+        return {key: _finite(value) for key, value in volumes.items()}
+    with suppress(TypeError, ValueError):
+        return np.minimum(volumes, UNLIMITED)
+    return volumes
 
 
 def _scheduled(case: Case, scenarios: Scenarios | None, bids: Bids) -> Bids:

@@ -11,7 +11,6 @@ import pandas as pd
 
 from opfnet.grid.tables import Array
 from opfnet.report.document import Card, Section, figure
-from opfnet.report.wording import LOST
 from opfnet.results.binding import binding_limits
 from opfnet.results.frames import has_soft_limits, scenario_index
 from opfnet.results.reasons import explain
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OF_UNITS = ("pg_", "qg_")  #: limits that bind in any dispatch, and cause no change
+TRACE = 2e-6  #: of the largest output; an interior point leaves every unit about so far off its schedule
 SHOWN = 12  #: bars in a figure
 
 
@@ -74,7 +74,7 @@ class Redispatch(Study):
     def moves(self) -> pd.DataFrame:
         """A row for each hour and unit that moves: its MW, the price of the bid, and the $/h that it is paid."""
         solution, change = self.solution, self._change
-        at = period, unit = np.nonzero(np.abs(change) > self._least)
+        at = period, unit = np.nonzero(np.abs(change) > 0)
         values = {"schedule": solution.bids.schedule, "pg": solution.pg, "change": change, "price": self._prices}
         columns = {name: np.broadcast_to(each, change.shape)[at] for name, each in values.items()}
         table = labelled(solution.case.generators, columns | {"cost": self._payments[at]}, unit)
@@ -86,9 +86,9 @@ class Redispatch(Study):
 
         `price` is the mean $/h that one unit of easing would save while it binds, and `value` the sum of that in $.
         """
-        rows, solved = [], np.atleast_1d(self.solution.solved)
+        rows, is_changed = [], (np.abs(self._change) > 0).any(axis=1)
         for limit in binding_limits(self.solution):
-            hours = self.hours[limit.scenario] * solved[limit.scenario] * (not limit.name.startswith(OF_UNITS))
+            hours = self.hours[limit.scenario] * is_changed[limit.scenario] * (not limit.name.startswith(OF_UNITS))
             bound, value, weight = (
                 np.bincount(limit.row, hours * each) for each in (1, limit.value, limit.value * limit.size)
             )
@@ -111,7 +111,7 @@ class Redispatch(Study):
             "periods": len(periods),
             **{name: int((periods["status"] == name).sum()) for name in ("optimal", "infeasible", "failed")},
             **{name: float((periods[column] * self.hours).sum()) for name, column in sums.items()},
-            "units_moved": int((np.abs(self._change) > self._least).any(axis=0).sum()),
+            "units_moved": int((np.abs(self._change) > 0).any(axis=0).sum()),
             "limits": self.limits.reset_index().to_dict("records"),
         }
 
@@ -152,7 +152,7 @@ class Redispatch(Study):
         from opfnet.report.figures import bars
 
         units = self.generators.set_axis(self.solution.case.generators.called(np.arange(len(self.generators))))
-        moved = {name: units[f"{name}_mwh"][units[f"{name}_mwh"] > LOST].nlargest(SHOWN) for name in ("up", "down")}
+        moved = {name: units[f"{name}_mwh"][units[f"{name}_mwh"] > 0].nlargest(SHOWN) for name in ("up", "down")}
         pictures = {name: bars(values, "MWh") for name, values in moved.items() if len(values)}
         return pictures | {"network": self.solution.plot()}
 
@@ -162,7 +162,7 @@ class Redispatch(Study):
         volume, solved = units["up_mwh"] + units["down_mwh"], periods["status"] == "optimal"
         body = [
             Section("Limits that cause it", "Price and value are of easing by one MVA, MW, p.u. or t/h.", self.limits),
-            Section("Units that move", "The most first.", units.iloc[np.argsort(-volume)[: (volume > LOST).sum()]]),
+            Section("Units that move", "The most first.", units.iloc[np.argsort(-volume)[: (volume > 0).sum()]]),
             Section("Dearest periods", "MW, and cost by the hour.", periods[solved].nlargest(10, "cost").iloc[:, :6]),
             Section("Periods that no bids can mend", "", periods.loc[~solved, "unserved":]),
         ]
@@ -171,13 +171,10 @@ class Redispatch(Study):
 
     @cached_property
     def _change(self) -> Array:
-        solved = np.atleast_1d(self.solution.solved)[:, None]
-        return np.where(solved, np.atleast_2d(self.solution.pg) - self.solution.bids.schedule, np.nan)
-
-    @property
-    def _least(self) -> float:
-        """MW; an interior point leaves every unit a little off its schedule."""
-        return max(1e-5 * np.abs(self.solution.bids.schedule).max(initial=0), LOST)
+        schedule = self.solution.bids.schedule
+        change = np.atleast_2d(self.solution.pg) - schedule
+        change[np.abs(change) < TRACE * np.abs(schedule).max(axis=1, keepdims=True, initial=0)] = 0.0
+        return np.where(np.atleast_1d(self.solution.solved)[:, None], change, np.nan)
 
     @property
     def _prices(self) -> Array:
@@ -185,7 +182,7 @@ class Redispatch(Study):
 
     @property
     def _payments(self) -> Array:
-        return self._change * self._prices
+        return self._change * self._prices + 0.0
 
     @property
     def _has_other_costs(self) -> bool:

@@ -10,6 +10,8 @@ from own_limits_reference import Reference
 
 import opfnet
 from opfnet import InputError, Scenarios
+from opfnet.grid.network import network_of
+from opfnet.grid.rows import crowded_packs
 
 #: Four areas, quadratic costs, and units with a minimum output. Unit 3 is off, and branch 6 open.
 GRID = opfnet.load_case("case24_ieee_rts")
@@ -137,6 +139,20 @@ def test_a_batch_follows_each_scenario():
     assert (found.pg + found.reserve_up <= found.scenarios.pg_max + 1e-3).all()
 
 
+@pytest.mark.parametrize("n", [9, 30])
+def test_one_unit_in_many_rows(n):
+    others = np.delete(UNITS.id, 22)[-n:]
+    limits = 380 + opfnet.solve(GRID).pg[others - 1] - np.arange(n) / 10
+    case = GRID.add("constraints", list(others), pg=[[23, id_] for id_ in others], upper=limits)
+    case = case.add("reserves", list(others), generators=[[12, id_ + (id_ == 12)] for id_ in others], requirement=90)
+    assert np.count_nonzero(crowded_packs(network_of(case).rows) >= 0) == 2 * n
+    ours, theirs = opfnet.solve(case), opfnet.solve(case, method="ipopt")
+    assert ours.engine == "block" and ours.cost == pytest.approx(theirs.cost, rel=2e-6)
+    assert ours.constraint_price.sum() == pytest.approx(theirs.constraint_price.sum(), abs=0.01) != 0
+    short = opfnet.solve(case.edit("reserves", 33, requirement=400))
+    assert short.engine == "block" and "reserve 33: it is missed by 62 MW" in short.reason
+
+
 def test_a_unit_at_a_bus_that_is_out_holds_nothing():
     case = GRID.add("reserves", generators=[9, 10, 11, 12], requirement=100).edit("buses", 7, in_service=False)
     found = opfnet.solve(case)
@@ -182,6 +198,12 @@ def test_a_power_flow_at_the_optimum_keeps_the_limits_and_screens_alike(solution
     np.testing.assert_allclose(flow.reserve_held, solution.reserve_held, atol=1e-2)
     ours, plain = (opfnet.screen(case, dispatch=solution).tables()["violations"] for case in (CASE, GRID))
     pd.testing.assert_frame_equal(ours, plain)
+
+
+def test_a_start_may_have_other_reserves(solution):
+    plain = opfnet.solve(GRID, start=solution)
+    assert plain.cost == pytest.approx(opfnet.solve(GRID).cost, rel=1e-6)
+    assert opfnet.solve(CASE, start=plain).cost == pytest.approx(solution.cost, rel=1e-6)
 
 
 def test_repair_and_secure_dispatch_keep_the_reserves():

@@ -57,7 +57,7 @@ def test_each_hour_costs_what_an_independent_model_finds(market):
 
 def test_volumes_hold_but_a_lost_unit_leaves_its_schedule(market):
     after = CASE.edit("generators", 21, in_service=False).edit("generators", 24, pg_max=350)
-    study = opfnet.redispatch(after, market.pg[0], up=UP, down=DOWN, up_max=90, down_max={"G23": 5, 21: 0})
+    study = opfnet.redispatch(after, market.pg[0], up=UP, down=DOWN, up_max=90, down_max={"G23": 5, 21: 0, 22: np.inf})
     cost, _ = independently(after, market.pg[0], 90, np.where(UNITS.id == 23, 5, 1e4))
     assert study.cost == pytest.approx(cost, rel=2e-4) == study.solution.cost
     assert study.change.max() == pytest.approx(90, abs=1e-2) and study.change[20] == -market.pg[0, 20]
@@ -75,7 +75,7 @@ def test_by_default_an_optimum_stays():
     curved = CASE.edit("generators", 33, cost_points=[[140, 2000], [200, 2600], [350, 14000]])
     for each in (CASE, curved):
         study = opfnet.redispatch(each, opfnet.solve(each))
-        assert abs(study.change).max() < 0.01 and study.moves.empty
+        assert study.cost == 0 and not study.change.any() and study.moves.empty and study.limits.empty
 
 
 def test_default_bids_lie_a_tenth_around_the_marginal_cost_of_the_hour(market):
