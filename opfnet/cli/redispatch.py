@@ -8,6 +8,7 @@ from typer import Argument, Option
 import opfnet
 from opfnet.cli.options import CaseName, Decimal, Encoding, Loads, Sep, Unit, Workers, given
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
+from opfnet.cli.solving import Continuous, Controls
 
 
 def redispatch(
@@ -19,7 +20,8 @@ def redispatch(
     ] = None,
     hours: Annotated[float | None, Option(help="The length of a row. [default: from its timestamps, or 1]")] = None,
     method: Annotated[str, Option(help="ac or ipopt.")] = "ac",
-    controls: Annotated[str | None, Option(help="As for solve.")] = None,
+    controls: Controls = None,
+    continuous: Continuous = False,
     decimal: Decimal = None,
     sep: Sep = None,
     unit: Unit = None,
@@ -31,6 +33,6 @@ def redispatch(
 ) -> None:
     """The least-cost change from a market schedule: who moves, what it costs, and which limits cause it."""
     grid, stated = opfnet.load_case(case), given(decimal=decimal, sep=sep, unit=unit, encoding=encoding)
-    options = {"bids": bids, "hours": hours, "method": method, "controls": controls, "workers": workers}
+    options = {"bids": bids, "hours": hours, "method": method, "controls": controls, "continuous": continuous}
     with held_for_study(out, "redispatch", format, case, schedule, loads, bids) as folder:
-        finish(opfnet.redispatch(grid, schedule, loads, **options, **stated), folder, format, as_json)
+        finish(opfnet.redispatch(grid, schedule, loads, **options, **stated, workers=workers), folder, format, as_json)

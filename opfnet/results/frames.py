@@ -14,6 +14,7 @@ from opfnet.grid.controls import OF_BRANCHES
 from opfnet.grid.limit_tables import DIRECTIONS, Groups
 from opfnet.grid.scenarios import nominal, reactive_demand
 from opfnet.grid.tables import Array, Table
+from opfnet.methods.steps import has_steps
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def summary(solution: Solution) -> pd.DataFrame:
         "time",
         "extrapolating",
         *("bound", "gap", "proved") * is_certified,
-        *("continuous_cost",) * bool(np.isfinite(solution.answers.continuous_cost).any()),
+        *("continuous_cost",) * has_steps(solution.case),
     ):
         columns[name] = np.atleast_1d(getattr(solution, name))
     return pd.DataFrame(columns, index=scenario_index(solution))

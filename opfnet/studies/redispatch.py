@@ -51,6 +51,7 @@ def redispatch(
     hours: Any = None,
     method: str = "ac",
     controls: Any = None,
+    continuous: bool = False,
     workers: int | None = None,
     progress: bool | None = None,
     decimal: str | None = None,
@@ -69,7 +70,7 @@ def redispatch(
         Each of these four is one number, or given like a schedule, for some units or all, in one row or each.
     bids: in their place, the path of a table with a row for each generator and any of these four as columns.
     hours: how long a row lasts; by default as its timestamps say, or an hour.
-    method: "ac" or "ipopt". `controls`, `workers` and `progress` are as for `solve`.
+    method: "ac" or "ipopt". `controls`, `continuous`, `workers` and `progress` are as for `solve`.
     decimal, sep, unit, encoding: how the tables of the schedule and the scenarios are written.
     """
     if not require_method(method).is_exact:
@@ -89,7 +90,13 @@ def redispatch(
     offered = priced(with_any_costs(limited), scenarios, offered)
     lengths = step_hours(hours, scenarios or Scenarios(pd=case.pd))
 
-    options = {"method": method, "controls": controls, "workers": workers, "progress": progress}
+    options = {
+        "method": method,
+        "controls": controls,
+        "continuous": continuous,
+        "workers": workers,
+        "progress": progress,
+    }
     pipeline = prepare(limited.built(with_two_segments), _without_costs(case, scenarios), **options)
     found = replace(pipeline, fill=partial(_fill, pipeline.case, pipeline.fill, offered)).gather()
     return Redispatch(Redispatched(found.case, found.scenarios, method, found.answers, offered), lengths, assumed)

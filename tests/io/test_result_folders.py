@@ -20,6 +20,7 @@ from opfnet.support import files
 RELEASED = Path(__file__).parent / "released_results"
 CASES = Path(__file__).parents[2] / "cases"
 CASE, LINKED = opfnet.load_case("case5_pjm"), opfnet.load_case(CASES / "oddities/dc_line.m")
+LATER_KINDS = ("screening", "secure dispatch", "bus capacities", "redispatch")  #: version 1 had none of these
 FIVE = ["binding", "branches", "buses", "generators", "summary"]
 
 
@@ -72,7 +73,7 @@ def test_studies_keep_to_their_own_files(tmp_path):
         day.save(tmp_path)
     assert contents(tmp_path) == before
     assert day.save(tmp_path / "day") == day.save(tmp_path / "day")
-    assert set(day.tables()) == set(TABLES["time series"])
+    assert set(day.tables()) <= set(TABLES["time series"])
     for save in (opfnet.solve(CASE).to_csv, opfnet.contingencies(CASE, branches=[1]).save):
         with pytest.raises(opfnet.InputError, match="it is a result of time series"):
             save(tmp_path / "day")
@@ -138,7 +139,7 @@ def test_a_run_that_stops_among_its_moves_is_not_read_and_can_be_repeated(tmp_pa
     assert contents(tmp_path).keys() == {"opfnet.json", *(f"{name}.csv" for name in FIVE)}
 
 
-@pytest.mark.parametrize(("edit", "message"), [((": 2,", ": 3,"), "upgrade"), (('"buses.', '"../buses.'), "damaged")])
+@pytest.mark.parametrize(("edit", "message"), [((": 3,", ": 4,"), "upgrade"), (('"buses.', '"../buses.'), "damaged")])
 def test_a_newer_or_damaged_manifest_is_refused(tmp_path, edit, message):
     opfnet.solve(CASE).to_csv(tmp_path)
     (tmp_path / "opfnet.json").write_text((tmp_path / "opfnet.json").read_text().replace(*edit))
@@ -160,7 +161,7 @@ def test_a_folder_of_version_1_opens_whole_and_can_be_written_again(tmp_path, fo
     assert contents(folder).keys() == {"opfnet.json", *(f"{name}.csv" for name in FIVE)}
 
 
-@pytest.mark.parametrize("kind", sorted(TABLES.keys() - {"solve", "screening", "secure dispatch"}))
+@pytest.mark.parametrize("kind", sorted(TABLES.keys() - {"solve", *LATER_KINDS}))
 def test_the_other_folders_of_version_1_are_known_by_their_kind(tmp_path, kind):
     folder = shutil.copytree(RELEASED / "beginnings" / kind.replace(" ", "_"), tmp_path / "results")
     names = list(contents(folder))

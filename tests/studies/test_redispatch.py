@@ -86,6 +86,13 @@ def test_default_bids_lie_a_tenth_around_the_marginal_cost_of_the_hour(market):
     assert bids.up[0, 12] == 500
 
 
+def test_taps_in_whole_steps_make_it_cheaper(market):
+    case = CASE.edit("branches", [7, 14], tap_min=0.9, tap_max=1.1, tap_step=0.01)
+    fixed, stepped = (opfnet.redispatch(case, market.pg[0], controls=controls) for controls in (None, "taps"))
+    taps = stepped.solution.tap[[6, 13]]
+    assert stepped.cost < fixed.cost - 1 and taps == pytest.approx(taps.round(2))
+
+
 def test_own_limits_are_among_the_causes(market):
     case = CASE.add("reserves", "lake", area=4, requirement=120).edit("branches", 23, overload_penalty=2)
     study = opfnet.redispatch(case, market.pg[0], up=UP, down=DOWN)
