@@ -20,7 +20,7 @@ _PRICE = r"((price|bid) )?{}( (price|bid))?( (in )?(usd|eur|gbp))?( (per )?mwh)?
 _VOLUME = r"({0} (max|volume)|(max|volume) {0})( (in )?[gmk]w)?"
 #: Headings, as lower-case words.
 _COLUMNS = {way + end: form.format(way) for end, form in (("", _PRICE), ("_max", _VOLUME)) for way in ("up", "down")}
-_NOTES = r"name|bus|bus name|area|zone|fuel|technology|notes?|comments?|"
+_NOTES = r"name|bus|bus name|area|zone|fuel|technology|notes?|comments?|remarks?|"
 
 
 def read_bids(path: PathLike, case: Case) -> dict[str, pd.Series]:
