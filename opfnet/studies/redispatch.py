@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,6 +34,9 @@ from opfnet.studies.redispatch_report import Redispatch
 from opfnet.support.errors import InputError
 from opfnet.support.files import PathLike
 
+VOLUMES = ("up_max", "down_max")
+UNLIMITED = 1e12  #: MW
+
 
 def redispatch(
     case: Case,
@@ -46,6 +51,7 @@ def redispatch(
     hours: Any = None,
     method: str = "ac",
     controls: Any = None,
+    continuous: bool = False,
     workers: int | None = None,
     progress: bool | None = None,
     decimal: str | None = None,
@@ -64,7 +70,7 @@ def redispatch(
         Each of these four is one number, or given like a schedule, for some units or all, in one row or each.
     bids: in their place, the path of a table with a row for each generator and any of these four as columns.
     hours: how long a row lasts; by default as its timestamps say, or an hour.
-    method: "ac" or "ipopt". `controls`, `workers` and `progress` are as for `solve`.
+    method: "ac" or "ipopt". `controls`, `continuous`, `workers` and `progress` are as for `solve`.
     decimal, sep, unit, encoding: how the tables of the schedule and the scenarios are written.
     """
     if not require_method(method).is_exact:
@@ -84,7 +90,13 @@ def redispatch(
     offered = priced(with_any_costs(limited), scenarios, offered)
     lengths = step_hours(hours, scenarios or Scenarios(pd=case.pd))
 
-    options = {"method": method, "controls": controls, "workers": workers, "progress": progress}
+    options = {
+        "method": method,
+        "controls": controls,
+        "continuous": continuous,
+        "workers": workers,
+        "progress": progress,
+    }
     pipeline = prepare(limited.built(with_two_segments), _without_costs(case, scenarios), **options)
     found = replace(pipeline, fill=partial(_fill, pipeline.case, pipeline.fill, offered)).gather()
     return Redispatch(Redispatched(found.case, found.scenarios, method, found.answers, offered), lengths, assumed)
@@ -128,7 +140,7 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         if isinstance(values, str | os.PathLike | bool) or (values is None and name == "schedule"):
             raise InputError(f"{name}: expected numbers, such as a dict by id or name, got {values!r}")
         if values is not None:
-            columns[name], indexes[name] = _by_unit(case, name, values)
+            columns[name], indexes[name] = _by_unit(case, name, _finite(values) if name in VOLUMES else values)
             counts[name] = len(columns[name])
     n = max(counts.values())
     if set(counts.values()) - {1, n}:
@@ -139,8 +151,17 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         scenarios = Scenarios(pd=case.pd) if scenarios is None else scenarios
         scenarios = scenarios if len(scenarios) == n else replace(scenarios, index=None)[np.zeros(n, int)]
         scenarios = replace(scenarios, index=index)
-    volumes = {name: np.where(np.isnan(columns[name]), np.inf, columns[name]) for name in ("up_max", "down_max")}
+    volumes = {name: np.where(np.isnan(columns[name]), np.inf, columns[name]) for name in VOLUMES}
     return scenarios, _scheduled(case, scenarios, Bids(**columns | volumes))
+
+
+def _finite(volumes: Any) -> Any:
+    """A volume may be unlimited. What is no number is left to be refused by name."""
+    if isinstance(volumes, Mapping):
+        return {key: _finite(value) for key, value in volumes.items()}
+    with suppress(TypeError, ValueError):
+        return np.minimum(volumes, UNLIMITED)
+    return volumes
 
 
 def _scheduled(case: Case, scenarios: Scenarios | None, bids: Bids) -> Bids:
