@@ -17,7 +17,8 @@ from opfnet.methods.flow.adjoint import FlowAdjoint
 from opfnet.methods.flow.analysis import wiring_of
 from opfnet.methods.flow.roles import anchors
 from opfnet.methods.flow.set_points import as_quantities
-from opfnet.methods.gradients.derivatives import FIELDS, INPUTS, derivatives_at, picking, width_of
+from opfnet.methods.gradients.derivatives import FIELDS, INPUTS, derivatives_at, width_of
+from opfnet.methods.gradients.products import picking
 from opfnet.methods.registry import names_of
 from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError, require_choice, require_options

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from opfnet.grid.tables import Array
+from opfnet.kernel.nodes import HELD
 from opfnet.methods.gradients.system import NEWTON, STOP, WIDTH, Lanes
 from opfnet.support.compiling import cached
 
 #: From an optimum, towards a barrier so low that few limits are in doubt.
 CLOSER = NEWTON._replace(
     barrier=1e-10, floor=1e-5, elastic_start=0.0, least_kept=1e-3, primal_overshoot=3.0, dual_overshoot=3.0,
-    leeway=1e-3, max_iterations=15, patience=3,
+    leeway=1e-2, max_iterations=3,
 )  # fmt: skip
 MOST_ROUNDS = 40
 NEAR = 1e-4  #: p.u.; a point with a larger violation is no optimum
@@ -27,6 +28,8 @@ NONE = 1e-60  #: the slack of an active limit and the dual of another. The kerne
 LEAST_DUAL = 1e-14  #: of an active limit
 NO_SLACK = 1e-7  #: p.u. or radians
 NO_DUAL = 1e-8  #: of the highest price
+#: The least curvature of a unit in the factors. Its step is a difference over that, which would lose digits.
+UNIT_RIDGE = 1e-7
 
 
 class Limits(NamedTuple):
@@ -72,11 +75,18 @@ def state_of(lanes: Lanes) -> tuple[Array, Array]:
     return values.T, is_weak.T
 
 
-def factor_at(lanes: Lanes, rows: Array, state: Array) -> None:
-    """Leave the factors of the KKT matrix at the `state` of these scenarios."""
-    lanes.solve(rows, STOP)
-    _restore(lanes.memory, lanes.system.unknowns.value, Limits(**lanes.system.limit), state, rows)
+def factor_at(lanes: Lanes, rows: Array, state: Array, cost_weight: float) -> Array:
+    """Leave the factors of the KKT matrix at the `state` of these scenarios, but for the ridge that is returned."""
+    system, memory = lanes.system, lanes.memory
+    lanes.solve(rows, STOP._replace(cost_weight=cost_weight))
+    _restore(memory, system.unknowns.value, Limits(**system.limit), state, rows)
+    quadratic, inverse = (system.slots.units[name].astype(int) for name in ("quadratic", "inverse"))
+    ridge, added = system.ridge[:, None].repeat(WIDTH, axis=1), np.maximum(0.5 * UNIT_RIDGE - memory[quadratic], 0)
+    ridge[system.units] += 2 * added
+    memory[quadratic] += added
     lanes.round(0.0)
+    memory[inverse] = np.maximum(memory[inverse], 1 / HELD)  # so that a residual can move a fixed unit too
+    return ridge
 
 
 @cached

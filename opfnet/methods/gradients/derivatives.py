@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from opfnet.grid.scaling import fitting_case, scaled_point
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array
 from opfnet.methods.gradients.exact import ExactMaps
-from opfnet.methods.gradients.products import Map, stacked, summed
+from opfnet.methods.gradients.products import Map, picking, stacked, summed
 
 FLOWS = ("p_from", "p_to", "q_from", "q_to")
 SETTINGS = ("tap", "shift", "shunt_position")
@@ -50,12 +51,6 @@ def derivatives_at(case: Case, scenarios: Scenarios | None, answers: Answers) ->
     return Derivatives(ExactMaps(fitting, make_batch(fitting, scenarios), start, rows), scenarios)
 
 
-def picking(columns: Any, width: int) -> sparse.csr_array:
-    """The matrix whose rows pick these columns."""
-    columns = np.asarray(columns, int)
-    return sparse.csr_array((np.ones(len(columns)), (np.arange(len(columns)), columns)), (len(columns), width))
-
-
 class Derivatives:
     """At the optima of some aligned scenarios, for which `maps` were made."""
 
@@ -68,27 +63,32 @@ class Derivatives:
 
         It is NaN wherever there is no derivative.
         """
-        field, optimum = self.field(of).through(weights), self.maps.optimum
-        entering = self.input(to).through(picking(columns, width_of(self.case, to)))
-        if field.size <= entering.size:
-            found = optimum.carry(field, np.eye(field.size)[None], entering, True)
-        else:
-            found = optimum.carry(entering, np.eye(entering.size)[None], field, True).transpose(0, 2, 1)
+        maps, entering = self.maps, self.input(to).picked(columns)
         if of == "cost":
-            found += self._at_fixed_dispatch(to)[:, None, columns]
+            by_cost = maps.cost_gradient(entering) + self._at_fixed_dispatch(to)[:, columns]
+            found = np.where(maps.optimum.is_loose(entering), np.nan, by_cost)[:, None]
+        elif (field := self.field(of).through(weights)).size <= entering.size:
+            found = maps.optimum.matrix(field, entering)
+        else:
+            found = maps.optimum.matrix(entering, field).transpose(0, 2, 1)
         if of in AT_BUSES:
             found = np.where((self.is_dead() @ abs(weights).T > 0)[:, :, None], np.nan, found)
         return np.where(self._is_undefined(to, columns, found), np.nan, found)
 
     def gradients(self, weights: Mapping[str, Array], to: Sequence[str]) -> dict[str, Array]:
         """Of the sum of some fields times their `weights` (n, width), by one solve. 0 where there is none."""
-        maps, fields = self.maps, stacked([self.field(name) for name in weights])
-        entering = [self.input(name) for name in to]
-        found = maps.optimum.carry(fields, np.hstack(list(weights.values()))[:, None], stacked(entering), False)
-        parts = dict(zip(to, np.hsplit(found[:, 0], np.cumsum([each.size for each in entering])[:-1]), strict=True))
-        for name in parts.keys() & {*POWERS, "rating"} if "cost" in weights else ():
-            parts[name] += weights["cost"] * self._at_fixed_dispatch(name)
-        return {name: np.where(np.isfinite(part), part, 0.0) for name, part in parts.items()}
+        maps, parts, fields = self.maps, [self.input(name) for name in to], dict(weights)
+        entering = stacked(parts)
+        found = np.zeros((self.n, entering.size))
+        if "cost" in weights and (by_cost := maps.cost_gradient(entering)) is not None:
+            found += fields.pop("cost") * by_cost
+        if fields:
+            vectors = np.hstack(list(fields.values()))[:, None]
+            found += maps.optimum.carry(stacked(list(map(self.field, fields))), vectors, entering)[:, 0]
+        by_name = dict(zip(to, np.hsplit(found, np.cumsum([part.size for part in parts])[:-1]), strict=True))
+        for name in by_name.keys() & {*POWERS, "rating"} if "cost" in weights else ():
+            by_name[name] += weights["cost"] * self._at_fixed_dispatch(name)
+        return {name: np.where(np.isfinite(part), part, 0.0) for name, part in by_name.items()}
 
     def is_dead(self) -> Array:
         """(n or 1, n_bus)"""
@@ -98,26 +98,29 @@ class Derivatives:
         maps, case, network, base = self.maps, self.case, self.network, self.base
         if name == "cost":
             return maps.cost()
-        if name in ("vm", "va"):
-            return (
-                getattr(maps, name)().through(picking(network.node, case.n_bus)).times(np.degrees(1) ** (name == "va"))
-            )
+        if name == "vm":
+            return maps.vm().picked(network.node)
+        if name == "va":
+            return maps.va().picked(network.node).times(np.degrees(1))
         if name in ("price", "price_q"):
             return self._of_balances(maps.price(), name == "price_q")
         if name in FLOWS:
-            return maps.flow().through(base * _part(FLOWS.index(name), case.n_branch, 4))
+            return maps.flow.picked(FLOWS.index(name) * case.n_branch + np.arange(case.n_branch)).times(base)
         if name == "interface_p":
-            return maps.flow().through(base * interface_sums(case))
+            return maps.flow.through(interface_sums(case)).times(base)
         if name in SETTINGS:
             controls, k = network.controls, SETTINGS.index(name)
-            places = controls.split(np.arange(len(controls.nominal)))[k]
-            spread = picking((controls.branch, controls.branch, controls.bank)[k], width_of(case, name)).T
-            return (
-                maps.setting().through(spread @ picking(places, len(controls.nominal))).times(np.degrees(1) ** (k == 1))
-            )
+            found = maps.setting().picked(controls.split(np.arange(len(controls.nominal)))[k])
+            rows = controls.bank if name == "shunt_position" else controls.branch
+            found = found._replace(size=width_of(case, name), quantity=rows[found.quantity])
+            return found.times(np.degrees(1) if name == "shift" else 1.0)
         first = {"pg": 0, "qg": case.n_gen, "dc_line_p": 2 * case.n_gen}[name]
-        rows = network.injections.dispatch[first : first + width_of(case, name)]
-        return maps.injection().through(rows * (-base if name == "dc_line_p" else base))
+        rows = first + np.arange(width_of(case, name))
+        return self._dispatch.picked(rows).times(-base if name == "dc_line_p" else base)
+
+    @cached_property
+    def _dispatch(self) -> Map:
+        return self.maps.injection().through(self.network.injections.dispatch)
 
     def input(self, name: str) -> Map:
         maps, case, side = self.maps, self.case, 1 if name.endswith("_max") else -1
@@ -128,12 +131,11 @@ class Derivatives:
         if name == "rating":
             return maps.rating().times(1 / self._value(name))
         if name in ("vm_min", "vm_max"):
-            return maps.vm_bound(side).through(picking(self.network.node, case.n_bus)).times(self._share(name))
+            return maps.vm_bound(side).picked(self.network.node).times(self._share(name))
         return self._limit(name, side)
 
     def _of_balances(self, both: Map, is_reactive: bool) -> Map:
-        n_bus = self.case.n_bus
-        return both.through(picking(self.network.node + n_bus * is_reactive, 2 * n_bus) / self.base)
+        return both.picked(self.network.node + self.case.n_bus * is_reactive).times(1 / self.base)
 
     def _of_pg(self) -> sparse.csr_array:
         return self.network.injections.dispatch[: self.case.n_gen]
@@ -155,7 +157,7 @@ class Derivatives:
         given = Scenarios(**{name: value}) if self.scenarios is None else replace(self.scenarios, **{name: value})
         eased, parts = make_batch(case, given), []
         element = np.r_[self.network.injections.quantity % max(case.n_gen, 1), rows.element]
-        summing = picking(np.clip(element, 0, width - 1), width).T
+        summing = picking(np.where((element >= 0) & (element < width), element, width), width + 1).T[:width]
         for end, names in ((-1, ("lower", "row_lower")), (1, ("upper", "row_upper"))):
             with np.errstate(invalid="ignore"):  # a limit that is not there
                 moved = [np.nan_to_num(getattr(eased, each) - getattr(batch, each)) for each in names]
@@ -179,7 +181,3 @@ class Derivatives:
             share = self._share(name)[:, None, columns]
             return (share < 1) & (np.abs(found) > 1e-20)
         return self.case.generators.is_piecewise[columns] if name == "cost_quadratic" else np.zeros(1, bool)
-
-
-def _part(k: int, size: int, n_part: int) -> sparse.csr_array:
-    return picking(np.arange(k * size, (k + 1) * size), n_part * size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from opfnet.grid.answers import Answers, Point, Status
@@ -11,13 +13,15 @@ from opfnet.grid.checker import check
 from opfnet.grid.network import network_of
 from opfnet.grid.scaling import fitting_case, scaled_batch, scaled_point
 from opfnet.grid.tables import Array
+from opfnet.kernel.nodes import HELD
 from opfnet.methods.ac.analysis import build_problem, own_nodes
 from opfnet.methods.ac.problem import Found
 from opfnet.methods.convex.costs import shifted_cost
+from opfnet.methods.dispatch import dearest
 from opfnet.methods.gradients.active_set import CLOSER
 from opfnet.methods.gradients.maps import Maps
 from opfnet.methods.gradients.optimum import Optimum
-from opfnet.methods.gradients.products import Map, map_of, stacked, summed
+from opfnet.methods.gradients.products import Map, map_of, picking, stacked, summed
 from opfnet.methods.gradients.system import System
 
 SIDES = {"high": 1, "low": -1}
@@ -36,10 +40,14 @@ class ExactMaps(Maps):
         system = case.built(_system, bool(has_own_limits(case, batch).any()))
         posed = _to_second_order(batch, start.injection)
         optimum = Optimum(system, batch.n, (posed, start), found, scratch)
-        optimum.reach(optimum.reach(rows, CLOSER), AGAIN)
-        answers.point.put(~optimum.is_exact, start.take(~optimum.is_exact))
+        for weight, some in _by_price_level(batch, start, rows):
+            left = optimum.reach(some, CLOSER._replace(cost_weight=weight))
+            optimum.reach(left, AGAIN._replace(cost_weight=weight))
         verdict = check(network, batch, answers.point, answers.flow)
         optimum.is_exact &= verdict.optimal
+        if not optimum.is_exact.all():
+            answers.point.put(~optimum.is_exact, start.take(~optimum.is_exact))
+            verdict = check(network, batch, answers.point, answers.flow)
         answers.cost[:], answers.status[optimum.is_exact] = verdict.cost, Status.OPTIMAL
         super().__init__(case, posed, answers, optimum)
         self.own = own_nodes(network)
@@ -47,8 +55,9 @@ class ExactMaps(Maps):
     def _of_nodes(self, nodes: Array, name: str) -> Array:
         return self.system.unknown(self.nodes["x"][name][nodes])
 
+    @cached_property
     def flow(self) -> Map:
-        """The power into an end is O + T, of which T holds the other end's voltage. Steps in magnitudes are relative."""
+        """The power into an end is O + T, and only T sees the other end. Steps in magnitudes are relative."""
         network, controls, n_branch = self.network, self.network.controls, self.network.n_branch
         power = np.nan_to_num(self.answers.flow[:, : 2 * n_branch] + 1j * self.answers.flow[:, 2 * n_branch :])
         here, there, ends = network.ends.ravel(), network.ends[::-1].ravel(), np.arange(2 * n_branch)
@@ -108,12 +117,14 @@ class ExactMaps(Maps):
         duals = self.system.unknown(self.system.slots.soft["limit"]["z"][ours])
         return summed([super().vm_bound(side), map_of(self.n_bus, (data["source"][ours], duals, -side))])
 
-    def cost(self) -> Map:
-        parts = [super().cost()]
-        for node, charge in ((self.own.stretch, self.overload_charge()), (self.own.give, self.network.voltage_penalty)):
-            v = self.nodes["x"]["v"][node[node >= 0]]
-            parts.append(map_of(1, (0, self.system.unknown(v), charge[..., node >= 0] * self.value(v))))
-        return summed(parts)
+    def cost_gradient(self, entering: Map) -> Array:
+        """The adjoint solution of the cost is the duals themselves."""
+        optimum, unknown = self.optimum, self.system.unknown
+        duals = optimum.state * self.scale * (self.system.ridge < 0)
+        duals[:, unknown(self.units["x"])] = self.unit_duals / HELD
+        duals[:, unknown(self.buses["x"]["v"])] = self.point.vm_dual * self.point.vm / HELD
+        found = (duals[:, entering.unknown] * entering.weight) @ picking(entering.quantity, entering.size)
+        return np.where(optimum.is_exact[:, None], found, np.nan)
 
 
 def tangents(case: Case, batch: Batch, point: Point, directions: Array) -> Point:
@@ -125,8 +136,16 @@ def tangents(case: Case, batch: Batch, point: Point, directions: Array) -> Point
     factor = case.base_mva / fitting.base_mva
     maps = ExactMaps(fitting, scaled_batch(batch, factor), scaled_point(point, factor), np.arange(batch.n))
     fields = [getattr(maps, name)() for name in Point._fields]
-    found = maps.optimum.carry(maps.load(), directions * factor, stacked(fields), False)
+    found = maps.optimum.carry(maps.load(), directions * factor, stacked(fields))
     return scaled_point(Point(*np.split(found, np.cumsum([each.size for each in fields])[:-1], axis=2)), 1 / factor)
+
+
+def _by_price_level(batch: Batch, start: Point, rows: Array) -> list[tuple[float, Array]]:
+    """Weights of the cost that make the prices about 1, with their rows. Else the kernel's ridges would be large."""
+    prices = np.nan_to_num(np.abs(start.price[rows]) * np.tile(batch.take(rows).reference >= 0, 2)).max(axis=1)
+    level = np.divide(dearest(batch, 0), prices, out=np.ones(len(rows)), where=prices > 0)
+    weights = 100.0 ** np.round(np.log10(level.clip(1e-6, 1e6)) / 2)
+    return [(weight, rows[weights == weight]) for weight in np.unique(weights).tolist()]
 
 
 def _system(case: Case, all_angles: bool) -> System:

@@ -1,4 +1,4 @@
-"""How the fields of a Point follow from the unknowns, and how the arrays of a Batch enter the residuals. In per unit."""
+"""How the fields of a Point follow from the unknowns, and how those of a Batch enter the residuals, in per unit."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Maps:
         self.nodes, self.units = (  # in the problem's own order
             getattr(slots, name)[np.argsort(getattr(graph, name)["source"])] for name in ("nodes", "units")
         )
-        self.scale, self.n_bus = optimum.trace.cost_scale[:, None], case.n_bus
+        self.scale, self.n_bus = optimum.scale, case.n_bus
         self.is_live = batch.reference >= 0
 
     def of(self, slots: Array, weight: Any = 1.0) -> Map:
@@ -69,6 +69,10 @@ class Maps:
     def marginal(self) -> Array:
         return self.batch.cost[:, :, 1] + 2 * self.batch.cost[:, :, 2] * self.point.injection
 
+    def cost_gradient(self, entering: Map) -> Array | None:
+        """(n, size) if the cost is the problem's objective, so that its gradient takes no solve."""
+        return None
+
     def load(self) -> Map:
         return stacked([self.of(self.buses["x"][balance], self.is_live) for balance in ("p", "q")])
 
@@ -76,17 +80,19 @@ class Maps:
         """Of the injections' costs."""
         return self.of(self.entries["x"], power * self.point.injection ** (power - 1) / self.scale)
 
+    @cached_property
+    def unit_duals(self) -> Array:
+        """(n, n_unit) what the prices leave after the marginal cost of each injection, and of each row's slack."""
+        network, point = self.network, self.point
+        earned = point.price @ network.injections.supply - point.row_dual @ network.rows.of_injections
+        return np.hstack([earned - self.marginal, point.row_dual])
+
     def bound(self, side: int) -> Map:
         """The upper (1) or lower (-1) limits of the injections, and then of the rows."""
-        batch, network, point = self.batch, self.network, self.point
-        earned = point.price @ network.injections.supply - point.row_dual @ network.rows.of_injections
-        n_entry, n_row = len(self.entries), len(network.rows)
-        return stacked(
-            [
-                self._range(self.entries, side, batch.upper - batch.lower, earned - self.marginal),
-                self._range(self.units[n_entry:][:n_row], side, batch.row_upper - batch.row_lower, point.row_dual),
-            ]
-        )
+        batch, span = self.batch, np.empty(self.unit_duals.shape)
+        span[:, : len(self.entries)] = batch.upper - batch.lower
+        span[:, len(self.entries) :] = batch.row_upper - batch.row_lower
+        return self._range(self.units, side, span, self.unit_duals)
 
     def vm_bound(self, side: int) -> Map:
         batch = self.batch

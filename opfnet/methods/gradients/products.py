@@ -39,9 +39,17 @@ class Map(NamedTuple):
 
     def through(self, matrix: Any) -> Map:
         """For the sums of quantities that the rows of a sparse `matrix` give."""
-        entries = sparse.csc_array(matrix)[:, self.quantity].tocoo()
-        weight = self.weight[:, entries.col] * entries.data
-        return Map(matrix.shape[0], entries.row, self.unknown[entries.col], weight)
+        entries = matrix.tocsc()[:, self.quantity]
+        ours = np.repeat(np.arange(len(self.quantity)), np.diff(entries.indptr))
+        return Map(matrix.shape[0], entries.indices, self.unknown[ours], self.weight[:, ours] * entries.data)
+
+    def picked(self, quantities: Array) -> Map:
+        """For some of the quantities, in any order and as often as they are named."""
+        order = np.argsort(self.quantity, kind="stable")
+        first, last = (np.searchsorted(self.quantity[order], quantities, side) for side in ("left", "right"))
+        quantity = np.repeat(np.arange(len(quantities)), last - first)
+        ours = order[np.arange(len(quantity)) + (last - np.cumsum(last - first))[quantity]]
+        return Map(len(quantities), quantity, self.unknown[ours], self.weight[:, ours])
 
     def times(self, factor: Array | float) -> Map:
         """`factor` is a number, or has a column for each quantity or for all."""
@@ -52,6 +60,12 @@ class Map(NamedTuple):
         """(n or 1, size) how large each quantity is where the unknowns are about 1."""
         weights = np.abs(self.weight)
         return sum_columns(np.where(weights > 1e-6 * HELD, weights / HELD, weights), self.quantity, self.size)
+
+
+def picking(columns: Any, width: int) -> sparse.csr_array:
+    """The matrix whose rows pick these columns."""
+    columns = np.asarray(columns, int)
+    return sparse.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), (len(columns), width))
 
 
 def map_of(size: int, *terms: tuple[Any, Array, Any]) -> Map:
@@ -91,13 +105,9 @@ class Product(NamedTuple):
         return cls(summed([into]), np.require(vectors, float, ["C", "W"]), summed([out]), results)
 
 
-def multiply(lanes: Lanes, products: Sequence[Product]) -> None:
+def multiply(lanes: Lanes, ridge: Array, products: Sequence[Product]) -> None:
     """Fill the results of the scenarios in the lanes."""
     system, memory = lanes.system, lanes.memory
-    units, ridge = system.slots.units, np.repeat(system.ridge[:, None], WIDTH, axis=1)
-    inverses, quadratic = units["inverse"].astype(int), units["quadratic"].astype(int)
-    memory[inverses] = np.maximum(memory[inverses], 1 / HELD)  # so that a residual can move a fixed unit too
-    ridge[system.unknown(units["x"])] -= 2 * np.minimum(memory[quadratic], 0)  # which the kernel leaves out
     lanes.control["target"][:] = lanes.control["damping"][:] = 0.0
     solve, scratch = _solver(type(system.problem)), np.empty((3, *ridge.shape))
     arguments = system.problem, lanes.work, memory, system.unknowns, ridge, scratch, np.empty((3, WIDTH))
