@@ -60,7 +60,7 @@ class FlowAdjoint:
         return factors.solve(ordered.reshape(matrix.shape[0], -1)).reshape(ordered.shape)[:, self.place]
 
     def arriving(self, point: Point, branch_on: Array, reference: Array, holds: Array) -> Array:
-        """(n, n_bus) the MW that its island's `reference` gives for one more at a bus, while some hold their voltage."""
+        """(n, n_bus) the MW that its island's `reference` gives for one more at a bus, with some voltages held."""
         dead, is_reference = reference < 0, reference == np.arange(self.network.n_bus)
         setting = np.where(np.isnan(point.setting), self.network.controls.nominal, point.setting)
         slopes, drawn = slopes_at(self.network, point.va, point.vm, setting)

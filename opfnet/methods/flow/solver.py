@@ -17,8 +17,8 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
 from opfnet.kernel.memory import allocate
 from opfnet.methods.ac.analysis import cold_start
-from opfnet.methods.flow.analysis import build_grid, wiring_of
-from opfnet.methods.flow.layout import DIVERGED, LAYOUTS, Inputs, Outputs, Work
+from opfnet.methods.flow.analysis import ROUNDING, build_grid, wiring_of
+from opfnet.methods.flow.layout import CONVERGED, DIVERGED, LAYOUTS, Grid, Inputs, Outputs, Work
 from opfnet.methods.flow.newton import Settings, run
 from opfnet.methods.flow.roles import UNLIMITED, Roles
 from opfnet.methods.flow.set_points import SetPoints
@@ -63,6 +63,25 @@ def solve_flows(case: Case, batch: Batch, task: Task, start: Start | None, into:
                 break
     outputs.outcome[np.broadcast_to(batch.reference.max(axis=1) < 0, batch.n)] = DIVERGED  # nothing is running
     return outputs
+
+
+def sharpen(case: Case, batch: Batch, task: Task, outputs: Outputs) -> None:
+    """Take converged flows on until only rounding is left, so that the least change of an input shows in them."""
+    finer, width = blank_outputs(case, batch.n), lanes_for(sys.maxsize)
+    rows, start = np.flatnonzero(outputs.outcome == CONVERGED), (outputs.va, outputs.vm, outputs.regime)
+    inputs = Inputs(_plain(batch.load), _plain(batch.branch_on), *task.arrays, *start)
+    with _workspace(case, width) as work:
+        run(width, case.built(_finest_grid), Settings(15), work, inputs, finer, rows)
+    rows = rows[finer.outcome[rows] == CONVERGED]
+    for ours, theirs in zip(outputs, finer, strict=True):
+        ours[rows] = theirs[rows]
+
+
+def _finest_grid(case: Case) -> Grid:
+    grid = case.built(build_grid)
+    nodes = grid.nodes.copy()
+    nodes["per_tolerance"] = 1 / (ROUNDING * np.maximum(nodes["stiffness"], 1.0))
+    return grid._replace(nodes=nodes)
 
 
 def chunk_size(case: Case) -> int:

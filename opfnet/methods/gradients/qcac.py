@@ -17,10 +17,10 @@ from opfnet.methods.convex.lifted import Relaxed, build_lifted
 from opfnet.methods.convex.on_kernel import CAREFUL, COLD, WARM
 from opfnet.methods.convex.pairs import pairs_of
 from opfnet.methods.convex.weights import Base, Penalty, base_of
-from opfnet.methods.gradients.derivatives import Derivatives, picking
+from opfnet.methods.gradients.derivatives import Derivatives
 from opfnet.methods.gradients.maps import Maps
 from opfnet.methods.gradients.optimum import Optimum
-from opfnet.methods.gradients.products import Map, map_of, stacked
+from opfnet.methods.gradients.products import Map, map_of, picking, stacked
 from opfnet.methods.gradients.system import Own, System
 
 LEEWAY = 1e-3  #: so that few limits are in doubt when the polish begins
