@@ -59,6 +59,11 @@ def west_of(case):
     return flows[0] - flows[5]
 
 
+def with_limits_on_sums():
+    case = oddity("plain").edit("generators", emission_rate=[1.0, 0.5, 0.2], pg_max=[150, 60, 40], reserve_up_cost=[1, 2, 3])
+    return case.add("reserves", "all", requirement=50).add("emission_caps", "co2", limit=130)
+
+
 def with_controls():
     case = oddity("plain").edit("branches", [3, 7], tap_min=0.9, tap_max=1.1, limits_current=True)
     return case.edit("branches", 7, shift_min=-0.5, shift_max=0.5).add("shunts", bus=5, mvar=2, steps=30)
@@ -81,6 +86,7 @@ GRIDS = {name: (lambda name=name: oddity(name), {}, {}) for name in ODDITIES} | 
     "outages": (lambda: oddity("plain"), {"branch_on": np.arange(8) != 7, "generator_on": np.arange(3) != 2}, {}),
     "dc_line": (lambda: oddity("dc_line").edit("dc_lines", q_from_min=0, q_from_max=0), {}, {}),
     "interface": (with_interface, {}, {}),
+    "sums": (with_limits_on_sums, {}, {}),
     "controls": (with_controls, {}, {"controls": ("taps", "shifts", "shunts")}),
     "soft": (lambda: oddity("plain").edit("branches", overload_penalty=3).edit("buses", voltage_penalty=90), {}, {}),
     "rebased": (on_another_base, {}, {}),
@@ -211,7 +217,7 @@ def test_a_range_of_one_value_moves_with_the_end_that_binds(name, low, high):
 
 
 def test_tangents_from_a_point_in_single_precision():
-    case = on_another_base()
+    case = on_another_base().edit("branches", limits_current=True)
     solution, direction = opfnet.solve(case), np.random.default_rng(1).normal(size=(1, 1, 12))
     stored = Point(*(values.astype(np.float32).astype(float) for values in solution.answers.point))
     found = tangents(case, solution.batch, stored, direction)

@@ -14,7 +14,7 @@ from opfnet.grid.answers import Answers, Status
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import sum_columns
-from opfnet.grid.rows import interface_sums
+from opfnet.grid.rows import sums_of
 from opfnet.grid.scaling import fitting_case, scaled_point
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array
@@ -107,7 +107,7 @@ class Derivatives:
         if name in FLOWS:
             return maps.flow.picked(FLOWS.index(name) * case.n_branch + np.arange(case.n_branch)).times(base)
         if name == "interface_p":
-            return maps.flow.through(interface_sums(case)).times(base)
+            return maps.flow.through(sums_of(case, network.injections, "interfaces").of_flows).times(base)
         if name in SETTINGS:
             controls, k = network.controls, SETTINGS.index(name)
             found = maps.setting().picked(controls.split(np.arange(len(controls.nominal)))[k])

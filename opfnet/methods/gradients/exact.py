@@ -87,11 +87,13 @@ class ExactMaps(Maps):
         return summed([self.vm_bound(side) for side in (1, -1)]).times(-self.scale)
 
     def rating_dual(self) -> Map:
-        n_end, weight = 2 * self.network.n_branch, 2 * self.scale / self.batch.rating
-        weight = weight * np.where(self.network.limits_current, self.point.vm[:, self.network.ends] ** 2, 1).reshape(
-            -1, n_end
-        )
-        return map_of(n_end, *((at, self.system.unknown(z), weight[:, at]) for z, at in self.rated_ends()))
+        """It is 2·z / rating, times |V|² where that limits the current."""
+        network, unknown, data = self.network, self.system.unknown, self.system.problem.ends
+        bus, of_current, rated = network.ends.ravel(), np.tile(network.limits_current, 2), data["feeds_q"] > 0
+        weight = 2 * self.scale / self.batch.rating * np.where(of_current, self.point.vm[:, bus] ** 2, 1)
+        ends = [*super().rated_ends(), self._lone_ends(rated)]
+        by_vm = np.arange(len(bus)), unknown(self.buses["x"]["v"][bus]), 2 * of_current * self.point.rating_dual
+        return map_of(len(bus), by_vm, *((at, unknown(duals), weight[:, at]) for duals, at in ends))
 
     def angle_dual(self) -> Map:
         data, angles = self.system.problem.angles, self.system.slots.angles
@@ -101,9 +103,11 @@ class ExactMaps(Maps):
 
     def rated_ends(self) -> list[tuple[Array, Array]]:
         data = self.system.problem.ends
-        hard = (data["feeds_q"] > 0) & (data["is_soft"] == 0)
-        lone = self.system.slots.ends["rating"]["limit"]["z"][hard], data["end"]["source"][hard].astype(int)
-        return [*super().rated_ends(), lone]
+        return [*super().rated_ends(), self._lone_ends((data["feeds_q"] > 0) & (data["is_soft"] == 0))]
+
+    def _lone_ends(self, chosen: Array) -> tuple[Array, Array]:
+        duals, source = self.system.slots.ends["rating"]["limit"]["z"], self.system.problem.ends["end"]["source"]
+        return duals[chosen], source[chosen].astype(int)
 
     def rating(self) -> Map:
         """A soft rating is where its stretch begins to cost money."""
