@@ -12,7 +12,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.methods.flow.analysis import wiring_of
-from opfnet.methods.flow.gradients import Weights, gradients_of
+from opfnet.methods.flow.gradients import Linearised, Weights
 from opfnet.methods.flow.layout import CONVERGED
 from opfnet.methods.flow.roles import assign_roles, switched_on
 from opfnet.methods.flow.solver import chunk_size, make_task, sharpen, solve_flows, stored_start
@@ -64,7 +64,9 @@ class PowerFlow(Solver):
     def solve(self, scenarios: Scenarios, own: Arrays, n: int) -> Solved:
         case, batch, network = self.case, make_batch(self.case, scenarios), network_of(self.case)
         roles = assign_roles(case, batch, switched_on(case, scenarios), self.rule)
-        set_points = checked_dispatch(case, None, scenarios, pg=own.get("pg"), qg=own.get("qg")).set_points
+        # A network predicts something for an idle unit too, as for the slack and for a qg that holds a voltage.
+        powers = {name: np.where(case.generators.in_service, own[name], 0) for name in ("pg", "qg") if name in own}
+        set_points = checked_dispatch(case, None, scenarios, **powers).set_points
         if "vm" in own:
             holds = (roles.group >= 0) & ~wiring_of(case).is_active
             vm = np.where(holds, np.take_along_axis(own["vm"], np.maximum(roles.group, 0), axis=1), 1.0)
@@ -83,16 +85,21 @@ class PowerFlow(Solver):
         fields["pg"], fields["qg"] = np.hsplit(found.quantities @ dispatch.T, 2)
         fields["vm"], fields["va"] = np.where(is_live, [found.vm[:, node], np.degrees(found.va[:, node])], np.nan)
 
+        is_fused = (case.buses.fused_to >= 0).any()
+
         def gradients(given: Arrays, to: Sequence[str]) -> Arrays:
-            weight = {name: given.get(name, np.zeros(values.shape)) for name, values in fields.items()}
+            weight = {name: given[name] if name in given else np.zeros(values.shape) for name, values in fields.items()}
+            voltages = np.degrees(weight["va"]), weight["vm"]
+            va, vm = (sum_columns(values, node, case.n_bus) if is_fused else values for values in voltages)
             weights = Weights(
-                *(sum_columns(values, node, case.n_bus) for values in (np.degrees(weight["va"]), weight["vm"])),
+                va,
+                vm,
                 np.hstack([weight["pg"], weight["qg"]]) @ dispatch,
-                np.hstack([weight[name] for name in FLOWS]) * base,
+                np.hstack([weight[name] for name in FLOWS]) * base if given.keys() & FLOWS else None,
             )
-            load, value, vm = gradients_of(case, batch, task, set_points.value, found, weights)
-            pd, qd = (part[:, node] * is_live / base for part in np.hsplit(load, 2))
-            qg = value[:, n_gen : 2 * n_gen] * np.isnan(case.generators.q_per_p) / base
+            load, value, vm = Linearised(case, batch, task, set_points.value, found).gradients(weights)
+            pd, qd = (part[:, node] * (is_live / base) for part in np.hsplit(load, 2))
+            qg = value[:, n_gen : 2 * n_gen] * (np.isnan(case.generators.q_per_p) / base)
             return {"pd": pd, "qd": qd, "pg": value[:, :n_gen] / base, "qg": qg, "vm": vm}
 
         solved = found.outcome == CONVERGED

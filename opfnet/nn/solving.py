@@ -100,7 +100,9 @@ class Solver(torch.nn.Module):
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layer: Solver, names: tuple[str, ...], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        arrays = {name: layer.as_array(name, values) for name, values in zip(names, tensors, strict=True)}
+        arrays: dict[str, Any] = {
+            name: layer.as_array(name, values) for name, values in zip(names, tensors, strict=True)
+        }
         own = {name: arrays.pop(name) for name in layer.own if name in arrays}
         scenarios, n = check_scenarios(layer.case, Scenarios(**arrays)), len(tensors[0])
         size = min(layer.chunk_size(), max(-(-n // (8 * layer.workers)), 4) * 8)
@@ -140,22 +142,25 @@ class _Solve(torch.autograd.Function):
         if not weights:
             return (None,) * (2 + len(ctx.names))
         keeps_factor = "pd" in wanted and "qd" not in ctx.names
+        to = wanted + ["qd"] * keeps_factor
 
         def work(k: int) -> Arrays:
             some = {name: values[ctx.chunks[k]] for name, values in weights.items()}
-            return ctx.parts[k].gradients(some, wanted + ["qd"] * keeps_factor)
+            return ctx.parts[k].gradients(some, to)
 
         parts = list(in_order(work, range(len(ctx.parts)), min(layer.workers, len(ctx.parts))))
-        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        found = {name: np.concatenate([part[name] for part in parts]) for name in to}
         if keeps_factor:
             follows = (layer.case.pd != 0) & (ctx.pd != 0)
             found["pd"] += found["qd"] * np.divide(
                 reactive_demand(layer.case, ctx.pd), ctx.pd, out=0 * ctx.pd, where=follows
             )
         # A loss that is not finite must show, as it would through any other layer.
-        is_broken = ~np.isfinite(np.hstack(list(weights.values()))).all(axis=1, keepdims=True)
+        is_broken = ~np.isfinite(sum(values.sum(axis=1) for values in weights.values()))
+        for values in found.values():
+            values[is_broken] = np.nan
         gradients = (
-            torch.from_numpy(np.where(is_broken, np.nan, found[name])).to(*like) if name in wanted else None
+            torch.from_numpy(found[name]).to(*like) if name in wanted else None
             for name, like in zip(ctx.names, ctx.likes, strict=True)
         )
         return None, None, *gradients

@@ -20,12 +20,13 @@ from opfnet.methods.flow.set_points import as_quantities
 from opfnet.methods.gradients.derivatives import FIELDS, INPUTS, derivatives_at, width_of
 from opfnet.methods.gradients.products import picking
 from opfnet.methods.registry import names_of
-from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError, require_choice, require_options
 from opfnet.support.parallel import count_workers, in_order, progress_bar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from opfnet.results.solution import Solution
 
 MOST_NUMBERS = 100_000_000  #: 800 MB
 MOST_SOLVES = 2048  #: of a chunk, so that the bar moves

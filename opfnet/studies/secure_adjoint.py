@@ -49,7 +49,7 @@ class Adjoint(FlowAdjoint):
 
         by_angle, by_vm = self.gradient(flow_weight, slopes[state])
         by_angle = self.at_buses(by_angle, -by_angle)
-        price = self._prices(after, slopes, drawn, state, np.stack([by_angle, by_vm + vm_weight], axis=1))
+        price = self._prices(after, state, np.stack([by_angle, by_vm + vm_weight], axis=1))
         at_bus = price[:, 0] - 1j * price[:, 1]
 
         by_angle, by_vm = self.gradient(at_bus[:, ends] - flow_weight, (slopes_before * on[:, None] - slopes)[state])
@@ -70,17 +70,17 @@ class Adjoint(FlowAdjoint):
         of_flows = np.stack([flow_weight.real, -flow_weight.imag], axis=1).reshape(n, 4 * network.n_branch)
         return np.hstack([kept[2] * forgotten, of_flows, (vm_weight + kept[1] * by_vm) * (after.reference[state] >= 0)])
 
-    def _prices(self, after: After, slopes: Array, drawn: Array, state: Array, gradient: Array) -> Array:
+    def _prices(self, after: After, state: Array, gradient: Array) -> Array:
         """(n, 2, n_bus) the growth of each quantity with the P and Q injected at each bus, which the units balance."""
         n_state, n_bus = after.vm.shape
         dead, is_reference = after.reference < 0, after.reference == np.arange(n_bus)
         fixed = np.stack([dead | is_reference, dead | after.holds], axis=1)
         turn = np.arange(len(state)) - np.searchsorted(state, state)
         # The last column is what reaches the reference of each injection.
-        sides = np.zeros((n_state, 2, n_bus, turn.max(initial=0) + 2))
-        sides[state, :, :, turn], sides[:, 0, :, -1] = gradient * ~fixed[state], is_reference
-        solved = self.solve(slopes, drawn, fixed, sides)
-        price, arriving = solved[state, :, :, turn], solved[state, :, :, -1]
+        sides = np.zeros((n_state, turn.max(initial=0) + 2, 2, n_bus))
+        sides[state, turn], sides[:, -1, 0] = gradient * ~fixed[state], is_reference
+        solved = self.solve(after.va, after.vm, after.branch_on, fixed, sides)
+        price, arriving = solved[state, turn, :2], solved[state, -1, :2]
         island = (np.arange(len(state))[:, None] * n_bus + np.maximum(after.reference[state], 0)).ravel()
         paid, carried = (
             np.bincount(island, (after.share[state] * values[:, 0]).ravel())[island] for values in (price, arriving)

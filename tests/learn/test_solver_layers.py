@@ -103,6 +103,13 @@ def test_the_power_flow_by_its_rules(name, rule):
         np.testing.assert_allclose(getattr(out, field), getattr(expected, field), atol=1e-5)
 
 
+def test_the_power_flow_of_an_island_that_lives_on_a_dc_line():
+    case = opfnet.load_case(CASES / "oddities" / "two_islands.m").edit("generators", 4, in_service=False)
+    case = case.add("dc_lines", bus_from=4, bus_to=51, p_min=0, p_max=90, loss_share=0.05, vm_to=1.0)
+    for rule in ({}, {"slack": "shared"}):
+        assert agrees_along_a_line(nn.PowerFlow(case, **rule), 1e-6, pd=case.pd, qd=case.qd, pg=[90, 70, 50, 0])
+
+
 def test_values_are_those_of_solve():
     case = opfnet.load_case("case14_ieee")
     scenarios = opfnet.sample(case, 70, p=0.1, q=0.05)

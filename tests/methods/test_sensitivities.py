@@ -60,7 +60,9 @@ def west_of(case):
 
 
 def with_limits_on_sums():
-    case = oddity("plain").edit("generators", emission_rate=[1.0, 0.5, 0.2], pg_max=[150, 60, 40], reserve_up_cost=[1, 2, 3])
+    case = oddity("plain").edit(
+        "generators", emission_rate=[1.0, 0.5, 0.2], pg_max=[150, 60, 40], reserve_up_cost=[1, 2, 3]
+    )
     return case.add("reserves", "all", requirement=50).add("emission_caps", "co2", limit=130)
 
 

@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import sys
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from opfnet.grid.answers import Point
 from opfnet.grid.case import Case
-from opfnet.grid.network import Network, network_of, sum_columns
+from opfnet.grid.network import Network, network_of
 from opfnet.grid.tables import Array
-from opfnet.kernel.ordering import order
-
-
-class Ties(NamedTuple):
-    """The equations of fixed unknowns, as entries. Unknowns and balances are numbered kind·n_bus + bus."""
-
-    state: Array
-    unknown: Array
-    balance: Array
-    weight: Array
+from opfnet.kernel.entry import lanes_for
+from opfnet.methods.flow.analysis import build_grid
+from opfnet.methods.flow.solver import switched_by, workspace
+from opfnet.methods.flow.transposed import States, Switched, solve_transposed
 
 
 class FlowAdjoint:
     """For one case. Arrays with an axis of two kinds hold the angle and P, and then the magnitude and Q."""
 
     def __init__(self, case: Case) -> None:
-        self.network = network = network_of(case)
-        n_bus = case.n_bus
-        position = order(network.ends, n_bus).position
-        self.place = 2 * position + np.arange(2)[:, None]  #: (2, n_bus)
-        self.pattern = _pattern(network.ends, self.place)
-        ones, columns = np.ones(network.n_branch), np.arange(network.n_branch)
-        self.at_end = [sparse.csr_array((ones, (end, columns)), (n_bus, network.n_branch)) for end in network.ends]
+        self.case, self.grid, self.network = case, case.built(build_grid), network_of(case)
+        ones, columns, shape = np.ones(case.n_branch), np.arange(case.n_branch), (case.n_bus, case.n_branch)
+        self.at_end = [sparse.csr_array((ones, (end, columns)), shape) for end in self.network.ends]
 
     def gradient(self, weight: Array, slopes: Array) -> tuple[Array, Array]:
         """Of Re(weight·power) over all ends: in the angle across each branch, and in each bus's magnitude."""
@@ -44,72 +33,50 @@ class FlowAdjoint:
     def at_buses(self, at_from: Array, at_to: Array) -> Array:
         return (self.at_end[0] @ at_from.T + self.at_end[1] @ at_to.T).T
 
-    def solve(self, slopes: Array, drawn: Array, fixed: Array, sides: Array, ties: Ties | None = None) -> Array:
-        """(n, 2, n_bus, k) the prices of the balances that explain the gradients in `sides`, of the same shape.
+    def solve(
+        self, va: Array, vm: Array, branch_on: Array, fixed: Array, sides: Array,
+        setting: Array | None = None, ties: Array | None = None,
+    ) -> Array:  # fmt: skip
+        """The prices of the balances that explain the gradients in `sides` (n, k, 2, n_bus).
 
-        For an unknown that is `fixed` (n, 2, n_bus), `sides` has the price of its own balance, or the sum in `ties`.
+        For an unknown that is `fixed` (n, 2, n_bus), `sides` has the price of its own balance. The result has a third
+        kind: the gradient of the priced balances in each magnitude. With `ties`, as in `States`, the remote
+        controllers follow the buses in `fixed`, `sides` and the result.
         """
-        place, n = self.place.ravel(), len(fixed)
-        matrix = self._transposed_jacobian(slopes, drawn, fixed, ties is None)
-        if ties is not None:
-            at = (ties.state * len(place) + place[each] for each in (ties.unknown, ties.balance))
-            matrix = matrix + sparse.csc_array((ties.weight, tuple(at)), matrix.shape)
-        # All states are solved as one matrix.
-        factors = splu(matrix, "NATURAL", diag_pivot_thresh=1e-3, relax=1, panel_size=1)
-        ordered = sides.reshape(n, len(place), -1)[:, np.argsort(place)]
-        return factors.solve(ordered.reshape(matrix.shape[0], -1)).reshape(ordered.shape)[:, self.place]
+        (n, k, _, given), n_node, width = sides.shape, len(self.grid.nodes), lanes_for(sys.maxsize)
+
+        def for_nodes(values: Array, of_controllers: float) -> Array:
+            more = np.full((*values.shape[:-1], n_node - values.shape[-1]), of_controllers, values.dtype)
+            return np.require(np.concatenate([values, more], axis=-1) if more.size else values, None, ["C", "W"])
+
+        nominal = self.network.controls.nominal[None]
+        setting = nominal if setting is None else np.where(np.isnan(setting), nominal, setting)
+        switched = Switched(*(np.array(each, order="C") for each in (branch_on, *switched_by(self.case, setting))))
+        is_known = (vm > 0) & np.isfinite(va) & np.isfinite(vm)
+        states = States(
+            for_nodes(np.where(is_known, va, 0.0), 0.0), for_nodes(np.where(is_known, vm, 1.0), 1.0), switched,
+            for_nodes(fixed, True), np.zeros((n, 2, len(self.grid.ties))) if ties is None else ties,
+        )  # fmt: skip
+        found = np.empty((n, k, 3, n_node))
+        with workspace(self.case, width) as plain, workspace(self.case, width) as work:
+            solve_transposed(self.grid, plain, work, states, for_nodes(sides, 0.0), found)
+        return found[..., :given]
 
     def arriving(self, point: Point, branch_on: Array, reference: Array, holds: Array) -> Array:
         """(n, n_bus) the MW that its island's `reference` gives for one more at a bus, with some voltages held."""
         dead, is_reference = reference < 0, reference == np.arange(self.network.n_bus)
-        setting = np.where(np.isnan(point.setting), self.network.controls.nominal, point.setting)
-        slopes, drawn = slopes_at(self.network, point.va, point.vm, setting)
         fixed = np.stack([dead | is_reference, dead | holds], axis=1)
-        sides = np.stack([is_reference, np.zeros(dead.shape)], axis=1)[..., None]
-        return self.solve(slopes * branch_on[:, None, None], drawn, fixed, sides)[:, 0, :, 0]
-
-    def _transposed_jacobian(self, slopes: Array, drawn: Array, fixed: Array, is_own: bool) -> sparse.csc_array:
-        """The row of an unknown that is `fixed` is that of the identity if it `is_own`, and else empty."""
-        n_state, size, (summing, rows, starts, diagonal) = len(fixed), self.place.size, self.pattern
-        values = np.hstack([part.reshape(n_state, -1) for part in (slopes[:, 0], -slopes[:, 0], slopes[:, 1:], drawn)])
-        fixed = fixed.reshape(n_state, -1)[:, np.argsort(self.place.ravel())]
-        entries = (summing @ np.hstack([values.real, values.imag]).T).T * ~fixed[:, rows]
-        # The trace keeps a state at the very nose of its curve from being singular.
-        entries[:, diagonal] += fixed * is_own + 1e-10
-        copy = np.arange(n_state, dtype=np.int32)[:, None]
-        indices, indptr = (rows + size * copy).ravel(), np.r_[np.int32(0), (starts[1:] + len(rows) * copy).ravel()]
-        return sparse.csc_array((entries.ravel(), indices, indptr), (fixed.size, fixed.size))
+        sides = np.stack([is_reference, np.zeros(dead.shape)], axis=1)[:, None]
+        return self.solve(point.va, point.vm, branch_on, fixed, sides, point.setting)[:, 0, 0]
 
 
-def _pattern(ends: Array, place: Array) -> tuple[sparse.csr_array, Array, Array, Array]:
-    """Of one transposed Jacobian: what sums the slopes into its entries, their rows, where each column starts among
-    them, and which are on the diagonal."""
-    n_bus, at = place.shape[1], place.ravel()
-    unknown = np.r_[np.vstack([ends, n_bus + ends]).repeat(2, axis=0).ravel(), n_bus : 2 * n_bus]
-    balance = np.r_[np.tile(ends.ravel(), 4), :n_bus]
-    keys = at[np.r_[balance, n_bus + balance]] * len(at) + at[np.r_[unknown, unknown]]
-    on_diagonal = np.arange(len(at)) * (len(at) + 1)
-    distinct = np.union1d(keys, on_diagonal)
-    summed = np.ones(len(keys)), (np.searchsorted(distinct, keys), np.arange(len(keys)))
-    columns, rows = np.divmod(distinct, len(at))
-    starts = np.searchsorted(columns, np.arange(len(at) + 1)).astype(np.int32)
-    summing = sparse.csr_array(summed, (len(distinct), len(keys)))
-    return summing, rows.astype(np.int32), starts, np.searchsorted(distinct, on_diagonal)
-
-
-def slopes_at(network: Network, va: Array, vm: Array, setting: Array | None = None) -> tuple[Array, Array]:
+def slopes_at(network: Network, va: Array, vm: Array) -> tuple[Array, Array]:
     """The derivatives of each end's power, (n, 3, 2, n_branch), in the angle across the branch and in the magnitudes at
     its from and to bus; and those of what each bus draws, (n, n_bus), in its magnitude."""
     va, vm = np.nan_to_num(va), np.where(vm > 0, vm, 1.0)
     voltage, size = (vm * np.exp(1j * va))[:, network.ends], vm[:, network.ends]
-    own, shunt, controls = network.own * size, network.shunt, network.controls
-    if setting is not None:
-        (taps, shifts, positions), nominal = map(controls.split, (setting, controls.nominal))
-        voltage[:, 0, controls.branch] *= nominal[0] / taps * np.exp(-1j * (shifts - nominal[1]))
-        own[:, 0, controls.branch] *= (nominal[0] / taps) ** 2
-        shunt = shunt - 1j * sum_columns((positions - nominal[2]) * controls.per_step, controls.bank_bus, network.n_bus)
     far = network.mutual * voltage * voltage[:, ::-1].conj()
     slopes = np.stack([far * [[1j], [-1j]], far / size[:, :1], far / size[:, 1:]], axis=1)
     for end in range(2):
-        slopes[:, 1 + end, end] += 2 * own[:, end]
-    return slopes, 2 * shunt * vm + network.current
+        slopes[:, 1 + end, end] += 2 * network.own[end] * size[:, end]
+    return slopes, 2 * network.shunt * vm + network.current

@@ -51,7 +51,7 @@ def solve_flows(case: Case, batch: Batch, task: Task, start: Start | None, into:
     attempts = [(cold, COLD), (cold, CAREFUL._replace(angles_first=True))]
     if start is not None:
         attempts = [(start, WARM), (cold, COLD), (start, CAREFUL)]
-    with _workspace(case, width) as work:
+    with workspace(case, width) as work:
         for (va, vm, regime), settings in attempts:
             checkpoint()
             if settings is not attempts[0][1]:
@@ -69,8 +69,8 @@ def sharpen(case: Case, batch: Batch, task: Task, outputs: Outputs) -> None:
     """Take converged flows on until only rounding is left, so that the least change of an input shows in them."""
     finer, width = blank_outputs(case, batch.n), lanes_for(sys.maxsize)
     rows, start = np.flatnonzero(outputs.outcome == CONVERGED), (outputs.va, outputs.vm, outputs.regime)
-    inputs = Inputs(_plain(batch.load), _plain(batch.branch_on), *task.arrays, *start)
-    with _workspace(case, width) as work:
+    inputs = Inputs._make([_plain(batch.load), _plain(batch.branch_on), *task.arrays, *start])
+    with workspace(case, width) as work:
         run(width, case.built(_finest_grid), Settings(15), work, inputs, finer, rows)
     rows = rows[finer.outcome[rows] == CONVERGED]
     for ours, theirs in zip(outputs, finer, strict=True):
@@ -112,15 +112,19 @@ def make_task(case: Case, roles: Roles, set_points: SetPoints) -> Task:
     # Units without any room still have to share what they give past their limits.
     least, most = np.where(holds, 1e-14, 0), np.where(holds, UNLIMITED, np.inf)
     rise, fall = np.clip(upper - value, least, most), np.clip(value - lower, least, most)
-    controls = network_of(case).controls
-    (taps, shifts, positions), nominal = controls.split(set_points.setting), controls.split(controls.nominal)
-    turn = nominal[0] / taps * np.exp(-1j * (shifts - nominal[1]))
-    switched = (positions - nominal[2]) * controls.per_step
+    turn, switched = switched_by(case, set_points.setting)
     arrays = (
         turn, switched, roles.anchor.astype(np.int32), roles.is_swing, value, rise, fall,
         roles.group.astype(np.int32), roles.weight, set_points.vm, roles.is_limited,
     )  # fmt: skip
     return Task(roles, tuple(map(_plain, arrays)))
+
+
+def switched_by(case: Case, setting: Array) -> tuple[Array, Array]:
+    """The `turn` and `switched` of `Inputs`."""
+    controls = network_of(case).controls
+    (taps, shifts, positions), nominal = controls.split(setting), controls.split(controls.nominal)
+    return nominal[0] / taps * np.exp(-1j * (shifts - nominal[1])), (positions - nominal[2]) * controls.per_step
 
 
 def stored_start(case: Case) -> Start | None:
@@ -145,7 +149,7 @@ def _spare(case: Case, width: int) -> SimpleQueue[Work]:
 
 
 @contextmanager
-def _workspace(case: Case, width: int) -> Iterator[Work]:
+def workspace(case: Case, width: int) -> Iterator[Work]:
     """Each thread gets its own, and hands it on."""
     grid, spare = case.built(build_grid), case.built(_spare, width)
     try:

@@ -109,7 +109,7 @@ def multiply(lanes: Lanes, ridge: Array, products: Sequence[Product]) -> None:
     """Fill the results of the scenarios in the lanes."""
     system, memory = lanes.system, lanes.memory
     lanes.control["target"][:] = lanes.control["damping"][:] = 0.0
-    solve, scratch = _solver(type(system.problem)), np.empty((3, *ridge.shape))
+    solve, scratch = _solver(system.problem.__class__), np.empty((3, *ridge.shape))
     arguments = system.problem, lanes.work, memory, system.unknowns, ridge, scratch, np.empty((3, WIDTH))
     for product in products:
         solve(*arguments, product, np.empty((2, product.out.size)), lanes.rows)

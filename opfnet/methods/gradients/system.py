@@ -55,7 +55,7 @@ class System:
         memory[:] = np.arange(len(memory))[:, None]
         nodes, units, regular = self.slots.nodes, self.slots.units, np.full(len(problem.graph.nodes), REGULAR)
         softness = problem.graph.nodes["softness"]
-        parts = [
+        parts: list[tuple[Array, ...]] = [
             (nodes["x"][name], nodes["step"][name], nodes["residual"][name], ridge)
             for name, ridge in zip(FOUR, (regular, regular, -softness, -softness), strict=True)
         ]
