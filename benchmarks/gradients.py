@@ -49,7 +49,7 @@ def times():
 
 def errors():
     """Of dpg/dpd at up to 118 buses, relative to its largest entry."""
-    header("Case", "Error against the layer", "Error of differences of `solve`", "Whole matrix, ms")
+    header("Case", "Differences of the layer", "Differences of `solve`", "Time for the whole matrix, ms")
     for name in ("case118_ieee", "case118_ieee__api", "case1354_pegase"):
         case = opfnet.load_case(name)
         solution, buses = opfnet.solve(case), np.arange(0, case.n_bus, 1 if case.n_bus < 200 else 40)

@@ -21,6 +21,7 @@ from opfnet.methods.ac.solver import solve_exactly
 from opfnet.methods.convex.on_kernel import can_solve
 from opfnet.methods.gradients.derivatives import Derivatives, derivatives_at
 from opfnet.methods.gradients.qcac import QcacDerivatives, QcacMaps
+from opfnet.methods.steps import has_steps
 from opfnet.nn.solving import Arrays, Solved, Solver
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import PLAUSIBLE
@@ -69,12 +70,16 @@ class Optimal(NamedTuple):
 
 
 class OptimalPowerFlow(Solver):
-    """The AC optimum, with gradients in demand, costs and limits. `controls` and `workers` are as for `solve`."""
+    """The AC optimum, with gradients in demand, costs and limits. The options are as for `solve`."""
 
     output = Optimal
 
-    def __init__(self, case: Case, *, controls: Any = None, workers: int | None = None) -> None:
+    def __init__(
+        self, case: Case, *, controls: Any = None, continuous: bool = False, workers: int | None = None
+    ) -> None:
         super().__init__(with_controls(require_case(case), controls), workers)
+        if has_steps(self.case) and not continuous:
+            raise InputError("controls: whole steps have no gradient; continuous=True lets them stand between steps")
         make_batch(self.case)  # which refuses a case without costs
 
     def forward(self, pd: Any = None, qd: Any = None, **quantities: Any) -> Optimal:

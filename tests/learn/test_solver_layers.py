@@ -164,6 +164,7 @@ def test_the_limits_of_several_rows_in_a_power_flow(case):
         (lambda c: nn.OptimalPowerFlow(c)(torch.full((3,), np.nan)), "a finite number"),
         (lambda c: nn.OptimalPowerFlow(c)(ratings=torch.ones(3)), "did you mean rating"),
         (lambda c: nn.OptimalPowerFlow(c)(opfnet.solve(c).buses.pd), "labels"),
+        (lambda c: nn.OptimalPowerFlow(c.add("shunts", bus=30, mvar=5, steps=3), controls="shunts"), "whole steps"),
         (lambda c: nn.PowerFlow(c)(pg_max=leaf([250, 150])), "no gradient in it"),
         (lambda c: nn.PowerFlow(c)(vm=[230, 230, 230]), "vm of bus 10: expected a voltage in p.u."),
         (lambda c: nn.Qcac(c)(vm=[230, 230, 230]), "expected p.u."),

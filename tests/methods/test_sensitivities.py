@@ -89,7 +89,7 @@ GRIDS = {name: (lambda name=name: oddity(name), {}, {}) for name in ODDITIES} | 
     "dc_line": (lambda: oddity("dc_line").edit("dc_lines", q_from_min=0, q_from_max=0), {}, {}),
     "interface": (with_interface, {}, {}),
     "sums": (with_limits_on_sums, {}, {}),
-    "controls": (with_controls, {}, {"controls": ("taps", "shifts", "shunts")}),
+    "controls": (with_controls, {}, {"controls": ("taps", "shifts", "shunts"), "continuous": True}),
     "soft": (lambda: oddity("plain").edit("branches", overload_penalty=3).edit("buses", voltage_penalty=90), {}, {}),
     "rebased": (on_another_base, {}, {}),
     "fused": (with_fused_bus, {}, {}),
@@ -128,6 +128,20 @@ def test_a_linear_cost_adds_to_every_segment_of_a_piecewise_one():
         expected = (getattr(up, of) - getattr(down, of)) / 2e-4
         np.testing.assert_allclose(solution.sensitivity(of, "cost_linear", columns=1), expected, rtol=1e-4, atol=1e-5)
     assert np.isnan(solution.sensitivity("cost", "cost_quadratic")).all()
+
+
+def test_controls_in_whole_steps_stay_at_their_step():
+    case = oddity("plain").edit("branches", 7, tap_min=0.9, tap_max=1.1, tap_step=0.025)
+    solution = opfnet.solve(case, controls="taps")
+    fixed = opfnet.solve(case.edit("branches", 7, tap=solution.tap[6]))
+    np.testing.assert_allclose(solution.sensitivity("qg"), fixed.sensitivity("qg"), atol=1e-6)
+    assert np.abs(solution.sensitivity("tap")).max() < 1e-12 < np.abs(solution.sensitivity("qg")).max()
+
+
+def test_the_optimum_of_a_tighter_problem_has_none():
+    case = oddity("plain")
+    tighter = opfnet.solve(case.edit("generators", 1, pg_max=0.9 * opfnet.solve(case).pg[0]))
+    assert np.isnan(opfnet.Solution(case, None, "ac", tighter.answers).sensitivity("pg")).all()
 
 
 def test_plain_solves_by_ipopt_agree():

@@ -13,13 +13,15 @@ from scipy import sparse
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
-from opfnet.grid.network import sum_columns
+from opfnet.grid.checker import check
+from opfnet.grid.network import network_of, sum_columns
 from opfnet.grid.rows import sums_of
 from opfnet.grid.scaling import fitting_case, scaled_point
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array
 from opfnet.methods.gradients.exact import ExactMaps
 from opfnet.methods.gradients.products import Map, picking, stacked, summed
+from opfnet.methods.steps import held_batch
 
 FLOWS = ("p_from", "p_to", "q_from", "q_to")
 SETTINGS = ("tap", "shift", "shunt_position")
@@ -45,10 +47,12 @@ def width_of(case: Case, name: str) -> int:
 
 
 def derivatives_at(case: Case, scenarios: Scenarios | None, answers: Answers) -> Derivatives:
-    """At those of `answers` that are optimal."""
-    fitting, rows = fitting_case(case), np.flatnonzero(answers.status == Status.OPTIMAL)
+    """At those of `answers` that are optima of these scenarios alone, and not of a problem with further limits."""
+    fitting = fitting_case(case)
     start = scaled_point(answers.point, case.base_mva / fitting.base_mva)
-    return Derivatives(ExactMaps(fitting, make_batch(fitting, scenarios), start, rows), scenarios)
+    batch = held_batch(fitting, make_batch(fitting, scenarios), answers)
+    is_optimal = (answers.status == Status.OPTIMAL) & check(network_of(fitting), batch, start).optimal
+    return Derivatives(ExactMaps(fitting, batch, start, np.flatnonzero(is_optimal)), scenarios)
 
 
 class Derivatives:
