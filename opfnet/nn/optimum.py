@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 import numpy as np
 
@@ -19,54 +20,18 @@ from opfnet.kernel.entry import lanes_for
 from opfnet.methods.ac.attempts import chunk_size
 from opfnet.methods.ac.solver import solve_exactly
 from opfnet.methods.convex.on_kernel import can_solve
-from opfnet.methods.gradients.derivatives import Derivatives, derivatives_at
+from opfnet.methods.gradients.derivatives import AT_BUSES, FIELDS, Derivatives, derivatives_at
 from opfnet.methods.gradients.qcac import QcacDerivatives, QcacMaps
 from opfnet.methods.steps import has_steps
-from opfnet.nn.solving import Arrays, Solved, Solver
+from opfnet.nn.solving import MARKS, Arrays, Solved, Solver
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import PLAUSIBLE
 from opfnet.run.starting import nominal_optimum
 from opfnet.support.errors import InputError, require_number
 
-Tensor = Any
-
-
-class Approximate(NamedTuple):
-    """The fields of a Solution, but 0 where that has NaN: in a row that is not solved, and at a dead bus."""
-
-    cost: Tensor
-    pg: Tensor
-    qg: Tensor
-    vm: Tensor
-    va: Tensor
-    price: Tensor
-    price_q: Tensor
-    dc_line_p: Tensor
-    solved: Tensor
-    has_gradient: Tensor
-
-
-class Optimal(NamedTuple):
-    """Likewise."""
-
-    cost: Tensor
-    pg: Tensor
-    qg: Tensor
-    vm: Tensor
-    va: Tensor
-    price: Tensor
-    price_q: Tensor
-    dc_line_p: Tensor
-    p_from: Tensor
-    p_to: Tensor
-    q_from: Tensor
-    q_to: Tensor
-    interface_p: Tensor
-    tap: Tensor
-    shift: Tensor
-    shunt_position: Tensor
-    solved: Tensor
-    has_gradient: Tensor  #: False also where an optimum is too degenerate to be found exactly
+# Tensors of the fields of a Solution, but 0 where that has NaN: in a row that is not solved, and at a dead bus.
+Optimal = namedtuple("Optimal", (*FIELDS, *MARKS))  # type: ignore[misc]
+Approximate = namedtuple("Approximate", ("cost", "pg", "qg", *AT_BUSES, "dc_line_p", *MARKS))  # type: ignore[misc]
 
 
 class OptimalPowerFlow(Solver):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,27 +18,12 @@ from opfnet.methods.flow.layout import CONVERGED
 from opfnet.methods.flow.roles import assign_roles, switched_on
 from opfnet.methods.flow.solver import chunk_size, make_task, sharpen, solve_flows, stored_start
 from opfnet.methods.gradients.derivatives import FLOWS
-from opfnet.nn.solving import Arrays, Solved, Solver
+from opfnet.nn.solving import MARKS, Arrays, Solved, Solver
 from opfnet.run.dispatching import PLAUSIBLE, checked_dispatch, with_any_costs
 from opfnet.run.power_flow import checked_rule
 from opfnet.support.errors import InputError
 
-Tensor = Any
-
-
-class State(NamedTuple):
-    """The fields of a Solution, but 0 where that has NaN: in a row that is not solved, and at a dead bus."""
-
-    pg: Tensor
-    qg: Tensor
-    vm: Tensor
-    va: Tensor
-    p_from: Tensor
-    p_to: Tensor
-    q_from: Tensor
-    q_to: Tensor
-    solved: Tensor
-    has_gradient: Tensor
+State = namedtuple("State", ("pg", "qg", "vm", "va", *FLOWS, *MARKS))  # type: ignore[misc]
 
 
 class PowerFlow(Solver):

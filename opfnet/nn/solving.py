@@ -17,6 +17,7 @@ from opfnet.support.errors import InputError, require_options
 from opfnet.support.parallel import count_workers, in_order
 
 Arrays = dict[str, Array]
+MARKS = "solved", "has_gradient"  #: the last two fields of every output
 
 
 class Solved(NamedTuple):
@@ -31,7 +32,7 @@ class Solved(NamedTuple):
 class Solver(torch.nn.Module):
     """A layer without parameters. It solves on the CPU in float64, and answers in the type and place of its inputs."""
 
-    output: type  #: a named tuple of fields, and then `solved` and `has_gradient`
+    output: type  #: a named tuple of fields, and then the MARKS
     own: Mapping[str, str] = {}  #: the table of each input that is no quantity of Scenarios
     constant: tuple[str, ...] = ()  #: quantities in which there is no gradient
 
@@ -114,9 +115,7 @@ class _Solve(torch.autograd.Function):
         ctx.layer, ctx.names, ctx.chunks, ctx.pd = layer, names, chunks, scenarios.pd
         ctx.parts = list(in_order(work, chunks, min(layer.workers, len(chunks))))
         ctx.likes = [(values.device, values.dtype) for values in tensors]
-        solved, has_gradient = (
-            np.concatenate([getattr(part, name) for part in ctx.parts]) for name in Solved._fields[1:3]
-        )
+        solved, has_gradient = (np.concatenate([getattr(part, name) for part in ctx.parts]) for name in MARKS)
         ctx.is_real, outputs = {}, []
         for name in layer.output._fields[:-2]:  # type: ignore[attr-defined]
             values = np.concatenate([part.fields[name] for part in ctx.parts])

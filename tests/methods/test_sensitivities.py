@@ -210,6 +210,16 @@ def test_what_the_optimum_leaves_open_has_no_derivative():
     np.testing.assert_allclose(twins.sensitivity("pg"), opfnet.solve(three_bus()).sensitivity("pg"), atol=1e-6)
 
 
+def test_while_free_power_is_spilled_only_the_dispatch_is_open():
+    case = oddity("plain").edit("generators", emission_rate=0.5).edit("branches", rating=np.inf)
+    for bus in (4, 5):
+        case = case.add("generators", bus=bus, pg_min=0, pg_max=400, qg_min=-50, qg_max=50, cost_linear=0)
+    solution = opfnet.solve(case)
+    assert np.isnan(solution.sensitivity("pg")).all(axis=1).tolist() == [False] * 3 + [True] * 2
+    assert np.abs([solution.marginal_emissions(), solution.sensitivity("cost")]).max() < 1e-9
+    np.testing.assert_allclose(solution.sensitivity("cost", "pg_min"), -solution.pg_price, atol=1e-3)
+
+
 def test_a_dead_bus_has_none():
     solution = opfnet.solve(oddity("isolated_bus_with_generator"))
     is_dead = np.isnan(solution.vm)

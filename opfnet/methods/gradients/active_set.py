@@ -27,6 +27,7 @@ PAST = 1e-10  #: a slack or a dual may be this far below 0
 NONE = 1e-60  #: the slack of an active limit and the dual of another. The kernel divides by both
 LEAST_DUAL = 1e-14  #: of an active limit
 NO_SLACK = 1e-7  #: p.u. or radians
+NO_PRICE = 1e-5  #: of the dearest marginal cost
 NO_DUAL = 1e-8  #: of the highest price
 #: The least curvature of a unit in the factors. Its step is a difference over that, which would lose digits.
 UNIT_RIDGE = 1e-7
@@ -46,7 +47,9 @@ class Limits(NamedTuple):
 def polish(lanes: Lanes) -> Array:
     """(WIDTH,) whether each lane, which is near an optimum, has reached it. The problem stores what they have."""
     memory, control, limits = lanes.memory, lanes.control, Limits(**lanes.system.limit)
-    level = np.maximum(control["price"], 1e-6)
+    level, prices = _level(lanes), lanes.system.unknowns.value[lanes.system.prices]
+    # Where free power is spilled, the prices are only the barrier's, and would bend a problem that is flat.
+    memory[prices] *= control["price"] >= NO_PRICE
     _choose(memory, limits, level)
     length, is_exact = np.zeros(WIDTH), np.zeros(WIDTH, bool)
     is_open = np.maximum(control["primal"], control["elastic"]) < NEAR
@@ -62,6 +65,11 @@ def polish(lanes: Lanes) -> Array:
     return is_exact
 
 
+def _level(lanes: Lanes) -> Array:
+    """The size of the duals that matter."""
+    return np.where(lanes.control["price"] < NO_PRICE, 1.0, lanes.control["price"])
+
+
 def state_of(lanes: Lanes) -> tuple[Array, Array]:
     """(WIDTH, n_unknown) the polished values, and (WIDTH, n_limit) the limits that have neither a slack nor a dual.
 
@@ -70,7 +78,7 @@ def state_of(lanes: Lanes) -> tuple[Array, Array]:
     system, memory = lanes.system, lanes.memory
     values = memory[system.unknowns.value]
     duals = values[system.first_limit :]
-    is_weak = (memory[system.limit["h"]] > -NO_SLACK) & (duals < NO_DUAL * lanes.control["price"])
+    is_weak = (memory[system.limit["h"]] > -NO_SLACK) & (duals < NO_DUAL * _level(lanes))
     duals[is_weak] = np.maximum(duals[is_weak], LEAST_DUAL)
     return values.T, is_weak.T
 

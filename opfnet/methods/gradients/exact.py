@@ -18,7 +18,7 @@ from opfnet.methods.ac.analysis import build_problem, own_nodes
 from opfnet.methods.ac.problem import Found
 from opfnet.methods.convex.costs import shifted_cost
 from opfnet.methods.dispatch import dearest
-from opfnet.methods.gradients.active_set import CLOSER
+from opfnet.methods.gradients.active_set import CLOSER, NO_PRICE
 from opfnet.methods.gradients.maps import Maps
 from opfnet.methods.gradients.optimum import Optimum
 from opfnet.methods.gradients.products import Map, map_of, picking, stacked, summed
@@ -147,8 +147,8 @@ def tangents(case: Case, batch: Batch, point: Point, directions: Array) -> Point
 def _by_price_level(batch: Batch, start: Point, rows: Array) -> list[tuple[float, Array]]:
     """Weights of the cost that make the prices about 1, with their rows. Else the kernel's ridges would be large."""
     prices = np.nan_to_num(np.abs(start.price[rows]) * np.tile(batch.take(rows).reference >= 0, 2)).max(axis=1)
-    level = np.divide(dearest(batch, 0), prices, out=np.ones(len(rows)), where=prices > 0)
-    weights = 100.0 ** np.round(np.log10(level.clip(1e-6, 1e6)) / 2)
+    level = prices / dearest(batch, 0)
+    weights = 100.0 ** -np.round(np.log10(np.where(level < NO_PRICE, 1.0, level)) / 2)
     return [(weight, rows[weights == weight]) for weight in np.unique(weights).tolist()]
 
 

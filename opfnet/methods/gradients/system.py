@@ -68,6 +68,7 @@ class System:
         *rows, self.ridge = map(np.concatenate, zip(*parts, strict=True))  #: what the kernel adds to the diagonal
         self.unknowns = Slots(*(values.astype(np.int64) for values in rows))
         self.first_limit = len(self.ridge) - limits.shape[1]
+        self.prices = slice(2 * len(nodes), 4 * len(nodes))
         self.units = slice(4 * len(nodes), 4 * len(nodes) + len(units))
         self.control = {name: int(self.slots.control[name][0]) for name in CONTROL}
         self._unknown_at = np.full(len(memory), -1)
