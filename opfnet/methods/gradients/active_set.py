@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from opfnet.grid.tables import Array
+from opfnet.kernel.nodes import HELD
 from opfnet.methods.gradients.system import NEWTON, STOP, WIDTH, Lanes
 from opfnet.support.compiling import cached
 
 #: From an optimum, towards a barrier so low that few limits are in doubt.
 CLOSER = NEWTON._replace(
     barrier=1e-10, floor=1e-5, elastic_start=0.0, least_kept=1e-3, primal_overshoot=3.0, dual_overshoot=3.0,
-    leeway=1e-3, max_iterations=15, patience=3,
+    leeway=1e-2, max_iterations=3,
 )  # fmt: skip
 MOST_ROUNDS = 40
 NEAR = 1e-4  #: p.u.; a point with a larger violation is no optimum
@@ -26,7 +27,10 @@ PAST = 1e-10  #: a slack or a dual may be this far below 0
 NONE = 1e-60  #: the slack of an active limit and the dual of another. The kernel divides by both
 LEAST_DUAL = 1e-14  #: of an active limit
 NO_SLACK = 1e-7  #: p.u. or radians
+NO_PRICE = 1e-5  #: of the dearest marginal cost
 NO_DUAL = 1e-8  #: of the highest price
+#: The least curvature of a unit in the factors. Its step is a difference over that, which would lose digits.
+UNIT_RIDGE = 1e-7
 
 
 class Limits(NamedTuple):
@@ -43,7 +47,9 @@ class Limits(NamedTuple):
 def polish(lanes: Lanes) -> Array:
     """(WIDTH,) whether each lane, which is near an optimum, has reached it. The problem stores what they have."""
     memory, control, limits = lanes.memory, lanes.control, Limits(**lanes.system.limit)
-    level = np.maximum(control["price"], 1e-6)
+    level, prices = _level(lanes), lanes.system.unknowns.value[lanes.system.prices]
+    # Where free power is spilled, the prices are only the barrier's, and would bend a problem that is flat.
+    memory[prices] *= control["price"] >= NO_PRICE
     _choose(memory, limits, level)
     length, is_exact = np.zeros(WIDTH), np.zeros(WIDTH, bool)
     is_open = np.maximum(control["primal"], control["elastic"]) < NEAR
@@ -59,6 +65,11 @@ def polish(lanes: Lanes) -> Array:
     return is_exact
 
 
+def _level(lanes: Lanes) -> Array:
+    """The size of the duals that matter."""
+    return np.where(lanes.control["price"] < NO_PRICE, 1.0, lanes.control["price"])
+
+
 def state_of(lanes: Lanes) -> tuple[Array, Array]:
     """(WIDTH, n_unknown) the polished values, and (WIDTH, n_limit) the limits that have neither a slack nor a dual.
 
@@ -67,16 +78,23 @@ def state_of(lanes: Lanes) -> tuple[Array, Array]:
     system, memory = lanes.system, lanes.memory
     values = memory[system.unknowns.value]
     duals = values[system.first_limit :]
-    is_weak = (memory[system.limit["h"]] > -NO_SLACK) & (duals < NO_DUAL * lanes.control["price"])
+    is_weak = (memory[system.limit["h"]] > -NO_SLACK) & (duals < NO_DUAL * _level(lanes))
     duals[is_weak] = np.maximum(duals[is_weak], LEAST_DUAL)
     return values.T, is_weak.T
 
 
-def factor_at(lanes: Lanes, rows: Array, state: Array) -> None:
-    """Leave the factors of the KKT matrix at the `state` of these scenarios."""
-    lanes.solve(rows, STOP)
-    _restore(lanes.memory, lanes.system.unknowns.value, Limits(**lanes.system.limit), state, rows)
+def factor_at(lanes: Lanes, rows: Array, state: Array, cost_weight: float) -> Array:
+    """Leave the factors of the KKT matrix at the `state` of these scenarios, but for the ridge that is returned."""
+    system, memory = lanes.system, lanes.memory
+    lanes.solve(rows, STOP._replace(cost_weight=cost_weight))
+    _restore(memory, system.unknowns.value, Limits(**system.limit), state, rows)
+    quadratic, inverse = (system.slots.units[name].astype(int) for name in ("quadratic", "inverse"))
+    ridge, added = system.ridge[:, None].repeat(WIDTH, axis=1), np.maximum(0.5 * UNIT_RIDGE - memory[quadratic], 0)
+    ridge[system.units] += 2 * added
+    memory[quadratic] += added
     lanes.round(0.0)
+    memory[inverse] = np.maximum(memory[inverse], 1 / HELD)  # so that a residual can move a fixed unit too
+    return ridge
 
 
 @cached
