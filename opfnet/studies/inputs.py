@@ -12,8 +12,10 @@ import pandas as pd
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Table
-from opfnet.io.tables.columns import table_of
+from opfnet.io.tables.columns import table_of, unknown
+from opfnet.io.tables.headings import row_of
 from opfnet.io.tables.labels import as_index, parts_of
+from opfnet.io.tables.regions import Regions, regions_in
 from opfnet.io.tables.scenarios import Block, Profile, as_power, read_table
 from opfnet.io.tables.stated import UNSTATED, Stated
 from opfnet.io.tables.summaries import EXPECTED, summary_row
@@ -78,10 +80,21 @@ def _from_frame(name: str, frame: pd.DataFrame, case: Case, quantity: str) -> Sc
     ]
     if times:
         frame = frame.set_index(times, append=frame.index.names != [None] or frame.index.dtype.kind not in "iu")
+    if quantity == "pd" and (regions := regions_in(case, list(map(str, frame.columns)))):
+        frame = _by_bus(name, frame, regions)
     scenarios = Scenarios(**{quantity: frame})  # type: ignore[arg-type]
     if len(frame) and (row := summary_row(parts_of(frame.index), getattr(scenarios, quantity))) is not None:
         raise InputError(f"{name}: row {frame.index[row]!r}: {EXPECTED}")
     return scenarios
+
+
+def _by_bus(name: str, frame: pd.DataFrame, regions: Regions) -> pd.DataFrame:
+    rows: list[Any] = [row_of(regions.table, str(label)) for label in frame.columns]
+    for k, (row, label) in enumerate(zip(rows, frame.columns, strict=True)):
+        if row is None or row in rows[:k]:
+            raise InputError(f"{name}: {unknown(regions.case, regions.table)}, each once, got the column {label!r}")
+    buses, values = regions.spread("pd", rows, Scenarios(pd=frame).pd)
+    return pd.DataFrame(values, frame.index, regions.case.buses.id[buses])
 
 
 def rows_of(name: str, ids: Any, table: Table) -> Array:

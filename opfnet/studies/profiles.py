@@ -4,60 +4,80 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from opfnet.grid.batch import check_scenarios
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.tables import Array
 from opfnet.io.tables.files import is_text
-from opfnet.io.tables.labels import readings_of
 from opfnet.io.tables.periods import period_hours
 from opfnet.io.tables.scenarios import MAX_SHARE, Profile
 from opfnet.io.tables.stated import Stated
 from opfnet.studies.inputs import as_profile, named_rows, rows_of
+from opfnet.studies.joining import in_step, index_of, joined, part_of, tables_of
 from opfnet.support.errors import InputError
 
 
 def combine(
-    case: Case, loads: Any, availability: Any, per_unit: bool | None, renewables: Any, **reading: Any
+    case: Case,
+    loads: Any,
+    availability: Any,
+    per_unit: bool | None,
+    renewables: Any,
+    during: Any = None,
+    **reading: Any,
 ) -> tuple[Scenarios, Array]:
     """The checked scenarios, and the rows of the units whose unused power is curtailment.
 
-    `reading` has the options of `read_scenarios`. Each holds for those of the two tables that it can apply to.
+    `loads` and `availability` are a table or a list of tables each, and `loads` may be a folder that has both.
+    `reading` has the options of `read_scenarios`. Each holds for those of the tables that it can apply to.
     """
-    if loads is None and availability is None:
+    loads, availability = tables_of(loads, availability)
+    if not loads and not availability:
         raise InputError("expected loads, availability or both, got neither")
-    if availability is None and per_unit:
+    if not availability and per_unit:
         raise InputError("per_unit: expected it with availability, got none")
     for_loads, for_availability = _stated(Stated(**reading), loads, availability, per_unit)
-    if loads is not None:
-        scenarios = as_profile("loads", loads, case, "pd", for_loads).scenarios.aligned(case)
+    if loads:
+        parts = [_read("loads", table, case, "pd", for_loads).scenarios for table in loads]
+        scenarios = joined("loads", case, loads, parts).aligned(case)
         rows = offered = _limited(case, scenarios)
         # A plain array that scales the whole fleet says nothing about the units that are off.
         if "pg_max" not in scenarios.named and len(rows) == np.count_nonzero(case.generators.pg_max):
             offered = rows[:0]
-    if availability is not None:
-        profile = as_profile("availability", availability, case, "pg_max", for_availability)
-        available, named = _available(case, profile, per_unit)
+    if availability:
+        profiles = (_read("availability", table, case, "pg_max", for_availability) for table in availability)
+        given = joined("availability", case, availability, [_available(case, each, per_unit) for each in profiles])
+        available = given.aligned(case)
         rows = _limited(case, available)
-        named = named if "pg_max" in available.named else rows
-        offered = named if loads is None else np.union1d(offered, named)
-        scenarios = available if loads is None else _merge(case, scenarios, available, rows)
+        named = named_rows("availability", given, case, "pg_max") if "pg_max" in available.named else rows
+        offered = np.union1d(offered, named) if loads else named
+        scenarios = _merge(case, scenarios, available, rows) if loads else available
     _require_running(case, scenarios, offered)
     if renewables is not None:
         rows = rows_of("renewables", renewables, case.generators)
-    if len(rows) and scenarios.pg_max is not None and scenarios.pg_min is None:
-        # A unit's own minimum cannot hold while there is less wind or sun than that.
-        scarce = np.isin(np.arange(case.n_gen), rows) & (scenarios.pg_max < case.generators.pg_min)
-        if scarce.any():
-            floor = np.where(scarce, np.maximum(scenarios.pg_max, 0), case.generators.pg_min)
-            scenarios = replace(scenarios, pg_min=floor)
-    return check_scenarios(case, scenarios), rows
+    return check_scenarios(case, _with_floors(case, part_of(scenarios, during), rows)), rows
+
+
+def _read(name: str, table: Any, case: Case, quantity: str, stated: Stated) -> Profile:
+    is_file = isinstance(table, str | os.PathLike)
+    stated = stated if is_file and is_text(table) else replace(stated, sep=None, encoding=None)
+    return as_profile(name, table, case, quantity, stated)
+
+
+def _with_floors(case: Case, scenarios: Scenarios, rows: Array) -> Scenarios:
+    """A unit's own minimum cannot hold while there is less wind, sun or water than that."""
+    units = case.generators
+    if scenarios.pg_max is None or (scenarios.pg_min is not None and "pg_min" not in scenarios.named):
+        return scenarios
+    is_free = np.isin(np.arange(case.n_gen), rows) & ~scenarios.marks("pg_min", units)
+    if not (scarce := is_free & (scenarios.pg_max < units.pg_min)).any():
+        return scenarios
+    usual = scenarios.given().get("pg_min", units.pg_min)
+    return replace(scenarios, pg_min=np.where(scarce, np.maximum(scenarios.pg_max, 0), usual))
 
 
 def step_hours(hours: Any, scenarios: Scenarios) -> Array:
@@ -65,7 +85,7 @@ def step_hours(hours: Any, scenarios: Scenarios) -> Array:
     n = len(scenarios)
     if hours is None:
         try:
-            lengths = None if scenarios.index is None or not n else period_hours(_index(scenarios))
+            lengths = None if scenarios.index is None or not n else period_hours(index_of(scenarios))
         except InputError as error:
             raise InputError(f"{error}: say how long a row lasts with hours= (--hours)") from error
         return np.ones(n) if lengths is None else lengths
@@ -84,31 +104,25 @@ def _limited(case: Case, scenarios: Scenarios) -> Array:
     return np.flatnonzero(scenarios.pg_max is not None and (scenarios.pg_max != case.generators.pg_max).any(axis=0))
 
 
-def _index(scenarios: Scenarios) -> Any:
-    index = scenarios.index
-    return index if index is None or isinstance(index, pd.Index) else pd.Index(index)
-
-
-def _stated(stated: Stated, loads: Any, availability: Any, per_unit: bool | None) -> tuple[Stated, Stated]:
+def _stated(stated: Stated, loads: list[Any], availability: list[Any], per_unit: bool | None) -> tuple[Stated, Stated]:
     """What the user states, for the loads and for the availability."""
-    files = [isinstance(given, str | os.PathLike) for given in (loads, availability)]
-    texts = [is_file and is_text(given) for is_file, given in zip(files, (loads, availability), strict=True)]
+    files = [given for given in loads + availability if isinstance(given, str | os.PathLike)]
+    texts = list(filter(is_text, files))
     for option, applies in (("sep", texts), ("encoding", texts), ("decimal", files)):
-        if getattr(stated, option) is not None and not any(applies):
+        if getattr(stated, option) is not None and not applies:
             raise InputError(f"{option}: expected it with the path of a text table, got none")
-    for_loads, for_availability = (stated if text else replace(stated, sep=None, encoding=None) for text in texts)
     is_share = stated.power is not None and stated.power.kind == "share"
     if is_share and per_unit is False:
         raise InputError(f"per_unit: expected True or nothing with unit={stated.unit!r}, got False")
-    if is_share and availability is not None:
-        return replace(for_loads, unit=None), for_availability
-    if per_unit and stated.power and loads is None:
+    if is_share and availability:
+        return replace(stated, unit=None), stated
+    if per_unit and stated.power and not loads:
         raise InputError(f"unit: expected none for shares (per_unit=True), got {stated.unit!r}")
-    return for_loads, replace(for_availability, unit="p.u.") if per_unit else for_availability
+    return stated, replace(stated, unit="p.u.") if per_unit else stated
 
 
-def _available(case: Case, profile: Profile, per_unit: bool | None) -> tuple[Scenarios, Array]:
-    """Aligned, and the rows of the units that it names."""
+def _available(case: Case, profile: Profile, per_unit: bool | None) -> Scenarios:
+    """One table's scenarios, once they are checked."""
     given = profile.scenarios
     if list(given.given()) != ["pg_max"]:
         raise InputError(f"availability: expected only the power that units can give, got {', '.join(given.given())}")
@@ -124,7 +138,7 @@ def _available(case: Case, profile: Profile, per_unit: bool | None) -> tuple[Sce
             "availability: the values are so small that they may be shares of capacity or MW. "
             "Say which with per_unit=True or False (--per-unit or --mw)"
         )
-    return aligned, rows
+    return given
 
 
 def _may_be_shares(values: Array, capacity: Array) -> bool:
@@ -158,33 +172,10 @@ def _require_running(case: Case, scenarios: Scenarios, rows: Array) -> None:
         )
 
 
-def _matching_rows(ours: pd.Index, theirs: pd.Index) -> Array:
-    """For each of our labels the row of theirs, which may spell the same times in another way."""
-    pairs = [(ours, theirs)]
-    if not theirs.is_unique or (theirs.get_indexer(ours) < 0).any():
-        pairs = [*product(readings_of(ours), readings_of(theirs)), *pairs]
-    orders = [b.get_indexer(a) if b.is_unique else np.full(len(a), -1) for a, b in pairs]
-    order = max(orders, key=lambda order: (order >= 0).sum())
-    if (order < 0).any():
-        raise InputError(f"availability: expected the times of the loads, got no row for {ours[np.argmin(order)]}")
-    return order
-
-
 def _merge(case: Case, loads: Scenarios, available: Scenarios, rows: Array) -> Scenarios:
-    if len(loads) != len(available):
-        raise InputError(f"availability: expected {len(loads):,} rows, as the loads have, got {len(available):,}")
-    ours, theirs, order = _index(loads), _index(available), np.arange(len(loads))
-    if _is_unlabelled(ours):
-        keeps_ours = theirs is None or (ours is not None and _is_unlabelled(theirs) and theirs.name is None)
-        loads = replace(loads, index=ours if keeps_ours else theirs)
-    elif not (_is_unlabelled(theirs) or theirs.equals(ours)):
-        order = _matching_rows(ours, theirs)
+    index, order = in_step("availability", index_of(loads), len(loads), available, "the loads")
     pg_max = np.array(np.broadcast_to(loads.given().get("pg_max", nominal(case, "pg_max")), available.pg_max.shape))
     for unit in case.generators.id[np.intersect1d(rows, _limited(case, loads))]:
         raise InputError(f"generator {unit}: expected its pg_max in the loads or in availability, got it in both")
     pg_max[:, rows] = available.pg_max[order][:, rows]
-    return replace(loads, pg_max=pg_max)
-
-
-def _is_unlabelled(index: pd.Index | None) -> bool:
-    return index is None or (index.dtype.kind == "i" and index.equals(pd.RangeIndex(len(index))))
+    return replace(loads, index=index, pg_max=pg_max)

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from opfnet.grid.case import Case, minimising_losses
@@ -22,8 +23,9 @@ OBJECTIVES = ("cost", "losses")
 def load_case(
     source: Case | PathLike | Mapping[str, Any], *, objective: str = "cost", encoding: str | None = None
 ) -> Case:
-    """Read a PGLib name, a file (.m, .json, .raw), a pandapower net or a PYPOWER dict. A Case passes through.
+    """Read a PGLib name, a file (.m, .json, .raw), a folder of RTS-GMLC's tables, a pandapower net or a PYPOWER dict.
 
+    A Case passes through.
     With `objective="losses"` every MW generated costs 1, whatever the source says, so the optimum has the least losses.
     `encoding` is that of a file, by default UTF-8. A byte that it lacks shows in a name as in M<0xFC>nchen.
     """
@@ -54,6 +56,10 @@ def _read_other(source: object) -> Case:
     typed = os.fspath(source)
     if pglib.plain_name(typed) in pglib.files():
         return _read_pglib(pglib.plain_name(typed))
+    if os.path.isdir(os.path.expanduser(typed)):
+        from opfnet.io.cases import rts_gmlc
+
+        return rts_gmlc.read_case(Path(typed).expanduser())
     close = pglib.suggestions(typed)
     hint = f"did you mean {' or '.join(close)}?" if close else "an example is case118_ieee"
     raise InputError(f"case: expected a file or a PGLib name, got {typed!r}; {hint}")

@@ -43,7 +43,7 @@ def table_of(case: Case, quantity: str) -> Table:
 
 def unknown(case: Case, table: Table) -> str:
     examples = ", ".join(map(str, table.id[:3]))
-    return f"expected a {table.noun} of {case.name} ({examples} ...)"
+    return f"expected a{'n' * (table.noun[0] in 'aeiou')} {table.noun} of {case.name} ({examples} ...)"
 
 
 def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:

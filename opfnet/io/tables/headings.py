@@ -25,6 +25,7 @@ _NAMES = {name.replace("_", " "): name for name in QUANTITIES} | {
     **dict.fromkeys(("availability", "available"), "pg_max"),
 }
 _NOUNS = {"bus": "bus|node", "generator": "generator|gen|unit", "branch": "branch"}
+_PREFIXES = _NOUNS | {"area": "area|region", "zone": "zone"}
 _TABLES = {"bus": "buses", "generator": "generators", "branch": "branches"}
 _ENOUGH = 200  #: cells of a row that show whether it is the header
 _GAP = r"[\s_.:/()\[\]-]"
@@ -82,7 +83,7 @@ def row_of(table: Table, text: str) -> int | None:
             )
         return row
     text = unicodedata.normalize("NFC", text[:200])
-    short = re.sub(rf"(?i)^(at{_GAP}+)?({_NOUNS[table.noun]}){_NO_LETTER[1]}[\s_.:#(\[-]*", "", text)
+    short = re.sub(rf"(?i)^(at{_GAP}+)?({_PREFIXES[table.noun]}){_NO_LETTER[1]}[\s_.:#(\[-]*", "", text)
     rows = [table.find(key) for key in dict.fromkeys((text, short))]
     if rows[0] is not None and rows[-1] not in (None, rows[0]) and str(table.id[rows[0]]) != text:
         raise two_readings(text, table, rows[0], table, rows[-1])  # type: ignore[arg-type]

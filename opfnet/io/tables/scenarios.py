@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.tables import Array
 from opfnet.io.sources import reading
 from opfnet.io.tables.columns import Column, Layout, layout, table_of, unknown
@@ -17,6 +18,7 @@ from opfnet.io.tables.files import MAX_CELLS, SUFFIXES, read_sheets
 from opfnet.io.tables.headings import find_header, row_of
 from opfnet.io.tables.labels import distinct, parts_of, refuse_repeats, row_labels
 from opfnet.io.tables.periods import period_hours
+from opfnet.io.tables.regions import region_key, regions_in
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.stated import Stated
 from opfnet.io.tables.summaries import EXPECTED, summary_row
@@ -65,8 +67,7 @@ def read_table(path: PathLike, case: Case, default: str, stated: Stated) -> Prof
         sheets = read_sheets(file, partial(find_header, case), stated)
         for sheet in sheets:
             try:
-                columns = layout(sheet, case, default, is_alone=len(sheets) == 1)
-                own_labels, own_blocks = read_blocks(sheet, case, columns)
+                own_labels, own_blocks = _read_sheet(sheet, case, default, len(sheets) == 1, file.stem)
                 if labels is not None and not labels.equals(own_labels):
                     raise InputError("expected the same scenarios, in the same order, as in the first sheet")
             except InputError as error:
@@ -78,6 +79,19 @@ def read_table(path: PathLike, case: Case, default: str, stated: Stated) -> Prof
         ):
             raise InputError(f"unit: expected a table with values in {stated.unit}, got none")
         return Profile(_scenarios(case, labels, blocks), all(measures))
+
+
+def _read_sheet(sheet: Sheet, case: Case, default: str, is_alone: bool, name: str) -> tuple[pd.Index, list[Block]]:
+    regions = regions_in(case, sheet.header, " ".join([name, sheet.name, *sheet.titles])) if default == "pd" else None
+    if regions is None:
+        return read_blocks(sheet, case, layout(sheet, case, default, is_alone))
+    keyed = replace(sheet, header=["bus" if region_key(heading) else heading for heading in sheet.header])
+    labels, blocks = read_blocks(sheet, regions.view, layout(keyed, regions.view, default, is_alone))
+    for k, block in enumerate(blocks):
+        if QUANTITIES[block.quantity] == "buses":
+            rows, values = regions.spread(block.quantity, block.rows, block.values)
+            blocks[k] = block._replace(rows=rows.tolist(), values=values)
+    return labels, blocks
 
 
 def read_blocks(sheet: Sheet, case: Case, columns: Layout) -> tuple[pd.Index, list[Block]]:
