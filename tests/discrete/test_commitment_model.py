@@ -23,9 +23,9 @@ from opfnet.discrete.commitment import (
     solve_mip,
     violations,
 )
-from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.reading import as_pglib
 from opfnet.discrete.commitment.search import Recourses, reprice, search
+from opfnet.methods.mip.highs import Highs
 
 
 def reference_optimum(day, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from opfnet.discrete.commitment import Mip, commitment_mip, load_instance
 from opfnet.discrete.commitment.instance import SERIES
-from opfnet.discrete.commitment.mip import Builder
+from opfnet.methods.mip.builder import Builder
 from opfnet.support.errors import InputError, require_count, require_number
 
 MAX_CELLS = 50_000_000

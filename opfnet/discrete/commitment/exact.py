@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from opfnet.discrete.commitment.formulation import PRICES, Prices, commitment_mip, require_prices
-from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.instance import Instance
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest, require_kind, schedules
 from opfnet.discrete.commitment.search import by_size, search
+from opfnet.methods.mip.highs import Highs
 from opfnet.support.errors import InputError, require_number
 from opfnet.support.parallel import progress_bar
 

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from opfnet.discrete.commitment.formulation import PRICES, TOLERANCE, Prices
+from opfnet.discrete.commitment.formulation import PRICES, Prices
 from opfnet.discrete.commitment.instance import Instance, Units
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.commitment import TOLERANCE
 
 NEGLIGIBLE = 1e-3  #: MW of shortfall
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from opfnet.discrete.commitment.formulation import Declared, formulate
 from opfnet.discrete.commitment.instance import Instance, Units, require_series
-from opfnet.discrete.commitment.mip import Mip
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.builder import Mip
 from opfnet.support.errors import InputError, require_count
 
 LIMIT = 9  #: units, as published

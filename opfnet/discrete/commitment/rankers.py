@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from opfnet.discrete.commitment.features import unit_features
-from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.labels import Labels
 from opfnet.discrete.commitment.problem import Problem
 from opfnet.discrete.commitment.search import reprice
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.highs import Highs
 from opfnet.support.errors import extra
 
 Ranker = Callable[[Problem], Array]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opfnet.discrete.commitment import annealing
-from opfnet.discrete.commitment.highs import Highs
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem, cheapest
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.highs import Highs
 from opfnet.support.parallel import checkpoint, uninterrupted
 
 ROUNDS = ((8, 0.3), (4, 0.3), (2, 0.1))  #: the recourses that go on, and their heat in mean costs of a unit's period

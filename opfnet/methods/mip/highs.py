@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from opfnet.discrete.commitment.mip import Mip
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.builder import Mip
 from opfnet.support.errors import extra
 from opfnet.support.parallel import checkpoint, uninterrupted
 
@@ -17,6 +18,7 @@ class Answer(NamedTuple):
     x: Array | None  #: None if no solution was found
     objective: float
     bound: float
+    reduced_cost: Array | None = None  #: of an LP
 
 
 class Highs:
@@ -43,6 +45,16 @@ class Highs:
     def restrict(self, columns: Array, lower: Array, upper: Array) -> None:
         self._solver.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
 
+    def add_rows(self, matrix: sparse.csr_array, lower: Array, upper: Array) -> Array:
+        """Return their positions. The next solve of an LP goes on from the last basis."""
+        first = self._solver.getNumRow()
+        self._solver.addRows(len(lower), lower, upper, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
+        return first + np.arange(len(lower), dtype=np.int32)
+
+    def release(self, rows: Array) -> None:
+        """These rows no longer limit anything."""
+        self._solver.changeRowsBounds(len(rows), rows, np.full(len(rows), -np.inf), np.full(len(rows), np.inf))
+
     def start_from(self, columns: Array, values: Array) -> None:
         """HiGHS completes the other variables."""
         self._solver.setSolution(len(columns), columns.astype(np.int32), values.astype(float))
@@ -68,5 +80,7 @@ class Highs:
         if not optimal and (self._relaxed or info.primal_solution_status != self._library.kSolutionStatusFeasible):
             return Answer(None, np.inf, -np.inf)
         objective = info.objective_function_value
-        x = np.array(self._solver.getSolution().col_value)
-        return Answer(x, objective, objective if self._relaxed else info.mip_dual_bound)
+        solution = self._solver.getSolution()
+        if self._relaxed:
+            return Answer(np.array(solution.col_value), objective, objective, np.array(solution.col_dual))
+        return Answer(np.array(solution.col_value), objective, info.mip_dual_bound)

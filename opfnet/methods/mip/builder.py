@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Mip:
     def values(self, name: str, x: Array) -> Array:
         """One kind of variable of a solution."""
         return np.append(x, 0.0)[self.columns[name]]
+
+    def with_rows(self, matrix: sparse.csr_array, lower: Array, upper: Array) -> Mip:
+        sides = np.r_[self.row_lower, lower], np.r_[self.row_upper, upper]
+        return replace(self, matrix=sparse.vstack([self.matrix, matrix], "csr"), row_lower=sides[0], row_upper=sides[1])
 
 
 class Builder:

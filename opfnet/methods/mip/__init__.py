@@ -1,0 +1,1 @@
+"""Mixed-integer programmes: writing them, solving them with HiGHS, and the blocks of a unit commitment."""
