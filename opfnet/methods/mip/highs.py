@@ -18,7 +18,6 @@ class Answer(NamedTuple):
     x: Array | None  #: None if no solution was found
     objective: float
     bound: float
-    reduced_cost: Array | None = None  #: of an LP
 
 
 class Highs:
@@ -80,7 +79,5 @@ class Highs:
         if not optimal and (self._relaxed or info.primal_solution_status != self._library.kSolutionStatusFeasible):
             return Answer(None, np.inf, -np.inf)
         objective = info.objective_function_value
-        solution = self._solver.getSolution()
-        if self._relaxed:
-            return Answer(np.array(solution.col_value), objective, objective, np.array(solution.col_dual))
-        return Answer(np.array(solution.col_value), objective, info.mip_dual_bound)
+        x = np.array(self._solver.getSolution().col_value)
+        return Answer(x, objective, objective if self._relaxed else info.mip_dual_bound)

@@ -1,0 +1,165 @@
+"""A commitment for one window: from its LP relaxation, from MIPs over what that leaves open, and from AC checks."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import binary_dilation
+
+from opfnet.grid.tables import Array
+from opfnet.methods.mip.highs import Answer, Highs
+from opfnet.studies.commitment.network import DcNetwork, Linear, joined, scattered
+from opfnet.studies.commitment.review import Review, cuts_of, likely_flows, review, review_plan
+from opfnet.studies.commitment.window import CUTS, SLACKS, Window
+
+WHOLE = 1e-5  #: a state that is so close to 0 or 1 is that
+AT_ONCE = 1e-3  #: MW of charge beside as much discharge
+EARLY_ROUNDS = 3  #: of cuts from the relaxation, which are cheap as they need no MIP
+QUICK = 3.0  #: hours; a unit with so short a minimum time may stand in for a fraction of a large one
+ROUNDING = 0.3  #: of the gap, for the small MIPs that round the relaxation
+CENT = 0.01  #: $
+
+
+class Choice(NamedTuple):
+    x: Array
+    objective: float  #: $, with the prices of whatever gives way
+    cost: float  #: without them
+    on: Array  #: (n_unit, n)
+    found: Review
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return int(self.found.failed.sum()), self.objective
+
+
+class Search:
+    def __init__(self, window: Window) -> None:
+        self.window, self.mip, self.network = window, window.mip, DcNetwork(window)
+        self.bound = -np.inf  #: below it the model, with its cuts so far, has no objective
+        self.corrected = np.zeros(window.n, bool)  #: the periods that have a cut
+        self._on, self._cuts = self.mip.columns["on"], list[Linear]()
+        self._in_the_way, self._integer = (
+            np.zeros(len(self._on), bool),
+            np.isin(np.arange(len(self.mip.cost)), self._on),
+        )
+        self._lp, self._in_lp = Highs(self.mip, relaxed=True), np.zeros_like(self.network.watched)
+
+    def run(self, gap: float, spare: float, time_limit: float) -> Choice | None:
+        """It may end `spare` $ further from its bound than `gap`. None if the units cannot follow their own limits."""
+        if (relaxed := self._relaxation()) is None:
+            return None
+        allowed = gap * abs(self._cost(relaxed)) + CENT
+        if (best := self._mended(self._rounded(relaxed, False, ROUNDING * allowed), allowed)) is None:
+            return None
+        is_open, end = self._fractions(relaxed), time.perf_counter() + time_limit
+        is_quick = self.window.fleet.case.generators.min_up[self.window.fleet.units, None] <= QUICK
+        wider = binary_dilation(is_open, np.ones((1, 3))) | (is_quick & is_open.any(axis=0))
+        for is_free in (wider | (best.on != (self.mip.values("on", relaxed.x) > 0.5)), np.ones_like(is_open)):
+            if best.objective <= (target := self.bound + allowed + spare) or (left := end - time.perf_counter()) <= 0:
+                break
+            stopping = {"mip_abs_gap": allowed + spare, "objective_target": target, "time_limit": left}
+            stopping["mip_abs_gap"] *= 1 if is_free.all() else ROUNDING
+            answer = self._whole(best.on & ~is_free, best.on | is_free, stopping, best.x)
+            self.bound = max(self.bound, answer.bound) if is_free.all() else self.bound
+            if answer.objective < best.objective - CENT and (other := self._mended(answer, allowed)):
+                best = min(best, other, key=lambda choice: choice.rank)
+        return best
+
+    def _relaxation(self) -> Answer | None:
+        """With the losses linearised at its own flows, and with the cuts for its units, all rounded up."""
+        network, values = self.network, self.mip.values
+        network.start_from(*likely_flows(self.window))
+        first = self._lp.add_rows(*network.balances())
+        if (relaxed := self._relaxed()).x is None:
+            return None
+        network.about = network.flow(values("output", relaxed.x))
+        self._lp.release(first)
+        self._lp.add_rows(*network.balances())
+        relaxed = self._relaxed()
+        for _ in range(EARLY_ROUNDS):
+            on = values("on", relaxed.x) > WHOLE
+            if not self._cut(review(self.window, on, values("output", relaxed.x)), on):
+                break
+            relaxed = self._relaxed()
+        self.bound = relaxed.objective
+        return relaxed
+
+    def _mended(self, answer: Answer, allowed: float) -> Choice | None:
+        """More units where the AC network needs them. One that runs stays on, unless it has been in the way."""
+        choices: list[Choice] = []
+        while answer.x is not None:
+            on, output = self.mip.values("on", answer.x) > 0.5, self.mip.values("output", answer.x)
+            found = review_plan(self.window, on, output)
+            choices.append(Choice(answer.x, answer.objective, self._cost(answer), on, found))
+            if (len(choices) > 1 and np.array_equal(on, choices[-2].on)) or not self._cut(found, on):
+                break
+            self.bound = max(self.bound, self._relaxed().objective)
+            kept = on & ~self._in_the_way[:, None]
+            answer = self._rounded(self._relaxed(kept), kept, ROUNDING * allowed)
+        # Of those that fail as seldom the last lacks least, and only its objective counts all cuts.
+        return min(reversed(choices), key=lambda choice: choice.rank[0], default=None)
+
+    def _cut(self, found: Review, on: Array) -> bool:
+        """Whether there are periods that other units would help."""
+        at, weights, least = cuts_of(found, on)
+        if not len(at) or len(self._cuts) == CUTS:
+            return False
+        self.corrected[at] = True
+        self._in_the_way |= (weights < 0).any(axis=0)
+        columns = np.c_[self._on[:, at].T, self.mip.columns["unmet"][len(self._cuts), at]]
+        matrix = scattered(np.c_[weights, np.ones(len(at))], columns, len(self.mip.cost))
+        self._cuts.append(Linear(matrix, least, np.full(len(at), np.inf)))
+        self._lp.add_rows(*self._cuts[-1])
+        return True
+
+    def _relaxed(self, kept: Any = False) -> Answer:
+        """With the units on where they are `kept`."""
+        self._lp.restrict(self._on.ravel(), (np.zeros(self._on.shape) + kept).ravel(), np.ones(self._on.size))
+        while True:
+            self._lp.add_rows(*self.network.rows(self.network.watched & ~self._in_lp))
+            self._in_lp, answer = self.network.watched.copy(), self._lp.solve()
+            if answer.x is None or not self.network.watch(self.mip.values("output", answer.x)):
+                return answer
+
+    def _fractions(self, relaxed: Answer) -> Array:
+        return np.abs(self.mip.values("on", relaxed.x) - 0.5) < 0.5 - WHOLE
+
+    def _rounded(self, relaxed: Answer, kept: Any, allowed: float) -> Answer:
+        """Each state that is whole stays, unless ramps then leave no way to round the others."""
+        is_on, is_open = self.mip.values("on", relaxed.x) > 0.5, self._fractions(relaxed)
+        answer = self._whole(is_on & ~is_open, is_on | is_open, {"mip_abs_gap": allowed})
+        if answer.x is None or self._lacks(answer) > self._lacks(relaxed) + allowed:
+            return self._whole(is_on & kept, np.ones_like(is_on), {"mip_abs_gap": allowed / ROUNDING}, answer.x)
+        return answer
+
+    def _whole(self, lower: Array, upper: Array, stopping: dict[str, float], hint: Array | None = None) -> Answer:
+        """The MIP with `on` in this range. It is solved again if it breaks a limit, or a store burns energy."""
+        mip, on = self.mip, self._on.ravel()
+        while True:
+            rows = joined([self.network.balances(), self.network.rows(self.network.watched), *self._cuts])
+            solver = Highs(
+                replace(mip.with_rows(*rows), integer=self._integer), options=stopping | {"mip_rel_gap": 0.0}
+            )
+            solver.restrict(on, 1.0 * lower.ravel(), 1.0 * upper.ravel())
+            if hint is not None:
+                solver.start_from(on, hint[on].round())
+            answer = solver.solve()
+            if (hint := answer.x) is None:
+                return answer
+            at_once = np.minimum(mip.values("charge", hint), mip.values("discharge", hint)) > AT_ONCE
+            at_once &= ~self._integer[mip.columns["charging"]]
+            self._integer[mip.columns["charging"][at_once.any(axis=1)]] = True
+            if not self.network.watch(mip.values("output", hint)) and not at_once.any():
+                return answer
+
+    def _lacks(self, answer: Answer) -> float:
+        """$ for the rows that give way, as they may be far more than the cost."""
+        slacks = np.concatenate([self.mip.columns[name].ravel() for name in SLACKS])
+        slacks = slacks[self.mip.cost[slacks] >= self.window.dear]  # a soft rating has a price of its own
+        return float(self.mip.cost[slacks] @ np.asarray(answer.x)[slacks])
+
+    def _cost(self, answer: Answer) -> float:
+        return answer.objective - self._lacks(answer)
