@@ -120,7 +120,7 @@ def test_dates_with_two_readings_stay_text_and_offsets_are_honoured(read):
         ("hour,bus,pd\n1,2,5\n1,77,6\n", "row 3, column 'bus': expected a bus .*'77'"),
         ("hour,bus,pd\n1,2,5\n1,2,6\n", "duplicate of row 2"),
         ("hour,bus,pd\n1,2,5\n1,3,6\n2,2,5\n", "a row for bus 3 in every scenario, got none in scenario 2"),
-        ("hour,bus,pg_max\n1,2,5\n", "one of pd, qd, got 'pg_max'"),
+        ("hour,bus,pg_max\n1,2,5\n", "one of pd, qd, vm_min, vm_max, got 'pg_max'"),
         ("branch_on 1\n2\n", "1 for on or 0 for off"),
         ("2,3\n", "got none"),
         ("\n,,\n", "only empty rows"),

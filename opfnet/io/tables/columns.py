@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +12,16 @@ import numpy as np
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import Table
-from opfnet.io.tables.headings import Heading, key_columns, key_table, parse, row_of, subjects, two_readings
+from opfnet.io.tables.headings import (
+    Heading,
+    key_columns,
+    key_table,
+    parse,
+    row_of,
+    subjects,
+    two_readings,
+    usual_words,
+)
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.units import Measure, Units
@@ -21,6 +31,9 @@ from opfnet.support.errors import InputError
 _NUMBER = r"[-+]?[\d.,]+([eE][-+]?\d+)?"
 _CLOCK = r"\d\d?:\d\d.*"
 _MATTERS = {"pg_max": "generation", "cost_linear": "prices", "cost_quadratic": "prices"}
+#: The kind of unit of each quantity that is a power.
+POWERS = {name: name[0] for name in QUANTITIES if name[0] in "pq"} | {"interface_min": "p", "interface_max": "p"}
+POWERS["rating"] = "s"
 _UNNAMED_SHEET = r"((sheet|table|tabelle|feuil|feuille|hoja|foglio|blad|data|лист) ?\d*)?"
 
 
@@ -55,6 +68,7 @@ def layout(sheet: Sheet, case: Case, default: str, is_alone: bool) -> Layout:
     used = [
         k for k, heading in enumerate(sheet.header) if k not in units.columns and (heading or sheet.share_of(k, "") < 1)
     ]
+    sheet = replace(sheet, header=usual_words(sheet.header))
     keys, labels, texts, counters, headings = [], [], [], [], {}
     for k in used:
         text, heading = sheet.header[k], parse(sheet.header[k])
@@ -99,7 +113,7 @@ def is_blank(heading: str) -> bool:
 
 
 def _is_named(case: Case, text: str, heading: Heading) -> bool:
-    tables = (case.buses, case.generators, case.branches)
+    tables = (case.buses, case.generators, case.branches, case.interfaces)
     return any(row_of(table, name) is not None for table in tables for name in (text, heading.element))
 
 
@@ -136,7 +150,8 @@ class _Values:
             row = row_of(table, heading.element)
         plain = Heading(None, text, None)
         # A name may itself start like a quantity or end like a unit.
-        if heading == plain or any(t.find(text) is not None for t in (self.case.buses, self.case.generators)):
+        tables = self.case.buses, self.case.generators, self.case.branches, self.case.interfaces
+        if heading == plain or any(each.find(text) is not None for each in tables):
             whole = table_of(self.case, self._table_quantity(plain))
             if (named := row_of(whole, text)) is not None:
                 if row is not None and (table, row) != (whole, named):
@@ -203,8 +218,12 @@ class _Values:
         return default
 
     def _measure(self, column: int, heading: Heading, quantity: str) -> Measure | None:
-        if quantity[0] in "pq":
-            return self.units.of(column, heading.unit, quantity[0], shares=quantity == "pg_max")
+        if quantity in ("rating", "vm_min", "vm_max") and not heading.unit:
+            self.units.refuse_amperes_and_volts(column, "MVA" if quantity == "rating" else "p.u.")
+        if quantity.startswith("vm"):
+            return self.units.of_voltage(column, heading.unit)
+        if kind := POWERS.get(quantity):
+            return self.units.of(column, heading.unit, kind, shares=quantity in ("pg_max", "rating"))
         if heading.unit:
             raise InputError(f"header of column {column + 1}: expected no unit for {quantity}, got {heading.unit.text}")
         if quantity.startswith("cost"):

@@ -23,10 +23,15 @@ _NAMES = {name.replace("_", " "): name for name in QUANTITIES} | {
     **{"pmax": "pg_max", "pmin": "pg_min", "qmax": "qg_max", "qmin": "qg_min"},
     **{"p max": "pg_max", "p min": "pg_min", "q max": "qg_max", "q min": "qg_min"},
     **dict.fromkeys(("availability", "available"), "pg_max"),
+    **dict.fromkeys(("ratings", "rate a", "ratea", "line rating", "dynamic rating"), "rating"),
+    **{"vmin": "vm_min", "vmax": "vm_max", "v min": "vm_min", "v max": "vm_max"},
+    **{"min vm": "vm_min", "max vm": "vm_max"},
 }
-_NOUNS = {"bus": "bus|node", "generator": "generator|gen|unit", "branch": "branch"}
-_PREFIXES = _NOUNS | {"area": "area|region", "zone": "zone"}
-_TABLES = {"bus": "buses", "generator": "generators", "branch": "branches"}
+_NOUNS = {"bus": "bus|node", "generator": "generator|gen|unit", "branch": "branch", "interface": "interface"}
+REGIONS = {"area": "area|region", "zone": "zone"}
+_PREFIXES = _NOUNS | REGIONS | {"branch": "branch|line"}
+_TABLES = {"bus": "buses", "generator": "generators", "branch": "branches", "interface": "interfaces"}
+_MOST_IN_LONG = 50  #: columns
 _ENOUGH = 200  #: cells of a row that show whether it is the header
 _GAP = r"[\s_.:/()\[\]-]"
 _NO_LETTER = r"(?<![^\W\d_])", r"(?![^\W\d_])"
@@ -110,6 +115,23 @@ def key_table(heading: str) -> str | None:
     return None
 
 
+def region_key(heading: str) -> str | None:
+    """Whether a long table's key column lists areas or zones."""
+    words = as_words(heading)
+    return next((kind for kind in REGIONS if re.fullmatch(rf"({REGIONS[kind]}) ?(id|no|nr|number|name)?", words)), None)
+
+
+def usual_words(header: list[str]) -> list[str]:
+    """Words that have a meaning only beside each other, as "line" has beside "rating", and "max" beside "interface"."""
+    if len(header) > _MOST_IN_LONG:
+        return header
+    if any(parse(text)[:2] in (("rating", ""), ("branch_on", "")) for text in header):
+        header = [re.sub(r"(?i)^line(?=[\s_]*(id|no|nr|number|name)?$)", "branch", text) for text in header]
+    if "interfaces" in map(key_table, header):
+        header = [re.sub(r"(?i)^(?:p[\s_]?)?(min|max)(?![a-z])", r"interface_\1", text) for text in header]
+    return header
+
+
 def key_columns(header: list[str], keys: list[int]) -> list[int]:
     """Beside a column of ids, one of names is a note."""
     return [k for k in keys if not as_words(header[k]).endswith("name")] or keys
@@ -134,7 +156,7 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
 
     def names_values(cell: str) -> bool:
         try:
-            return bool(key_table(cell)) or any(
+            return bool(key_table(cell) or region_key(cell)) or any(
                 row_of(table, text) is not None for table in tables for text in (cell, parse(cell).element)
             )
         except InputError:  # more than one element, which is refused with the column
@@ -144,7 +166,7 @@ def find_header(case: Case, rows: list[list[str]]) -> int:
     width = median_high(extents[len(rows) // 2 :])
     nameless = None
     for k, row in enumerate(rows):
-        cells = [cell for cell in row if cell][:_ENOUGH]
+        cells = usual_words([cell for cell in row if cell][:_ENOUGH])
         if as_unit(cells[-1]) and all(as_unit(cell) or as_words(cell) in ("unit", "units") for cell in cells):
             continue
         named, labels = sum(map(names_values, cells)), sum(role_of(cell) is not None for cell in cells)

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opfnet.grid.case import Case
+from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import Array, Buses
-from opfnet.io.tables.headings import key_table, parse, row_of
+from opfnet.io.tables.headings import REGIONS, key_table, parse, region_key, row_of
 from opfnet.io.tables.times import role_of
 from opfnet.io.tables.words import as_words
 from opfnet.support.errors import InputError
-
-_WORDS = {"area": "area|region", "zone": "zone"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,24 +42,20 @@ class Regions(NamedTuple):
         return view
 
     def spread(self, quantity: str, rows: Sequence[int], values: Array) -> tuple[Array, Array]:
-        """The rows of the buses, and their values, from (n, rows) values of pd or qd."""
+        """The rows of the buses, and their values, from (n, rows) values. A voltage limit holds at each bus."""
+        column = np.full(len(self.table) + 1, -1)
+        column[rows] = np.arange(len(rows))
+        buses = np.flatnonzero(column[self.of_bus] >= 0)
+        if quantity not in ("pd", "qd"):
+            return buses, values[:, column[self.of_bus[buses]]]
         own, total = getattr(self.case.buses, quantity), getattr(self.table, quantity)
         for row in np.array(rows)[(total[rows] == 0) & values.any(axis=0)]:
             raise InputError(
                 f"{self.table.noun} {self.table.id[row]}: expected some {quantity} in the case, "
                 "by which its buses would share that of the table; give it by bus"
             )
-        column = np.full(len(self.table) + 1, -1)
-        column[rows] = np.arange(len(rows))
-        buses = np.flatnonzero(column[self.of_bus] >= 0)
         share = own[buses] / np.where(total == 0, 1, total)[self.of_bus[buses]]
         return buses, values[:, column[self.of_bus[buses]]] * share
-
-
-def region_key(heading: str) -> str | None:
-    """Whether a long table's key column lists areas or zones."""
-    words = as_words(heading)
-    return next((kind for kind in _WORDS if re.fullmatch(rf"({_WORDS[kind]}) ?(id|no|nr|number|name)?", words)), None)
 
 
 def regions_in(case: Case, header: Sequence[str], caption: str = "") -> Regions | None:
@@ -71,14 +66,15 @@ def regions_in(case: Case, header: Sequence[str], caption: str = "") -> Regions 
     headings = [text for text in header if text and not role_of(text)]
     if any(map(key_table, headings)):
         return None
-    elements = [parse(text).element for text in headings if not region_key(text)]
-    for kind, words in _WORDS.items():
+    parsed = [parse(text) for text in headings if not region_key(text)]
+    elements = [each.element for each in parsed if QUANTITIES.get(each.quantity or "", "buses") == "buses"]
+    for kind, words in REGIONS.items():
         if not any(elements) and kind in map(region_key, headings):
             return _regions(case, kind)
         called = [text for text in elements if re.match(rf"({words}) ", as_words(text))]
         if called and all(case.buses.find(text) is None for text in called):
             return _regions(case, kind)
-    for kind, words in _WORDS.items():
+    for kind, words in REGIONS.items():
         if len(elements) > 2 * len(np.unique(getattr(case.buses, kind))):
             continue
         regions = _regions(case, kind)

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.grid.scenarios import QUANTITIES, Scenarios
+from opfnet.grid.scenarios import HIGHEST_VM, QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array
 from opfnet.io.sources import reading
-from opfnet.io.tables.columns import Column, Layout, layout, table_of, unknown
+from opfnet.io.tables.columns import POWERS, Column, Layout, layout, table_of, unknown
 from opfnet.io.tables.files import MAX_CELLS, SUFFIXES, read_sheets
-from opfnet.io.tables.headings import find_header, row_of
+from opfnet.io.tables.headings import find_header, region_key, row_of
 from opfnet.io.tables.labels import distinct, parts_of, refuse_repeats, row_labels
 from opfnet.io.tables.periods import period_hours
-from opfnet.io.tables.regions import region_key, regions_in
+from opfnet.io.tables.regions import regions_in
 from opfnet.io.tables.sheet import Sheet
 from opfnet.io.tables.stated import Stated
 from opfnet.io.tables.summaries import EXPECTED, summary_row
@@ -73,7 +73,7 @@ def read_table(path: PathLike, case: Case, default: str, stated: Stated) -> Prof
             except InputError as error:
                 raise InputError(f"sheet {sheet.name!r}: {error}" if sheet.name else str(error)) from error
             labels, blocks = own_labels if labels is None else labels, blocks + own_blocks
-        measures = [block.measure for block in blocks if block.quantity[0] in "pq"]
+        measures = [block.measure for block in blocks if block.quantity in POWERS]
         if stated.power and not any(
             measure and (measure.kind == stated.power.kind or measure.place == STATED) for measure in measures
         ):
@@ -100,7 +100,12 @@ def read_blocks(sheet: Sheet, case: Case, columns: Layout) -> tuple[pd.Index, li
 
 
 def as_power(case: Case, index: pd.Index | None, block: Block) -> Array:
-    """A block's values in MW or MVAr, where they are the energy of each period or shares of pg_max."""
+    """A block's values in MW or MVAr, where they are the energy of each period or shares of the case's limits."""
+    if block.measure and block.measure.kind == "share" and block.quantity == "rating":
+        usual = nominal(case, "rating")[block.rows]
+        for id_ in case.branches.id[block.rows][np.isinf(usual)]:
+            raise InputError(f"rating of branch {id_}: expected MVA, as the case has none to take a share of")
+        return block.values * usual
     if block.measure and block.measure.kind == "share":
         capacity = case.generators.pg_max[block.rows]
         most = np.where(np.isfinite(capacity), MAX_SHARE, -1)
@@ -144,6 +149,10 @@ def _numbers(sheet: Sheet, case: Case, columns: dict[int, Column]) -> Array:
     for (k, column), values, scale in zip(columns.items(), numbers.T, scales, strict=True):
         if column.quantity.endswith("_on"):
             sheet.require(k, (values == 0) | (values == 1), "expected 1 for on or 0 for off")
+        elif column.quantity == "rating":
+            sheet.require(k, values > 0, "expected a positive rating, or inf for none")
+        elif column.quantity.startswith("vm_"):
+            sheet.require(k, (values >= 0) & (values * scale <= HIGHEST_VM), "expected p.u., or % after the heading")
         else:
             unlimited = {"min": -np.inf, "max": np.inf}.get(column.quantity[-3:], np.nan)
             sheet.require(k, np.isfinite(values) | (values == unlimited), "expected a finite number")

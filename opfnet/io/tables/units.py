@@ -16,6 +16,8 @@ from opfnet.support.errors import InputError
 
 STATED = "the call"
 _KINDS = {"p": "active power, such as MW", "q": "reactive power, such as MVAr"}
+_POWERS = _KINDS | {"s": "apparent power, such as MVA"}
+_OTHERS = r"(?i:(?:\bin |[(\[])(?:k[av]|volts?|amp(?:ere)?s?)\b)|(?:\bin |[(\[])[AV]\b"
 
 
 class Measure(NamedTuple):
@@ -51,7 +53,7 @@ class Units:
         return None
 
     def of(self, column: int, own: Unit | None, kind: str, shares: bool = False) -> Measure | None:
-        """The unit of a column of active ("p") or reactive ("q") power, or None if nothing gives one."""
+        """The unit of a column of active ("p"), reactive ("q") or apparent ("s") power, if anything gives one."""
         heading = f"column {self.sheet.header[column][:40]!r}"
         found = self._own(column, own)
         for measures in (self._by_row, self._captions[0]):
@@ -59,7 +61,7 @@ class Units:
         stated = _for_kind(self._stated, kind)
         for measure in found or stated:
             if measure.kind != kind and not (shares and measure.kind == "share"):
-                raise InputError(f"{heading}: expected a unit of {_KINDS[kind]}, got {measure}")
+                raise InputError(f"{heading}: expected a unit of {_POWERS[kind]}, got {measure}")
         for measure in found[1:]:
             if not measure.agrees_with(found[0]):
                 raise InputError(f"{heading}: expected one unit, got {found[0]} and {measure}")
@@ -72,12 +74,27 @@ class Units:
             both_shares = measure.kind == found[0].kind == "share"
             if measure.kind in (kind, "share") and not both_shares and not measure.agrees_with(found[0]):
                 raise InputError(f"{heading}: expected the stated unit {measure.text}, got {found[0]}")
+        if found[0].kind == "share" and np.any(found[0].scale == 1) and kind == "s":
+            raise InputError(f"{heading}: expected MVA or %, as {found[0]} may be of the base power or of the rating")
         if found[0].kind == "share" and np.any(found[0].scale == 1) and not stated:
             raise InputError(
                 f"{heading}: expected MW, as {found[0]} may be of the base power or of pg_max. "
                 "For shares of pg_max, state unit='p.u.' or per_unit=True (--per-unit)"
             )
         return found[0]
+
+    def of_voltage(self, column: int, own: Unit | None) -> Measure | None:
+        """A sheet's unit of power says nothing about it."""
+        found = self._own(column, own) or [measure for measure in self._by_row if measure.kind == "share"]
+        for measure in found:
+            if measure.kind != "share" or not measure.agrees_with(found[0]):
+                raise InputError(f"column {self.sheet.header[column][:40]!r}: expected p.u. or %, got {measure}")
+        return found[0]._replace(kind="v") if found else None
+
+    def refuse_amperes_and_volts(self, column: int, expected: str) -> None:
+        for text in (*self.sheet.titles, self.sheet.name, *self.sheet.notes):
+            if re.search(_OTHERS, text[:1000]):
+                raise InputError(f"column {self.sheet.header[column][:40]!r}: expected {expected}, got {text[:40]!r}")
 
     def require_per_mwh(self, column: int) -> None:
         """Costs are read as they stand, so no other unit may be given for them."""
@@ -136,7 +153,7 @@ class Units:
         for caption, place in places:
             own, quoted = units_in(caption[:1000])
             declared += [Measure(*unit, place) for unit in own]
-            doubts += [Measure(*unit, place) for unit in quoted if unit.kind in _KINDS and not unit.is_energy]
+            doubts += [Measure(*unit, place) for unit in quoted if unit.kind in _POWERS and not unit.is_energy]
         for note in sheet.notes:
             doubts += [Measure(*unit, f"the note {note[:60]!r}") for unit in units_in(note[:1000])[0]]
         return declared, [measure for measure in doubts if measure.scale != 1 and measure.kind in _KINDS]
@@ -148,11 +165,11 @@ class Units:
 
 
 def _for_kind(measures: list[Measure], kind: str) -> list[Measure]:
-    """Those of a whole table's units that speak of a column. Beside kW, reactive power is in kVAr."""
+    """Those of a whole table's units that speak of a column. Beside kW, reactive power is in kVAr, and so on."""
     if same := [measure for measure in measures if measure.kind == kind]:
         return same
-    if kind == "q":
-        return [measure._replace(kind="q") for measure in measures if measure.kind == "p"] or measures
+    if kind != "p":
+        return [measure._replace(kind=kind) for measure in measures if measure.kind == "p"] or measures
     return measures
 
 
