@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from opfnet.grid.answers import Answers
 from opfnet.grid.case import Case
@@ -33,7 +33,7 @@ RELIEVING = 0.05  #: MW of a shortfall that one more MW or MWh must relieve for 
 
 
 class Digest(NamedTuple):
-    periods: pd.DataFrame  #: a row for each period of the chunk
+    periods: dict[str, Array]  #: columns, with a row for each period of the chunk
     values: dict[str, Array]  #: (periods, elements) what is added up over time
     answers: Answers | None
     rows: Array | None = None  #: of the input; by default those after the last chunk's
@@ -62,7 +62,10 @@ def digest(renewables: Array, keep: bool, chunk: Solution) -> Digest:
         results |= {"exact_cost": exact.served_cost, "violation": np.where(solution.solved, solution.violation, np.nan)}
     if not decided.all():
         results |= {name: np.where(decided, results[name], np.nan) for name in results.keys() - {"load", "available"}}
-    periods = pd.DataFrame({"status": solution.status, **results, **explain(solution)})
+    texts = dict.fromkeys(("cause", "reason"), np.full(len(solution), "", object))
+    if not solution.solved.all():
+        texts = {name: values.to_numpy(object) for name, values in explain(solution).items()}
+    periods = {"status": solution.status, **results, **texts}
     return Digest(periods, values, solution.answers if keep else None)
 
 
@@ -71,7 +74,7 @@ def digest_linked(renewables: Array, keep: bool, stores: Array, piece: Piece) ->
     part, solution, course = digest(renewables, keep, piece.solution), piece.solution, piece.course
     case, short = solution.case, np.flatnonzero(solution.answers.is_infeasible())
     held = np.abs(course.ramp_dual[short]).max(axis=1) > RELIEVING
-    causes, reasons = (part.periods[name].to_numpy(object, copy=True) for name in ("cause", "reason"))
+    causes, reasons = (part.periods[name].copy() for name in ("cause", "reason"))
     if (by_ramps := held.any(axis=1)).any():
         alone = solve(case, solution[short[by_ramps]].scenarios, workers=1, progress=False)
         causes[short[by_ramps][alone.solved]] = "ramp"
@@ -82,7 +85,7 @@ def digest_linked(renewables: Array, keep: bool, stores: Array, piece: Piece) ->
         )
         named = [f"the {limit} of {listed(of.noun, of.called(rows))}" for limit, of, rows in others if len(rows)]
         reasons[row] += f" Other periods limit it through {' and '.join(named)}." * bool(named)
-    return part._replace(periods=part.periods.assign(cause=causes, reason=reasons), rows=piece.rows, course=course)
+    return part._replace(periods=part.periods | {"cause": causes, "reason": reasons}, rows=piece.rows, course=course)
 
 
 def _checked(chunk: Solution) -> tuple[Solution, Solution]:
@@ -154,16 +157,18 @@ class Tally:
         # By column, so that a table is written without a copy of it.
         self.wide = {name: np.empty((len(hours), n), order="F") for name, n in zip(WIDE, widths, strict=True)}
         self.course: dict[str, Array] = {}  #: each field of a Course that is of the stores
-        self._periods: list[pd.DataFrame] = []
+        self._periods: list[dict[str, Array]] = []
+        self._rows: list[Array] = []
         self.least: dict[str, Array] = {}
         self.most: dict[str, Array] = {}
         self._sums: dict[tuple[str, str], Array] = {}
 
     def add(self, part: Digest) -> None:
-        first, self.done = self.done, self.done + len(part.periods)
+        first, self.done = self.done, self.done + len(part.periods["status"])
         rows = slice(first, self.done) if part.rows is None else part.rows
-        hours, status, values = self.hours[rows], part.periods["status"].to_numpy(), part.values
-        self._periods.append(part.periods.set_axis(np.arange(len(self.hours))[rows]))
+        hours, status, values = self.hours[rows], part.periods["status"], part.values
+        self._periods.append(part.periods)
+        self._rows.append(np.arange(first, self.done) if part.rows is None else part.rows)
         for name in ("output", "q", "energy") if part.course else ():
             ours = getattr(part.course, name)
             self.course.setdefault(name, np.empty((len(self.hours), ours.shape[1])))[rows] = ours
@@ -184,9 +189,11 @@ class Tally:
             self.least[name] = np.fmin(self.least.get(name, np.nan), np.fmin.reduce(values[name]))
             self.most[name] = np.fmax(self.most.get(name, np.nan), np.fmax.reduce(values[name]))
 
-    def periods(self) -> pd.DataFrame:
-        """In the order of the input."""
-        return pd.concat(self._periods).sort_index()
+    @cached_property
+    def columns(self) -> dict[str, Array]:
+        """Those of the periods, in the order of the input, once all are added."""
+        order = np.argsort(np.concatenate(self._rows))
+        return {name: np.concatenate([part[name] for part in self._periods])[order] for name in self._periods[0]}
 
     def sum(self, name: str) -> Array:
         """NaN where a period that counts has no value, or if none counts."""

@@ -29,19 +29,25 @@ from opfnet.studies.shortfalls import SHORTFALLS
 from opfnet.studies.study import Study
 from opfnet.studies.tally import Tally, ratio
 from opfnet.studies.time_series_cards import cards
-from opfnet.studies.time_series_tables import Stored, absent_tables, by_area, by_fuel, by_store, stored_in, with_storage
+from opfnet.studies.time_series_tables import (
+    Grouped,
+    Stored,
+    absent_tables,
+    by_area,
+    by_fuel,
+    by_store,
+    stored_in,
+    with_storage,
+)
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TABLES = "periods buses generators branches prices dispatch loading storage stored charge discharge areas fuels".split()
-#: What the totals give of each row of these tables, as in "fuel.Coal.cost".
-HEADLINE = {
-    "storage": ("storage", ["discharged_mwh", "earnings"]),
-    "areas": ("area", ["load_mwh", "generation_mwh", "cost", "price"]),
-    "fuels": ("fuel", ["energy_mwh", "cost"]),
-}
+TABLES = (
+    "periods", "buses", "generators", "branches", "prices", "dispatch", "loading",
+    "storage", "stored", "charge", "discharge", "areas", "fuels",
+)  # fmt: skip
 KEPT = 200e6  #: bytes; a larger Solution is not kept, but solved again if it is asked for
 LARGEST = 8e9  #: bytes; a larger one is refused
 
@@ -149,7 +155,7 @@ class TimeSeries(Study):
     @cached_property
     def periods(self) -> pd.DataFrame:
         """A row for each row of the input. Powers are in MW, `cost` in the case's `cost_unit` and prices in $/MWh."""
-        periods = self._tally.periods().set_index(self._index)
+        periods = pd.DataFrame(self._tally.columns, self._index)
         periods.insert(0, "hours", self.hours)
         periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._ramps[0])
         if len(self.case.storage):
@@ -174,21 +180,7 @@ class TimeSeries(Study):
 
     @cached_property
     def generators(self) -> pd.DataFrame:
-        tally, units = self._tally, self.case.generators
-        available, curtailed = np.full((2, len(units)), np.nan)
-        available[self.renewable_rows], curtailed[self.renewable_rows] = tally.sum("available"), tally.sum("curtailed")
-        columns = {
-            "bus": self.case.buses.id[units.bus],
-            "energy_mwh": tally.sum("pg"),
-            "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
-            "cost": tally.sum("cost"),
-            "revenue": tally.sum("revenue"),
-            "available_mwh": available,
-            "curtailed_mwh": curtailed,
-            "ramp_breaks": self._ramps[1],
-            "ramp_excess_max": self._ramps[2],
-        }
-        return labelled(units, columns)
+        return labelled(self.case.generators, self._units)
 
     @cached_property
     def branches(self) -> pd.DataFrame:
@@ -205,15 +197,15 @@ class TimeSeries(Study):
     @cached_property
     def storage(self) -> pd.DataFrame:
         """`earnings` are what a store gives less what it takes, at the prices of its bus."""
-        return by_store(self.case, self._stored, self.hours, self._tally.wide["price"])
+        return self._stores.frame()
 
     @cached_property
     def areas(self) -> pd.DataFrame:
-        return by_area(self, self._tally)
+        return self._areas.frame()
 
     @cached_property
     def fuels(self) -> pd.DataFrame:
-        return by_fuel(self)
+        return self._fuels.frame()
 
     @property
     def stored(self) -> pd.DataFrame:
@@ -264,46 +256,44 @@ class TimeSeries(Study):
         return {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
 
     def totals(self) -> dict[str, Any]:
-        periods, status = self.periods, self.periods["status"]
-        decided = periods[status != "failed"]
+        columns, hours, absent = self._tally.columns, self.hours, absent_tables(self.case)
+        status, is_priced = columns["status"], ~np.isnan(columns["price"])
+        decided, priced = status != "failed", (hours * columns["load"])[is_priced]
 
-        def total(name: str) -> float:
-            return (decided["hours"] * decided[name]).sum(skipna=False, min_count=1)
+        def total(values: Array) -> float:
+            return hours[decided] @ values[decided] if decided.any() else np.nan
 
-        priced = self.hours * periods["load"].where(periods["price"].notna())
         energies = dict.fromkeys(("load", "losses", "available", "curtailed"), "MW")
         energies |= {name: unit for name, (unit, _) in SHORTFALLS.items()}
-        checked = {} if METHODS[self.method].is_exact else {"exact_cost": total("exact_cost")}
-        return {
+        totals = {
             "case": self.case.name,
             "method": self.method,
-            "periods": len(periods),
-            "hours": self.hours.sum(),
-            "cost": total("cost"),
+            "periods": len(hours),
+            "hours": hours.sum(),
+            "cost": total(columns["cost"]),
             "cost_unit": units_of(self.case).total,
-            **(checked and checked | {"violation": periods["violation"].max()}),
-            "price": ratio((priced * periods["price"]).sum(), priced.sum()).item(),
-            **{f"{name}_{unit.lower()}h": total(name) for name, unit in energies.items()},
-            "congested_hours": (decided["hours"] * (decided["congested_branches"] > 0)).sum(min_count=1),
-            "infeasible_hours": self.hours[status == "infeasible"].sum(),
-            "failed_hours": self.hours[status == "failed"].sum(),
+        }
+        if not METHODS[self.method].is_exact:
+            totals |= {"exact_cost": total(columns["exact_cost"]), "violation": np.fmax.reduce(columns["violation"])}
+        totals |= {
+            "price": ratio(priced @ columns["price"][is_priced], priced.sum()).item(),
+            **{f"{name}_{unit.lower()}h": total(columns[name]) for name, unit in energies.items()},
+            "congested_hours": total(columns["congested_branches"] > 0),
+            "infeasible_hours": hours[status == "infeasible"].sum(),
+            "failed_hours": hours[status == "failed"].sum(),
             "ramp_breaks": int(self._ramps[1].sum()),
             "ramp_excess_max": self._ramps[2].max(initial=0),
             "links": " and ".join(self.links),
-            **self._totals_by_element(),
         }
-
-    def _totals_by_element(self) -> dict[str, Any]:
-        absent, totals = absent_tables(self.case), dict[str, Any]()
         if "storage" not in absent:
-            totals = {name: self.storage[name].sum() for name in ("charged_mwh", "discharged_mwh")}
-            totals["storage_earnings"] = self.storage["earnings"].sum()
+            totals |= {name: self._stores.columns[name].sum() for name in ("charged_mwh", "discharged_mwh")}
+            totals["storage_earnings"] = self._stores.columns["earnings"].sum()
             if self._states_saving:
                 totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
-        for table, (prefix, names) in HEADLINE.items():
-            rows = {} if table in absent else getattr(self, table)[names].to_dict("index")
-            totals |= {f"{prefix}.{id_}.{name}": row[name] for id_, row in rows.items() for name in names}
-        return totals
+            totals |= self._stores.flat("discharged_mwh", "earnings")
+        if "areas" not in absent:
+            totals |= self._areas.flat("load_mwh", "generation_mwh", "cost", "price")
+        return totals if "fuels" in absent else totals | self._fuels.flat("energy_mwh", "cost")
 
     @property
     def solved(self) -> bool:
@@ -360,11 +350,40 @@ class TimeSeries(Study):
         return stored_in(self.case, self._plan.linking, self._tally)
 
     @cached_property
+    def _units(self) -> dict[str, Array]:
+        tally, units = self._tally, self.case.generators
+        available, curtailed = np.full((2, len(units)), np.nan)
+        available[self.renewable_rows], curtailed[self.renewable_rows] = tally.sum("available"), tally.sum("curtailed")
+        return {
+            "bus": self.case.buses.id[units.bus],
+            "energy_mwh": tally.sum("pg"),
+            "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
+            "cost": tally.sum("cost"),
+            "revenue": tally.sum("revenue"),
+            "available_mwh": available,
+            "curtailed_mwh": curtailed,
+            "ramp_breaks": self._ramps[1],
+            "ramp_excess_max": self._ramps[2],
+        }
+
+    @cached_property
+    def _stores(self) -> Grouped:
+        return by_store(self.case, self._stored, self._tally)
+
+    @property
+    def _areas(self) -> Grouped:
+        return by_area(self.case, self._units, self._stores, self._tally)
+
+    @property
+    def _fuels(self) -> Grouped:
+        return by_fuel(self.case, self._units, profile(self.case, self.scenarios, "generator_on").any(axis=0))
+
+    @cached_property
     def _without_storage(self) -> dict[str, float]:
         """The rise of each sum, over the periods that have a verdict both with storage and without."""
-        ours = self._tally.periods()
-        theirs = self._plan.without_storage().run(False).periods() if "storage" in self.links else ours
-        return {name: float((self.hours * (theirs[name] - ours[name])).sum()) for name in ("cost", "unserved")}
+        ours = self._tally.columns
+        theirs = self._plan.without_storage().run(False).columns if "storage" in self.links else ours
+        return {name: float(np.nansum(self.hours * (theirs[name] - ours[name]))) for name in ("cost", "unserved")}
 
     def _wide(self, values: Array, table: Table) -> pd.DataFrame:
         return pd.DataFrame(values, self._index, pd.Index(table.id, name=table.noun), copy=False)

@@ -37,11 +37,11 @@ HEADERS = {
     "bus_from": "From bus", "bus_to": "To bus", "congested_hours": "At a limit, h", "loading_mean": "Mean loading, %",
     "loading_max": "Highest loading, %", "rating_value": "Value of the rating, {total}/MVA", "load": "Load, MW",
     "available_mwh": "Available, MWh", "energy_mwh": "Generated, MWh", "curtailed_mwh": "Curtailed, MWh",
-    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}", "capacity": "Capacity, MW",
+    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}",
     "revenue": "Revenue, {total}", "power": "Power, MW", "energy": "Energy, MWh", "charged_mwh": "Taken, MWh",
     "discharged_mwh": "Given, MWh", "earnings": "Earnings, {total}", "emissions_t": "Emissions, t",
     "load_mwh": "Load, MWh", "generation_mwh": "Generated, MWh", "storage_mwh": "From storage, net, MWh",
-    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}",
+    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}", "capacity": "Capacity, MW",
 }  # fmt: skip
 CAPTIONS = {
     "power": "Load and renewable power",

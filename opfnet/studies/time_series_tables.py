@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,9 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import sum_columns
 from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.tables import Array
-from opfnet.studies.labels import labelled
+from opfnet.results.frames import descriptions
 from opfnet.studies.linking import Linking, energy_start, profile
 from opfnet.studies.tally import Tally, ratio
-
-if TYPE_CHECKING:
-    from opfnet.studies.time_series import TimeSeries
 
 OTHER = "other"  #: the fuel of a unit that names none
 
@@ -29,6 +26,22 @@ class Stored(NamedTuple):
     discharge: Array
     q: Array
     stored: Array
+
+
+class Grouped(NamedTuple):
+    """A table before it is a DataFrame, which takes longer to make than many a study."""
+
+    noun: str
+    ids: Array
+    columns: dict[str, Array]
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, pd.Index(self.ids, name=self.noun))
+
+    def flat(self, *names: str) -> dict[str, float]:
+        """As in "fuel.Coal.cost"."""
+        prefix = self.noun.split()[0]
+        return {f"{prefix}.{id_}.{name}": self.columns[name][k] for k, id_ in enumerate(self.ids) for name in names}
 
 
 def absent_tables(case: Case) -> list[str]:
@@ -65,8 +78,9 @@ def with_storage(case: Case, scenarios: Scenarios, stored: Stored) -> Scenarios:
     return replace(scenarios, pd=profile(case, scenarios, "pd") + pd_, qd=usual + qd)
 
 
-def by_store(case: Case, stored: Stored, hours: Array, price: Array) -> pd.DataFrame:
-    table, given = case.storage, hours @ stored.discharge
+def by_store(case: Case, stored: Stored, tally: Tally) -> Grouped:
+    table, hours, price = case.storage, tally.hours, tally.wide["price"]
+    given = hours @ stored.discharge
     columns = {
         "bus": case.buses.id[table.bus],
         "power": table.power,
@@ -76,50 +90,49 @@ def by_store(case: Case, stored: Stored, hours: Array, price: Array) -> pd.DataF
         "cycles": ratio(given / table.efficiency, table.energy - table.energy_min),
         "earnings": hours @ np.nan_to_num((stored.discharge - stored.charge) * price[:, table.bus]),
     }
-    return labelled(table, columns)
+    return Grouped(table.noun, table.id, descriptions(table) | columns)
 
 
-def by_area(study: TimeSeries, tally: Tally) -> pd.DataFrame:
+def by_area(case: Case, units: dict[str, Array], stores: Grouped, tally: Tally) -> Grouped:
     """What an area generates beyond its load goes into other areas, and into the losses of branches and shunts."""
-    buses, units, stores = study.case.buses, study.case.generators, study.case.storage
+    buses, at = case.buses, case.generators.bus
     areas, first, area = np.unique(buses.area, return_index=True, return_inverse=True)
 
-    def total(values: Array | pd.Series, bus: Array | slice = slice(None)) -> Array:
-        return np.bincount(area[bus], np.asarray(values, float), len(areas))
+    def total(values: Array, bus: Array | slice = slice(None)) -> Array:
+        return np.bincount(area[bus], values, len(areas))
 
-    generating = ~np.isin(np.arange(len(units)), stores.generator)
+    generates = ~np.isin(np.arange(case.n_gen), case.storage.generator)
     columns = {"name": buses.area_name[first]} if (buses.area_name != "").any() else {}
     columns |= {
         "load_mwh": total(tally.sum("demand")),
-        "generation_mwh": total(tally.sum("pg") * generating, units.bus),
-        "storage_mwh": total(study.storage["discharged_mwh"] - study.storage["charged_mwh"], stores.bus),
-        "curtailed_mwh": total(study.generators["curtailed_mwh"].fillna(0), units.bus),
+        "generation_mwh": total(units["energy_mwh"] * generates, at),
+        "storage_mwh": total(stores.columns["discharged_mwh"] - stores.columns["charged_mwh"], case.storage.bus),
+        "curtailed_mwh": total(np.nan_to_num(units["curtailed_mwh"]), at),
         "unserved_mwh": total(tally.sum("unserved")),
-        "cost": total(study.generators["cost"], units.bus),
+        "cost": total(units["cost"], at),
         "price": ratio(total(tally.sum("payment")), total(tally.sum("paying"))),
     }
-    return pd.DataFrame(columns, pd.Index(areas, name="area"))
+    return Grouped("area", areas, columns)
 
 
 def fuels_of(case: Case) -> Array:
     """(n_gen,) that of a unit which stands for a store is "storage"."""
-    fuels = np.where(case.generators.fuel == "", OTHER, case.generators.fuel).astype(object)
-    fuels[case.storage.generator[case.storage.generator >= 0]] = "storage"
-    return fuels
+    fuels = np.where(case.generators.fuel == "", OTHER, case.generators.fuel)
+    return np.where(np.isin(np.arange(case.n_gen), case.storage.generator), "storage", fuels)
 
 
-def by_fuel(study: TimeSeries) -> pd.DataFrame:
+def by_fuel(case: Case, units: dict[str, Array], ever_on: Array) -> Grouped:
     """The largest producer first."""
-    units, results = study.case.generators, study.generators
-    fuels, fuel = np.unique(fuels_of(study.case), return_inverse=True)
-    energy, is_on = results["energy_mwh"].to_numpy(), profile(study.case, study.scenarios, "generator_on").any(axis=0)
+    (fuels, fuel), table = np.unique(fuels_of(case), return_inverse=True), case.generators
     each = {
-        "capacity": np.where(is_on, units.pg_max, 0),
-        "energy_mwh": energy,
-        "curtailed_mwh": results["curtailed_mwh"].fillna(0),
-        "cost": results["cost"],
-        "revenue": results["revenue"],
-        **({"emissions_t": np.maximum(energy, 0) * units.emission_rate} if units.emission_rate.any() else {}),
+        "capacity": np.where(ever_on, table.pg_max, 0),
+        "energy_mwh": units["energy_mwh"],
+        "curtailed_mwh": np.nan_to_num(units["curtailed_mwh"]),
+        "cost": units["cost"],
+        "revenue": units["revenue"],
     }
+    if table.emission_rate.any():
+        each["emissions_t"] = units["energy_mwh"] * table.emission_rate
     sums = {name: np.bincount(fuel, values, len(fuels)) for name, values in each.items()}
-    return pd.DataFrame(sums, pd.Index(fuels, name="fuel")).sort_values("energy_mwh", ascending=False)
+    order = np.argsort(-sums["energy_mwh"], kind="stable")
+    return Grouped("fuel", fuels[order], {name: values[order] for name, values in sums.items()})

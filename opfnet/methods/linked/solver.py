@@ -75,7 +75,7 @@ class _Search:
         self._solve_apart(self.everywhere, self.period.holding(self.batch, idle))
         if not has_stores and window.keeps_ramps(answers.point.injection):
             return True
-        window.watch(answers.point.injection)
+        window.watch(answers.point)
         is_served = (answers.status == Status.OPTIMAL).all()
         if is_apart_first and not self._is_short():
             found = window.settle(window.start(answers.point) if is_served else None, sheds=False)

@@ -17,10 +17,11 @@ from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts,
 from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
+from opfnet.methods.linked.ramps import likely_to_bind
 
 NEARBY = WARM._replace(barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
-FEW = 32  #: units with ramps, up to which all get rows from the start
-NEAR = 0.7  #: of a ramp; once any is broken, a move of this size and those beside it get a row
+FROM_APART = NEARBY._replace(barrier=1e-2, floor=0.1)
+FEW = 32  #: units with ramps, up to which all get rows from the start, as a second round would cost more
 REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
 FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
 
@@ -91,18 +92,17 @@ class Window:
     def settle(self, start: Found | None, sheds: bool) -> Found | None:
         """An optimum or, if it `sheds`, the least shortfall. None if the solvers reach neither."""
         found = self._solve(start, sheds)
-        while found is not None and (self.watch(found.point.injection) | self._choose_directions(found)):
+        while found is not None and (self.watch(found.point) | self._choose_directions(found)):
             found = self._solve(found, sheds)
         return found
 
-    def watch(self, injection: Array) -> bool:
-        """Give a row to each ramp that is broken, and to those that the units which step in are likely to break."""
-        size = np.abs(self.rises(injection))
+    def watch(self, point: Point) -> bool:
+        """Give a row to each ramp that is broken, and to those that are likely to break next."""
+        size = np.nan_to_num(np.abs(self.rises(point.injection)))
         if not ((size > self.moves + FEASIBLE) & ~self.watched).any():
             return False
-        near = np.pad(size > NEAR * self.moves, ((1, 1), (0, 0)))
-        self.watched = self.watched | (near[:-2] | near[1:-1] | near[2:]) & np.isfinite(self.moves)
-        self._joined = None
+        likely = likely_to_bind(self.period, self.batch, point, size, self.moves)
+        self.watched, self._joined = self.watched | likely, None
         return True
 
     def freeze(self, periods: Array, injection: Array, keeps_energy: bool = True) -> None:
@@ -208,4 +208,5 @@ class Window:
     def _attempts(self, start: Found | None, sheds: bool) -> list[tuple[Found | None, Settings]]:
         if sheds:
             return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
-        return [*([] if start is None else [(start, NEARBY)]), (None, for_size(COLD, self.period.case))]
+        warm = [] if start is None else [(start, FROM_APART if start.whole is None else NEARBY)]
+        return [*warm, (None, for_size(COLD, self.period.case))]
