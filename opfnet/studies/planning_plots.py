@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,11 @@ def steps(shunts: pd.DataFrame) -> Figure:
     figure, axes = canvas(*SIZE)
     at = np.arange(len(shunts))
     axes.bar(at, shunts["steps"], 0.8, color="#e3e7ec", label="available")
-    for name, shift, colour in (("qcac", -0.24, ORANGE), ("soc", 0, BLUE), ("rounded", 0.24, GREY)):
-        if name in shunts:
-            axes.bar(at + shift, shunts[name].to_numpy(float, na_value=np.nan), 0.22, color=colour, label=name)
+    colours = {"search": ORANGE, "qcac": BLUE, "soc": "#7b52ab", "rounded": GREY}
+    names = [name for name in colours if name in shunts]
+    for k, name in enumerate(names):
+        width, heights = 0.72 / len(names), shunts[name].to_numpy(float, na_value=np.nan)
+        axes.bar(at - 0.36 + (k + 0.5) * width, heights, 0.92 * width, color=colours[name], label=name)
     axes.hlines(shunts["continuous"], at - 0.4, at + 0.4, color=INK, label="continuous")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     return _by_bus(figure, axes, shunts.index.tolist(), "steps on")
@@ -57,9 +60,23 @@ def rounds(history: Sequence[float], exact: float) -> Figure:
     return figure
 
 
+def ranking(capacity: pd.Series, kinds: pd.Series) -> Figure:
+    """What each bus takes alone, from the least to the most, in the colour of the kind of limit that binds."""
+    figure, axes = canvas(9.6, 2.6)
+    order = np.argsort(capacity.to_numpy(), kind="stable")
+    sizes, edges = capacity.replace(np.inf, np.nan).to_numpy()[order], np.arange(len(order) + 1) + 0.5
+    for kind, colour in zip(kinds.value_counts().index, cycle((BLUE, ORANGE, GREY, INK, "#7b52ab", "#2e8b57"))):
+        shown = np.where(kinds.to_numpy()[order] == kind, sizes, np.nan)
+        axes.stairs(shown, edges, fill=True, color=colour, lw=0, label=f"limited by {kind}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="buses, the weakest first", ylabel="capacity, MW", xlim=edges[[0, -1]])
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=8)
+    return figure
+
+
 def _by_bus(figure: Figure, axes: Axes, ids: list[object], label: str) -> Figure:
     every = -(-len(ids) // LABELS)
     axes.set_xticks(range(0, len(ids), every), list(map(str, ids[::every])), parse_math=False)
     axes.set(xlabel="bus", ylabel=label)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, columnspacing=0.8, handlelength=1, fontsize=8)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False, columnspacing=0.8, handlelength=1, fontsize=8)
     return figure
