@@ -14,6 +14,7 @@ Periods = Annotated[int | None, Option(help="Keep only so many periods of a pgli
 def replan(
     day: Annotated[str, Argument(metavar="DAY", help="A file of labels, or a pglib-uc name or file.")],
     demand: Annotated[Path, Argument(metavar="DEMAND", help="A table with a column demand, in MW.")],
+    case: Annotated[str | None, Option(help="A network on which the plan must have an AC dispatch.")] = None,
     start: Annotated[int, Option(help="The periods that have passed.")] = 0,
     limit: Annotated[int | None, Option(help="The most units to re-declare. [default: the labels', or 9]")] = None,
     periods: Periods = None,
@@ -26,12 +27,12 @@ def replan(
     format: Format = "csv",
     as_json: AsJson = False,
 ) -> None:
-    """Re-plan a day's unit commitment for a new demand. Exit 1 if demand or reserve is missed."""
+    """Re-plan a day's unit commitment for a new demand. Exit 1 if demand, reserve or an AC dispatch is missed."""
     from opfnet.discrete import commitment
 
-    options: dict[str, Any] = {"ranker": ranker, "solver": solver, "seed": seed}
+    options: dict[str, Any] = {"ranker": ranker, "solver": solver, "seed": seed, "case": case}
     options |= {"start": start, "limit": limit, "periods": periods, "compare": compare, "time_limit": time_limit}
-    with held_for_study(out, "replanning", format, day, demand, without=() if compare else ["losses"]) as folder:
+    with held_for_study(out, "replanning", format, day, demand, case, without=() if compare else ["losses"]) as folder:
         finish(commitment.replan(day, demand, **options), folder, format, as_json)
 
 

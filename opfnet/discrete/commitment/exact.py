@@ -55,11 +55,9 @@ def solve_mip(
     rows = require_kind("problem", problem, Problem).rows(candidates)
     hint = search(problem, by_size(problem, rows), None, START_STEPS) if hint is None else _fitting(problem, hint)
     mip = problem.mip(rows)
-    free = (hint.changed | (len(rows) <= problem.limit))[rows, None]
-    columns = np.hstack([mip.columns["free"], mip.columns["on"]])
     with progress_bar("re-planning MIP", None, progress, " steps") as advance:
         solver = Highs(mip, options=options, advance=advance)
-        solver.start_from(columns.ravel(), np.hstack([free, free & hint.on[rows, problem.start :]]).ravel())
+        solver.start_from(*problem.states(mip, hint, rows))
         answer = solver.solve()
     found = [] if answer.x is None else [problem.plan(mip, answer.x, rows)]
     bound = answer.bound if len(rows) == len(hint.on) and np.isfinite(answer.bound) else np.nan

@@ -75,6 +75,12 @@ class Problem:
         rows = self.rows(candidates)
         return formulate(self.rest, self.declared, rows, self.limit, self.reference.prices, self.past_cost)
 
+    def states(self, mip: Mip, plan: Plan, rows: Array) -> tuple[Array, Array]:
+        """The columns of `free` and `on` in `mip(rows)`, and their values for a plan."""
+        free = (plan.changed | (len(rows) <= self.limit))[rows, None]
+        columns = np.hstack([mip.columns["free"], mip.columns["on"]])
+        return columns.ravel(), np.hstack([free, free & plan.on[rows, self.start :]]).ravel()
+
     def plan(self, mip: Mip, x: Array, candidates: Any = None) -> Plan:
         """The plan of a solution of `mip(candidates)`."""
         rows, free = self.rows(candidates), mip.values("free", x)[:, 0] > 0.5

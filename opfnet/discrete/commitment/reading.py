@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -44,6 +45,21 @@ def load_instance(name_or_path: PathLike | Mapping[str, Any], periods: int | Non
     if periods is None:
         return instance
     return instance.during(slice(require_count("periods", periods, 1, instance.periods)))
+
+
+def renewable_units(source: Any, day: Instance) -> dict[str, Array] | None:
+    """Each unit's range (2, periods), if `source` or the library has the file whose sums are those of `day`."""
+    name = library_name(day.name)
+    files = [source] * (isinstance(source, str | os.PathLike) and os.path.isfile(source))
+    for file in [*files, *([instance_names()[name]] if name else [])]:
+        with json_file(file) as content:
+            units, periods = content.get("renewable_generators"), content.get("time_periods", 0)
+            if not units or list(units) == ["all"] or periods < day.periods:
+                continue
+            ranges = {unit: _renewable(unit, entries, periods)[:, : day.periods] for unit, entries in units.items()}
+        if np.allclose(sum(ranges.values()), [day.renewable_min, day.renewable_max]):
+            return ranges
+    return None
 
 
 def as_pglib(instance: Instance) -> dict[str, Any]:

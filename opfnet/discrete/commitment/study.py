@@ -17,8 +17,9 @@ from opfnet.discrete.commitment.instance import Instance
 from opfnet.discrete.commitment.labels import Labels, load_labels, shipped_labels
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.discrete.commitment.problem import Problem
-from opfnet.discrete.commitment.reading import json_file, load_instance
+from opfnet.discrete.commitment.reading import json_file, load_instance, renewable_units
 from opfnet.discrete.commitment.replanner import Replanner
+from opfnet.io.cases import load_case
 from opfnet.report.document import Card, Section, figure, money
 from opfnet.studies.study import Study
 from opfnet.support.errors import InputError, require_count
@@ -27,6 +28,8 @@ from opfnet.support.files import PathLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from opfnet.results.solution import Solution
+
 MOST_DRAWN = 30  #: units
 
 
@@ -34,6 +37,7 @@ def replan(
     day: PathLike | Instance | Plan | Labels,
     demand: Any,
     *,
+    case: Any = None,
     start: int = 0,
     limit: int | None = None,
     periods: int | None = None,
@@ -44,11 +48,19 @@ def replan(
 ) -> Replanning:
     """Re-plan `day`, which may also be a name or a file, for `demand`, a file or MW. `options` are `Replanner`'s.
 
+    `case` is a network, or what `load_case` reads, on which the plan must then have an AC dispatch.
     `compare` adds the losses, for which the full MIP gets `time_limit` seconds.
     """
     stopping(GAP, time_limit)
     source = _opened(day, periods)
     demand = read_demand(demand, _instance(source), start)
+    network = None
+    if case is not None:
+        if compare:
+            raise InputError("compare: expected it without a case, as the other methods know no network")
+        from opfnet.discrete.commitment.network import OnNetwork
+
+        network = OnNetwork(load_case(case), _instance(source), demand, start, renewable_units(day, _instance(source)))
     if isinstance(source, Instance):
         idle = np.zeros((len(source.units), source.periods))
         Replanner(Plan(source, idle > 0, idle), **options)  # refuses bad options before the long solve
@@ -60,7 +72,10 @@ def replan(
     losses = None
     if compare:
         losses = comparison.compare(replanner, [problem], time_limit=time_limit, progress=progress).loc[0]
-    return Replanning(problem, require_sound(replanner.solve(problem), limit), losses)
+    plan, dispatch = replanner.solve(problem), None
+    if network is not None:
+        plan, dispatch = network.mended(problem, plan, problem.rows(replanner.ranking(problem).index[:limit]))
+    return Replanning(problem, require_sound(plan, limit), losses, dispatch)
 
 
 def _opened(day: Any, periods: int | None) -> Instance | Plan | Labels:
@@ -98,6 +113,7 @@ class Replanning(Study):
     problem: Problem
     plan: Plan
     losses: pd.DataFrame | None  #: a row for each method, if they were compared
+    dispatch: Solution | None = None  #: with a case, that of the running units in each period to come, in AC
 
     @property
     def schedule(self) -> pd.DataFrame:
@@ -128,7 +144,11 @@ class Replanning(Study):
             "reserve": plan.reserve.sum(axis=0),
             "reserve_shortfall": plan.reserve_shortfall,
         }
-        return pd.DataFrame(columns, plan.schedule.columns.rename("period")).round(5) + 0.0
+        table = pd.DataFrame(columns, plan.schedule.columns.rename("period")).round(5) + 0.0
+        if (ac := self.dispatch) is None:
+            return table
+        checked = {"ac_status": ac.status, "ac_losses": (ac.p_from + ac.p_to).sum(axis=1), "ac_reason": ac.reason}
+        return table.join(pd.DataFrame(checked, table.index[self.problem.start :]))
 
     @property
     def title(self) -> str:
@@ -138,7 +158,11 @@ class Replanning(Study):
     def description(self) -> str:
         problem, day = self.problem, self.plan.instance
         ahead = problem.change[problem.start :]
-        missed = "Demand and reserve are met." if self.solved else "The plan falls short of demand or reserve."
+        is_met = self.plan.status == "solved"
+        missed = "Demand and reserve are met." if is_met else "The plan falls short of demand or reserve."
+        if self.dispatch is not None:
+            share = f"{self.dispatch.solved.sum()} of the {len(ahead)} periods to come"
+            missed += f" On {self.dispatch.case.name}, the running units have an AC dispatch in {share}."
         return (
             f"From period {problem.start + 1} of {day.periods}, demand lies {ahead.min():+,.0f} to {ahead.max():+,.0f} "
             f"MW from its forecast, and at most {problem.limit} of {len(day.units)} units may be re-declared. {missed} "
@@ -147,7 +171,7 @@ class Replanning(Study):
 
     @property
     def solved(self) -> bool:
-        return self.plan.status == "solved"
+        return self.plan.status == "solved" and (self.dispatch is None or bool(self.dispatch.solved.all()))
 
     def totals(self) -> dict[str, Any]:
         plan, ahead = self.plan, self.periods.iloc[self.problem.start :]
@@ -162,6 +186,8 @@ class Replanning(Study):
             "reserve_shortfall": float(ahead["reserve_shortfall"].sum()),
             "seconds": plan.seconds,
         }
+        if self.dispatch is not None:
+            totals["ac_infeasible_periods"] = int((~self.dispatch.solved).sum())
         if self.losses is not None:
             totals |= self.losses.loc[comparison.OURS, ["loss_percent", "gap_percent"]].astype(float).to_dict()
         return totals
@@ -176,6 +202,8 @@ class Replanning(Study):
         ]
         if totals["reserve_shortfall"]:
             cards.append(Card(figure(totals["reserve_shortfall"]), "MW of reserve missed, over all periods"))
+        if self.dispatch is not None:
+            cards.append(Card(f"{totals['ac_infeasible_periods']}", "periods without an AC dispatch"))
         if self.losses is not None:
             cards.append(Card(f"{totals['loss_percent']:.3f}%", "loss to the best plan found"))
         return cards
@@ -217,7 +245,7 @@ class Replanning(Study):
         axes.axvspan(0.5, self.problem.start + 0.5, color="#eef1f4", lw=0)
         axes.stairs(table["forecast"], edges, baseline=None, color=GREY, label="forecast")
         axes.stairs(table["demand"], edges, baseline=None, color=BLUE, lw=1.5, label="revised")
-        if not self.solved:
+        if self.plan.status != "solved":
             served = table["demand"] - table["shortfall"]
             axes.stairs(table["demand"], edges, baseline=served, fill=True, color=ORANGE, label="missed")
         axes.set(xlabel="period; the past is shaded", ylabel="MW", xlim=edges[[0, -1]])

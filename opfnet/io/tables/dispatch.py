@@ -26,7 +26,7 @@ _NAME, _GAP = "|".join(_NAMES), r"[\s_.:/-]"
 _HEADING = re.compile(rf"({_NAME})(?:{_GAP}+|$|(?=\d))(.*)|(.*?){_GAP}+({_NAME})", re.IGNORECASE)
 _PER_UNIT = re.compile(rf"{_GAP}*[(\[]?\bp\.?u\.?[)\]]?$|_pu$", re.IGNORECASE)
 #: The other columns of the `generators` table of a solution, so that it can be read as it was written.
-_NOTES = r"name|bus|bus name|area|zone|fuel|technology|[pq]g price"
+_NOTES = r"name|bus|bus name|area|zone|fuel|technology|[pq]g price|reserve (up|down)|emissions"
 
 
 def read_dispatch(

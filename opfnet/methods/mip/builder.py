@@ -36,6 +36,14 @@ class Mip:
         sides = np.r_[self.row_lower, lower], np.r_[self.row_upper, upper]
         return replace(self, matrix=sparse.vstack([self.matrix, matrix], "csr"), row_lower=sides[0], row_upper=sides[1])
 
+    def with_soft_rows(self, matrix: sparse.csr_array, lower: Array, price: float) -> Mip:
+        """Rows that may fall short of `lower` at a price, by new variables after the others."""
+        n, empty = len(lower), sparse.csr_array((len(self.row_lower), len(lower)))
+        more: dict[str, Any] = {"cost": price, "lower": 0.0, "upper": np.inf, "integer": False}
+        more = {name: np.r_[getattr(self, name), np.full(n, value)] for name, value in more.items()}
+        wider = replace(self, matrix=sparse.hstack([self.matrix, empty], "csr"), **more)
+        return wider.with_rows(sparse.hstack([matrix, sparse.eye_array(n)], "csr"), lower, np.full(n, np.inf))
+
 
 class Builder:
     def __init__(self) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from opfnet.grid.case import Case
@@ -14,6 +13,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array, Storage
 from opfnet.grid.validation import refuse
+from opfnet.studies.linking import Linking, _timeline, find_links, profile
 
 
 class State(NamedTuple):
@@ -38,15 +38,17 @@ class Fleet:
 
     def profile(self, name: str, periods: slice | Array = slice(None)) -> Array:
         """(periods, columns) a quantity, whether or not the scenarios set it."""
-        return _profile(self.case, self.scenarios, name)[periods]
+        return profile(self.case, self.scenarios, name)[periods]
 
 
 def make_fleet(case: Case, scenarios: Scenarios, hours: Array, must_run: Array) -> Fleet:
     """A unit is switched if running costs it something or makes it give power, and its profile is no schedule."""
-    order, clock = timeline(scenarios, hours)
-    case, scenarios, stores = _with_stores(case, scenarios[order])
+    links = find_links(case, scenarios, hours, True)
+    order, between = _timeline(scenarios, hours)
+    clock = np.r_[0, between, hours[order[-1]]].cumsum()
+    case, scenarios, stores = _with_stores(case, scenarios[order], links)
     units = case.generators
-    low, high, on = (_profile(case, scenarios, name) for name in ("pg_min", "pg_max", "generator_on"))
+    low, high, on = (profile(case, scenarios, name) for name in ("pg_min", "pg_max", "generator_on"))
     fixed = (low == high).all(axis=0)
     at_minimum = production_cost(case, network_of(case).injections.cost[None], np.maximum(low.max(axis=0), 0)[None])
     has_cost = (at_minimum[0, 0] > 0) | (units.start_cost > 0)
@@ -59,17 +61,6 @@ def make_fleet(case: Case, scenarios: Scenarios, hours: Array, must_run: Array) 
     rows = np.flatnonzero(switched)
     edge = np.maximum(low[:, rows].max(axis=0), units.ramp[rows] * np.diff(clock).min())
     return Fleet(case, scenarios, order, hours[order], clock, rows, edge, stores)
-
-
-def timeline(scenarios: Scenarios, hours: Array) -> tuple[Array, Array]:
-    """The rows in the order of time, and the hours from the start of the first to that of each and to the end."""
-    index = pd.Index(np.arange(len(hours)) if scenarios.index is None else scenarios.index)
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    if index.dtype.kind not in "mM" or not index.is_unique or index.hasnans:
-        return np.arange(len(hours)), np.r_[0, hours.cumsum()]
-    order = index.argsort()
-    begins = np.asarray((index[order] - index[order[0]]) / pd.Timedelta(hours=1))
-    return order, np.r_[begins, begins[-1] + hours[order[-1]]]
 
 
 def ceilings(on: Array, was_on: Array, edge: Array) -> Array:
@@ -89,32 +80,21 @@ def production_cost(case: Case, cost: Array, power: Array) -> Array:
     return (by_entry.reshape(-1, len(injections)) @ parts[: power.shape[1]].T).reshape(len(cost), *power.shape)
 
 
-def _profile(case: Case, scenarios: Scenarios, name: str) -> Array:
-    values = scenarios.given().get(name, nominal(case, name))
-    return np.broadcast_to(values, (len(scenarios), values.shape[-1]))
-
-
-def _with_stores(case: Case, scenarios: Scenarios) -> tuple[Case, Scenarios, Storage]:
-    """A storage unit whose generator is off, or follows a schedule, is left to that."""
-    stores, n_gen = case.storage, case.n_gen
-    low, high, on = (_profile(case, scenarios, name) for name in ("pg_min", "pg_max", "generator_on"))
-    has_own = stores.generator >= 0
-    moves = np.where(has_own, np.r_[(on & (low < high)).any(axis=0), False][stores.generator], stores.in_service)
-    moves &= case.buses.in_service[stores.bus]
-    new, generator = moves & ~has_own, stores.generator.copy()
-    generator[new] = n_gen + np.arange(new.sum())
-    if new.any():
-        limits = {"pg_min": -stores.power, "pg_max": stores.power, "qg_min": stores.qg_min, "qg_max": stores.qg_max}
-        limits |= dict.fromkeys(("reserve_up_max", "reserve_down_max"), np.zeros(len(stores)))
-        case = case.replace(storage=Storage.empty()).add(
-            "generators", bus=case.buses.id[stores.bus[new]], **{name: values[new] for name, values in limits.items()}
-        )
-        wider = {
-            name: np.c_[values, np.tile(nominal(case, name)[n_gen:], (len(values), 1))]
-            for name, values in scenarios.given().items()
-            if QUANTITIES[name] == "generators"
-        }
-        scenarios = replace(scenarios, **wider)  # type: ignore[arg-type]
-    start = np.where(np.isnan(stores.energy_start), stores.energy / 2, stores.energy_start)
-    columns = stores.columns() | {"generator": generator, "energy_start": np.maximum(start, stores.energy_min)}
-    return case, scenarios, Storage(**{name: values[moves] for name, values in columns.items()})
+def _with_stores(case: Case, scenarios: Scenarios, links: Linking) -> tuple[Case, Scenarios, Storage]:
+    """Each storage unit that the study runs gets a generator, unless it has one."""
+    columns = {name: values[links.stores] for name, values in case.storage.columns().items()}
+    stores, n_gen = Storage(**columns | {"energy_start": links.energy_start}), case.n_gen
+    if not (new := stores.generator < 0).any():
+        return case, scenarios, stores
+    limits = {"pg_min": -stores.power, "pg_max": stores.power, "qg_min": stores.qg_min, "qg_max": stores.qg_max}
+    limits |= dict.fromkeys(("reserve_up_max", "reserve_down_max"), np.zeros(len(stores)))
+    case = case.replace(storage=Storage.empty()).add(
+        "generators", bus=case.buses.id[stores.bus[new]], **{name: values[new] for name, values in limits.items()}
+    )
+    wider: dict[str, Any] = {
+        name: np.c_[values, np.tile(nominal(case, name)[n_gen:], (len(values), 1))]
+        for name, values in scenarios.given().items()
+        if QUANTITIES[name] == "generators"
+    }
+    rows = np.where(new, n_gen - 1 + new.cumsum(), stores.generator)
+    return case, replace(scenarios, **wider), stores.replace(generator=rows)

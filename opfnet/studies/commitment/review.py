@@ -13,6 +13,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
 from opfnet.methods.ac.solver import solve_exactly
+from opfnet.results.solution import Solution
 from opfnet.studies.commitment.fleet import ceilings
 from opfnet.studies.commitment.window import Window
 
@@ -28,6 +29,7 @@ class Review(NamedTuple):
     missing: Array  #: (n,) MW, or their worth in MVAr, that are missing or left over
     worth: Array  #: (n_unit, n) by how much a unit's running lowers that; negative if its minimum is in the way
     price: Array  #: (n_unit, n) by how much its next MW or MVAr does
+    solution: Solution
 
 
 def likely_flows(window: Window) -> tuple[Array, Array]:
@@ -51,7 +53,8 @@ def review(window: Window, on: Array, planned: Array, limits: tuple[Array, Array
     low, high = map(np.array, limits or (window.profile("pg_min"), window.profile("pg_max")))
     low[fleet.stores.generator] = high[fleet.stores.generator] = planned[fleet.stores.generator]
     changes: dict[str, Any] = {"pg_min": low.T, "pg_max": high.T, "generator_on": _running(window, on).T}
-    batch = make_batch(case, replace(window.scenarios, **changes))
+    scenarios = replace(window.scenarios, **changes)
+    batch = make_batch(case, scenarios)
     answers = _solved(window, batch)
     pg, failed = window.outputs_of(answers.point.injection)[: case.n_gen], answers.status != Status.OPTIMAL
     # The prices of an infeasible period are the slopes of what it lacks. An island without a unit has none.
@@ -64,7 +67,8 @@ def review(window: Window, on: Array, planned: Array, limits: tuple[Array, Array
     prices = price.T[np.stack([at, case.n_bus + at])]
     ends = [prices * limit[own].clip(-NO_LIMIT, NO_LIMIT) for limit in (window.lower, window.upper)]
     missing = case.base_mva * (price * lacking).sum(axis=1).clip(0)
-    return Review(pg, failed, missing, np.maximum(*ends).sum(axis=0), np.abs(prices).max(axis=0))
+    worth, solution = np.maximum(*ends).sum(axis=0), Solution(case, scenarios, "ac", answers)
+    return Review(pg, failed, missing, worth, np.abs(prices).max(axis=0), solution)
 
 
 def review_plan(window: Window, on: Array, planned: Array) -> Review:
