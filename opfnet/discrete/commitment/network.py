@@ -74,7 +74,7 @@ class OnNetwork:
         self._window = Window(fleet, slice(0, len(scenarios)), None)
 
     def mended(self, problem: Problem, plan: Plan, likeliest: Array) -> tuple[Plan, Solution]:
-        """The plan with the fewest periods that fail in AC, and its dispatch. It keeps the limit on re-declared units."""
+        """The plan with the fewest periods that fail in AC, and its dispatch. It keeps the limit on units."""
         began, tried, cuts = time.perf_counter(), [(plan, self._review(problem, plan))], list[Cuts]()
         candidates = np.union1d(np.flatnonzero(plan.changed), likeliest)
         while problem.limit and len(cuts) < CUTS:
@@ -123,7 +123,7 @@ def _renewables(case: Case, day: Instance, thermal: Array, ranges: dict[str, Arr
 
 
 def _replanned(problem: Problem, candidates: Array, cuts: Cuts, hint: Plan) -> Plan | None:
-    """A unit is on if it is planned so, or if it is not `free` and was declared so. Each cut can give way at a price."""
+    """A unit is on if it is planned so, or if it is not `free` and was declared so. A cut can give way at a price."""
     mip, n = problem.mip(candidates), len(cuts.least)
     declared = cuts.weights * problem.reference.on[:, problem.start + cuts.periods].T
     matrix, cut = sparse.lil_array((n, len(mip.cost))), np.arange(n)[:, None]
