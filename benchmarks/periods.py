@@ -66,7 +66,9 @@ def month():
     rolled, seconds = timed(lambda: totals(case, loads))
     whole, without = totals(case, loads, window=np.inf)["cost"], totals(case, loads, linked=False)["cost"]
     lost = (rolled["cost"] - whole) / (without - whole)
-    row("720 h of case118_ieee, 10 batteries", seconds, f"windows lose {lost:.3%} of the {without - whole:,.0f} $ saved")
+    row(
+        "720 h of case118_ieee, 10 batteries", seconds, f"windows lose {lost:.3%} of the {without - whole:,.0f} $ saved"
+    )
 
 
 def main():

@@ -9,8 +9,7 @@ import opfnet
 from opfnet.cli.choosing import OneOf, Row, chosen_row, ids_in
 from opfnet.cli.options import CaseName, Decimal, Encoding, Loads, ModelName, Objective, Sep, Unit, Workers, spelling
 from opfnet.cli.output import AsJson, Format, Out, finish, held_for_study
-
-Controls = Annotated[str | None, Option(help="Also set taps, shifts or shunts; separated by commas.")]
+from opfnet.cli.solving import Continuous, Controls
 
 
 def timeseries(
@@ -23,6 +22,8 @@ def timeseries(
     renewables: Annotated[str | None, Option(help="Generator ids. [default: those whose pg_max changes]")] = None,
     hours: Annotated[float | None, Option(help="The length of a row. [default: from its timestamps, or 1]")] = None,
     during: Annotated[str | None, Option(help="The first and last day or time, as in 2020-07-06/2020-07-12.")] = None,
+    commit: Annotated[bool, Option("--commit", help="Choose which units run.")] = False,
+    gap: Annotated[float | None, Option(help="With --commit, the share of the cost at which to stop.")] = None,
     linked: Annotated[
         bool, Option("--linked/--apart", help="Keep to storage and ramps, or solve each row alone.")
     ] = True,
@@ -30,6 +31,7 @@ def timeseries(
     look_ahead: Annotated[float | None, Option(help="Hours that it sees beyond them. [default: 24 or more]")] = None,
     saving: Annotated[bool, Option(help="Dispatch again without storage, to find what it saves.")] = True,
     controls: Controls = None,
+    continuous: Continuous = False,
     method: Annotated[str, Option(help="As for solve.")] = "ac",
     model: ModelName = None,
     decimal: Decimal = None,
@@ -47,12 +49,16 @@ def timeseries(
 
     grid, trained = opfnet.load_case(case, objective=objective), None if model is None else opfnet.load_model(model)
     stated = spelling(bool(loads or availability), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
+    if gap is not None and not commit:
+        raise opfnet.InputError("--gap: expected it with --commit")
+    chosen = commit if gap is None else {"gap": gap}
     inputs = case, loads, *(availability or ()), model
-    with held_for_study(out, "time series", format, *inputs, without=absent_tables(grid)) as folder:
+    with held_for_study(out, "time series", format, *inputs, without=absent_tables(grid, bool(chosen))) as folder:
         study = opfnet.time_series(
             grid, loads, availability=availability or None, per_unit=per_unit, renewables=ids_in(renewables),
-            hours=hours, during=during, linked=linked, window=window, look_ahead=look_ahead, saving=saving,
-            controls=controls, method=method, model=trained, workers=workers, **stated,
+            hours=hours, during=during, commit=chosen, linked=linked, window=window, look_ahead=look_ahead,
+            saving=saving, controls=controls, continuous=continuous, method=method, model=trained, workers=workers,
+            **stated,
         )  # fmt: skip
         finish(study, folder, format, as_json)
 
@@ -65,6 +71,7 @@ def contingencies(
     generators: Annotated[str | None, Option(help="The same. [default: every element, if none is named]")] = None,
     dc_lines: Annotated[str | None, Option(help="The same.")] = None,
     controls: Controls = None,
+    continuous: Continuous = False,
     decimal: Decimal = None,
     sep: Sep = None,
     unit: Unit = None,
@@ -81,5 +88,8 @@ def contingencies(
     outages = {"branches": ids_in(branches), "generators": ids_in(generators), "dc_lines": ids_in(dc_lines)}
     with held_for_study(out, "contingencies", format, case, loads) as folder:
         finish(
-            opfnet.contingencies(grid, scenario, **outages, controls=controls, workers=workers), folder, format, as_json
+            opfnet.contingencies(grid, scenario, **outages, controls=controls, continuous=continuous, workers=workers),
+            folder,
+            format,
+            as_json,
         )

@@ -41,6 +41,7 @@ def contingencies(
     generators: Any = None,
     dc_lines: Any = None,
     controls: Any = None,
+    continuous: bool = False,
     workers: int | None = None,
     progress: bool | None = None,
 ) -> Contingencies:
@@ -48,23 +49,26 @@ def contingencies(
 
     scenario: the state before the outages, as Scenarios or a table with one row. By default the case's own.
     branches, generators, dc_lines: ids or names to take out, or "all". Without any, all that is in service.
-    controls: what is set anew after each outage besides the dispatch, as for `solve`.
+    controls, continuous: what is set anew after each outage besides the dispatch, as for `solve`.
     """
     case = require_case(case)
     case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
     case, assumed = with_limits(case)
     case = with_controls(case, controls)
     outages = chosen_rows(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)))
-    base = solve(case)
+    base = solve(case, continuous=continuous)
     switched = {kind: rows for kind, rows in outages.items() if kind != "dc_lines"}
 
     # Only a line of the table is kept for each outage: all the solutions of a large grid would not fit in memory.
-    pipeline = prepare(case, _in_parts(case, switched), start=_start(base), workers=workers, progress=progress)
+    options = {"start": _start(base), "continuous": continuous, "workers": workers, "progress": progress}
+    pipeline = prepare(case, _in_parts(case, switched), **options)
     pipeline = replace(pipeline, n=sum(map(len, switched.values())))
     parts = list(pipeline.stream(partial(_consequences, base))) if switched else []
-    parts += [_consequences(base, _after(base, "dc_lines", row)) for row in outages.get("dc_lines", ())]
+    parts += [_consequences(base, _after(base, "dc_lines", row, continuous)) for row in outages.get("dc_lines", ())]
     elements = pd.concat([_elements(base, kind, rows) for kind, rows in outages.items()])
-    return Contingencies(base, _ranked(elements.assign(**pd.concat(parts).set_index(elements.index))), assumed)
+    return Contingencies(
+        base, _ranked(elements.assign(**pd.concat(parts).set_index(elements.index))), assumed, continuous
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +76,7 @@ class Contingencies(Study):
     base: Solution  #: with everything in service
     outages: pd.DataFrame  #: a row for each, the worst first, under its element and id
     assumed: Assumed
+    continuous: bool = False  #: controls may stand between their steps
 
     def solution(self, *, branch: Any = None, generator: Any = None, dc_line: Any = None) -> Solution:
         """The whole state after one outage, as in `study.solution(branch=7)`."""
@@ -80,7 +85,7 @@ class Contingencies(Study):
         if sum(map(len, outages.values())) != 1:
             raise InputError(f"expected one id, as branch=, generator= or dc_line=, got {named}")
         ((kind, (row,)),) = outages.items()
-        return _after(self.base, kind, row)
+        return _after(self.base, kind, row, self.continuous)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"outages": self.outages}
@@ -216,13 +221,13 @@ def _start(base: Solution) -> Solution | None:
     return base if base.solved else None
 
 
-def _after(base: Solution, kind: str, row: int) -> Solution:
+def _after(base: Solution, kind: str, row: int, continuous: bool) -> Solution:
     case = base.case
     if kind == "dc_lines":  # scenarios cannot switch one
         case, scenario = case.edit(kind, case.dc_lines.id[row], in_service=False), Scenarios(pd=case.pd, qd=case.qd)
     else:
         scenario = _without(case, kind, np.array([row]))
-    return solve(case, scenario, start=_start(base))
+    return solve(case, scenario, start=_start(base), continuous=continuous)
 
 
 def _elements(base: Solution, kind: str, rows: Array) -> pd.DataFrame:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
-from opfnet.grid.scenarios import Scenarios, nominal
+from opfnet.grid.network import sum_columns
+from opfnet.grid.scenarios import Scenarios, nominal, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.grid.validation import refuse
 from opfnet.support.errors import InputError
@@ -85,6 +86,15 @@ def with_idle(case: Case, scenarios: Scenarios, stores: Array) -> Scenarios:
         return scenarios
     limits = {name: np.where(units, 0.0, profile(case, scenarios, name)) for name in ("pg_min", "pg_max")}
     return replace(scenarios, **limits)  # type: ignore[arg-type]
+
+
+def with_storage(case: Case, scenarios: Scenarios, stores: Array, output: Array, q: Array) -> Scenarios:
+    """The scenarios whose demand is less what these stores give, (n, n_store), unless a generator stands for them."""
+    if not (own := case.storage.generator[stores] < 0).any():
+        return scenarios
+    p, q = (sum_columns(values[:, own], case.storage.bus[stores[own]], case.n_bus) for values in (output, q))
+    qd = reactive_demand(case, scenarios.pd) if scenarios.qd is None else scenarios.qd
+    return replace(scenarios, pd=profile(case, scenarios, "pd") - p, qd=qd - q)
 
 
 def _timeline(scenarios: Scenarios, hours: Array) -> tuple[Array, Array]:

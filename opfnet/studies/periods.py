@@ -12,6 +12,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.registry import names_of, require_method
+from opfnet.methods.steps import has_steps
 from opfnet.run.solving import prepare
 from opfnet.studies.linking import Linking, find_links, solvable, with_idle
 from opfnet.studies.rolling import Horizon, Rolling, choose_horizon
@@ -60,7 +61,8 @@ class Plan:
         pipeline = prepare(self.case, self.scenarios, **self.options)
         if not self.is_linked:
             return pipeline.stream(partial(digest, self.renewables, keep))
-        rolling = Rolling(self.case, self.scenarios, pipeline.method, self.linking, self.horizon)
+        in_steps = has_steps(self.case) and not self.options.get("continuous")
+        rolling = Rolling(self.case, self.scenarios, pipeline.method, self.linking, self.horizon, in_steps)
         return rolling.stream(partial(digest_linked, self.renewables, keep, self.linking.stores), pipeline.workers)
 
 

@@ -13,16 +13,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opfnet.grid.answers import Answers, Status
-from opfnet.grid.batch import make_batch
+from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.linked.links import Links
 from opfnet.methods.linked.solver import Course, solve_linked
+from opfnet.methods.steps import held_batch
 from opfnet.results.solution import Solution
 from opfnet.run.pipeline import Workers
-from opfnet.studies.linking import Linking
+from opfnet.run.solving import solve
+from opfnet.studies.linking import Linking, with_storage
 from opfnet.support.errors import InputError, require_number
 
 R = TypeVar("R")
@@ -100,6 +102,7 @@ class Rolling:
     method: str
     linking: Linking
     horizon: Horizon
+    in_steps: bool  #: controls keep to whole steps
 
     def stream(self, digest: Callable[[Piece], R], workers: Workers) -> Generator[R, None, None]:
         """`digest` of each piece, in the order of time. The pieces do not depend on the workers."""
@@ -173,13 +176,19 @@ class Rolling:
         links = Links(
             tuple(linking.stores.tolist()), linking.q_range, hours, moves, first.pg, last.pg, first.energy, after
         )
-        scenarios, answers, course = (
-            self.scenarios[rows],
-            Answers.blank(network_of(case), len(rows)),
-            Course.idle(links),
-        )
-        solve_linked(case, make_batch(case, scenarios), answers, None, links, course, self.method == "ipopt")
-        return Piece(rows, Solution(case, scenarios, self.method, answers), course)
+        scenarios = self.scenarios[rows]
+
+        def solved(batch: Batch) -> Piece:
+            answers, course = Answers.blank(network_of(case), len(rows)), Course.idle(links)
+            solve_linked(case, batch, answers, None, links, course, self.method == "ipopt")
+            return Piece(rows, Solution(case, scenarios, self.method, answers), course)
+
+        piece = solved(batch := make_batch(case, scenarios))
+        if self.in_steps:
+            # Each period finds its steps on its own, with the stores as planned. They are then held.
+            loaded = with_storage(case, scenarios, linking.stores, piece.course.output, piece.course.q)
+            piece = solved(held_batch(case, batch, solve(case, loaded, workers=1, progress=False).answers))
+        return piece
 
 
 def _calmest(piece: Piece, preferred: int, first: int, last: int) -> int:

@@ -58,6 +58,9 @@ def digest(renewables: Array, keep: bool, chunk: Solution) -> Digest:
         "curtailed": values["curtailed"].sum(axis=1),
         **shortfalls(solution),
     }
+    network = network_of(chunk.case)
+    if np.isfinite(np.r_[network.overload_penalty, network.voltage_penalty]).any():
+        results["penalty"] = solution.penalty
     if not METHODS[chunk.method].is_exact:
         results |= {"exact_cost": exact.served_cost, "violation": np.where(solution.solved, solution.violation, np.nan)}
     if not decided.all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from opfnet.results.solution import Solution
 from opfnet.run.starting import require_model
 from opfnet.studies.labels import labelled, units_of
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.linking import profile, ramp_excess
+from opfnet.studies.linking import profile, ramp_excess, with_storage
 from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
 from opfnet.studies.shortfalls import SHORTFALLS
@@ -37,12 +38,13 @@ from opfnet.studies.time_series_tables import (
     by_fuel,
     by_store,
     stored_in,
-    with_storage,
 )
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from opfnet.studies.commitment import Commitment
 
 TABLES = (
     "periods", "buses", "generators", "branches", "prices", "dispatch", "loading",
@@ -61,6 +63,7 @@ def time_series(
     renewables: Any = None,
     hours: Any = None,
     during: Any = None,
+    commit: bool | Mapping[str, Any] = False,
     linked: bool = True,
     window: float | None = None,
     look_ahead: float | None = None,
@@ -80,6 +83,7 @@ def time_series(
     renewables: the units whose unused power is curtailment. By default, those whose pg_max the input changes.
     hours: how long a row lasts, or a weight for each row. By default it follows from the timestamps, else it is 1.
     during: the part of the profile to study: "2020-07-06/2020-07-12", a pair of times, or a slice of rows.
+    commit: first choose which units run. A mapping gives its `gap`, `must_run`, `window`, `look_ahead` or `time_limit`.
     linked: False dispatches each row on its own. Storage is then idle, and broken ramps are only counted.
     window, look_ahead: the hours that are kept of each linked problem, and those that it sees beyond them.
     saving: have `totals` give the `saving` of the storage too, which takes a second dispatch.
@@ -100,9 +104,14 @@ def time_series(
         require_model(options["model"], case)
         options["model"] = replace(options["model"], case=limited)
     limited = with_controls(limited, controls)
-    plan = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options)
+    plan, commitment = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options), None
+    if commit or isinstance(commit, Mapping):
+        from opfnet.studies.commitment import commit_units
+
+        commitment = commit_units(plan.case, plan.scenarios, lengths, commit, options.get("progress"))
+        plan = plan_dispatch(limited, commitment.scenarios, lengths, rows, linked, window, look_ahead, options)
     tally = plan.run(_solution_bytes(limited, len(scenarios)) <= KEPT)
-    return TimeSeries(limited, plan.scenarios, method, lengths, rows, assumed, tally, plan, bool(saving))
+    return TimeSeries(limited, plan.scenarios, method, lengths, rows, assumed, commitment, tally, plan, bool(saving))
 
 
 def _with_free_renewables(case: Case, scenarios: Scenarios, rows: Array) -> Scenarios:
@@ -128,6 +137,7 @@ class TimeSeries(Study):
     hours: Array  #: (n,) how long each row lasts
     renewable_rows: Array
     assumed: Assumed
+    commitment: Commitment | None  #: the units that run, if the study chose them
     _tally: Tally
     _plan: Plan
     _states_saving: bool
@@ -150,7 +160,9 @@ class TimeSeries(Study):
             )
         answers = self._tally.answers or self._plan.run(True).answers
         assert answers is not None
-        return Solution(self._plan.case, with_storage(self.case, self.scenarios, self._stored), self.method, answers)
+        stored, stores = self._stored, np.arange(len(self.case.storage))
+        loaded = with_storage(self.case, self.scenarios, stores, stored.discharge - stored.charge, stored.q)
+        return Solution(self._plan.case, loaded, self.method, answers)
 
     @cached_property
     def periods(self) -> pd.DataFrame:
@@ -161,7 +173,7 @@ class TimeSeries(Study):
         if len(self.case.storage):
             for k, name in enumerate(("charge", "discharge", "stored"), periods.columns.get_loc("losses")):
                 periods.insert(k, name, getattr(self._stored, name).sum(axis=1))
-        return periods
+        return periods.assign(**self.commitment.period_columns()) if self.commitment else periods
 
     @cached_property
     def buses(self) -> pd.DataFrame:
@@ -253,7 +265,8 @@ class TimeSeries(Study):
         return self._wide(self._tally.wide["loading"], self.case.branches)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
+        tables = {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
+        return tables | {"commitment": self.commitment.running} if self.commitment else tables
 
     def totals(self) -> dict[str, Any]:
         columns, hours, absent = self._tally.columns, self.hours, absent_tables(self.case)
@@ -285,6 +298,12 @@ class TimeSeries(Study):
             "ramp_excess_max": self._ramps[2].max(initial=0),
             "links": " and ".join(self.links),
         }
+        if "penalty" in columns:
+            totals["penalty"] = total(columns["penalty"])
+        if self.commitment:
+            totals["cost"] += self.commitment.switching_cost.sum()
+            broken = self.commitment.violations(self._tally.wide["pg"])
+            totals |= self.commitment.totals() | {"commitment_violations": len(broken)}
         if "storage" not in absent:
             totals |= {name: self._stores.columns[name].sum() for name in ("charged_mwh", "discharged_mwh")}
             totals["storage_earnings"] = self._stores.columns["earnings"].sum()
@@ -318,6 +337,7 @@ class TimeSeries(Study):
             "cost, and those for prices give the MW that one more MW of demand adds to it."
         )
         how = self._plan.description or f"Each is dispatched on its own, by {kind}."
+        how += f" {self.commitment.description}" if self.commitment else ""
         return (
             f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. {how} "
             "Where load cannot be served, the cost is that of serving the rest, and there are no prices."
@@ -354,17 +374,18 @@ class TimeSeries(Study):
         tally, units = self._tally, self.case.generators
         available, curtailed = np.full((2, len(units)), np.nan)
         available[self.renewable_rows], curtailed[self.renewable_rows] = tally.sum("available"), tally.sum("curtailed")
+        more = self.commitment.unit_columns() if self.commitment else {}
         return {
             "bus": self.case.buses.id[units.bus],
             "energy_mwh": tally.sum("pg"),
             "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
-            "cost": tally.sum("cost"),
+            "cost": tally.sum("cost") + more.get("switching_cost", 0),
             "revenue": tally.sum("revenue"),
             "available_mwh": available,
             "curtailed_mwh": curtailed,
             "ramp_breaks": self._ramps[1],
             "ramp_excess_max": self._ramps[2],
-        }
+        } | more
 
     @cached_property
     def _stores(self) -> Grouped:

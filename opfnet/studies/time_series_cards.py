@@ -24,7 +24,9 @@ def cards(study: TimeSeries) -> list[Card]:
     if totals["available_mwh"] > 0:
         share = totals["curtailed_mwh"] / totals["available_mwh"]
         cards.append(Card(f"{figure(totals['curtailed_mwh'])} MWh", f"curtailed: {share:.1%} of renewable energy"))
-    cards += _verdict_cards(study, totals)
+    if totals.get("penalty", 0) > 0:
+        cards.append(Card(money(totals["penalty"]), "of the cost is for passing soft limits"))
+    cards += (study.commitment.cards() if study.commitment else []) + _verdict_cards(study, totals)
     if totals["ramp_breaks"]:
         most = figure(totals["ramp_excess_max"])
         cards.append(Card(f"{totals['ramp_breaks']:,}", f"times a unit breaks its ramp limit, by up to {most} MW"))

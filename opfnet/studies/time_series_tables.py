@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.grid.network import sum_columns
-from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.results.frames import descriptions
-from opfnet.studies.linking import Linking, energy_start, profile
+from opfnet.studies.linking import Linking, energy_start
 from opfnet.studies.tally import Tally, ratio
 
 OTHER = "other"  #: the fuel of a unit that names none
@@ -44,14 +41,14 @@ class Grouped(NamedTuple):
         return {f"{prefix}.{id_}.{name}": self.columns[name][k] for k, id_ in enumerate(self.ids) for name in names}
 
 
-def absent_tables(case: Case) -> list[str]:
+def absent_tables(case: Case, is_committed: bool = False) -> list[str]:
     """Those that would tell nothing about this case."""
-    absent = ["storage", "stored", "charge", "discharge"] * (not len(case.storage))
-    return (
-        absent
-        + ["areas"] * (len(np.unique(case.buses.area)) < 2)
-        + ["fuels"] * (case.generators.fuel == "").all().item()
-    )
+    present = dict.fromkeys(("storage", "stored", "charge", "discharge"), len(case.storage) > 0) | {
+        "areas": len(np.unique(case.buses.area)) > 1,
+        "fuels": bool((case.generators.fuel != "").any()),
+        "commitment": is_committed,
+    }
+    return [name for name in present if not present[name]]
 
 
 def stored_in(case: Case, linking: Linking, tally: Tally) -> Stored:
@@ -65,17 +62,6 @@ def stored_in(case: Case, linking: Linking, tally: Tally) -> Stored:
         for values, name in ((output, "output"), (q, "q"), (stored, "energy")):
             values[:, linking.stores] = tally.course[name]
     return Stored(np.maximum(-output, 0) + 0.0, np.maximum(output, 0) + 0.0, q, stored)
-
-
-def with_storage(case: Case, scenarios: Scenarios, stored: Stored) -> Scenarios:
-    """The scenarios whose demand holds what the stores without a generator draw."""
-    own = case.storage.generator < 0
-    if not own.any():
-        return scenarios
-    drawn = ((stored.charge - stored.discharge)[:, own], -stored.q[:, own])
-    pd_, qd = (sum_columns(values, case.storage.bus[own], case.n_bus) for values in drawn)
-    usual = reactive_demand(case, scenarios.pd) if scenarios.qd is None else scenarios.qd
-    return replace(scenarios, pd=profile(case, scenarios, "pd") + pd_, qd=usual + qd)
 
 
 def by_store(case: Case, stored: Stored, tally: Tally) -> Grouped:

@@ -19,10 +19,10 @@ from opfnet.methods.ac.attempts import Attempts
 from opfnet.methods.ac.solver import _add_stranded, solve_exactly
 from opfnet.methods.linked.links import Links
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, REACTIVE
+from opfnet.methods.linked.surplus import concentrated, crowded_periods, room_for
 from opfnet.methods.linked.window import Found, Window
 
 SCARCE = 1e-3  #: of the price of shedding; a period with a higher price is held at a limit for the sake of another
-MARGIN = 1.2  #: times a period's surplus, which the stores may take from it
 
 
 class Course(NamedTuple):
@@ -73,7 +73,7 @@ class _Search:
             return self._record(window.alternate(found), self.everywhere)
         idle = np.zeros((self.batch.n, len(self.period.stores)))
         self._solve_apart(self.everywhere, self.period.holding(self.batch, idle))
-        if not has_stores and window.keeps_ramps(answers.point.injection):
+        if not has_stores and not window.too_fast(answers.point.injection).any():
             return True
         window.watch(answers.point)
         is_served = (answers.status == Status.OPTIMAL).all()
@@ -98,53 +98,35 @@ class _Search:
 
     def _fall_short(self) -> bool:
         """Find the least shortfall, and an exact answer for the periods that it leaves alone."""
-        window, answers = self.window, self.answers
-        crowded, apart = self._crowded(), answers.point.injection.copy()
-        found = None
+        window, apart, found = self.window, self.answers, None
+        crowded = crowded_periods(window, apart)
+        room = room_for(window, apart, crowded)
         if crowded.any():
-            window.freeze(crowded, apart, keeps_energy=False)
-            window.offer(crowded, self._takeable(crowded))
+            window.freeze(crowded, apart.point.injection, keeps_energy=False)
+            window.offer(crowded, room)
             found = window.settle(None, sheds=False)
         if not (found := found or window.settle(None, sheds=True)):
             return False
         self._record(found, ~crowded)
         if not found.is_optimal:
             self._solve_the_others(found, crowded)
-        self._relieve(crowded)
+        if crowded.any():
+            self._relieve(crowded, room)
         return True
 
-    def _crowded(self) -> Array:
-        """(n,) the periods that have power to spare even on their own, and that are left out of the whole problem.
-
-        Their prices are negative, so losses pay and the problem is concave. A shift that suits one slows down all.
-        """
-        answers, window = self.answers, self.window
-        is_crowded = answers.is_infeasible() & (answers.imbalance.min(axis=1) < 0) & ~answers.shed.any(axis=1)
-        too_fast = (np.abs(window.rises(answers.point.injection)) > window.moves + FEASIBLE).any(axis=1)
-        clash = too_fast & np.r_[True, is_crowded] & np.r_[is_crowded, True]
-        return is_crowded & ~clash[:-1] & ~clash[1:]
-
-    def _takeable(self, crowded: Array) -> Array:
-        """(n, n_store) each store's share of the surplus, where charging relieves it."""
-        period, answers, batch = self.period, self.answers, self.batch
-        power = period.charging(batch) * (period.prices(answers.point) < -SCARCE) * crowded[:, None]
-        surplus = np.maximum(-answers.imbalance[:, : period.network.n_bus], 0).sum(axis=1, keepdims=True)
-        share = MARGIN * surplus / np.maximum(power.sum(axis=1, keepdims=True), FEASIBLE)
-        return power * np.where(surplus > 0, np.minimum(share, 1), 1)
-
-    def _relieve(self, crowded: Array) -> None:
+    def _relieve(self, crowded: Array, room: Array) -> None:
         """Solve these periods again, with what the stores take from them. Units keep half the room in their ramps."""
-        window, period, course = self.window, self.period, self.course
-        energy = course.energy / window.energy_unit
-        gain = np.diff(energy, axis=0, prepend=window.energy_before[None]) * crowded[:, None]
-        taken = np.where(gain > FEASIBLE, gain, 0) / (window.weights[:, None] * period.of_stores("efficiency"))
-        injection, base = self.answers.point.injection, period.case.base_mva
+        window, period, course, injection = self.window, self.period, self.course, self.answers.point.injection
+        gain = np.diff(course.energy / window.energy_unit, axis=0, prepend=window.energy_before[None])
+        gain = concentrated(gain, room, crowded)
+        course.energy[:] = (window.energy_before + gain.cumsum(axis=0)) * window.energy_unit
+        taken = np.where(crowded[:, None] & (gain > FEASIBLE), gain / window.kept, 0)
         if (rows := taken.any(axis=1)).any():
             slack = np.maximum(window.ramps - np.abs(np.nan_to_num(window.rises(injection))), 0) / 2
             batch = period.near(period.holding(self.batch, taken), injection, np.minimum(slack[:-1], slack[1:]))
             self._solve_apart(rows, batch)
-        course.output[crowded] = -taken[crowded] * base
-        course.q[crowded] = np.nan_to_num(injection[crowded][:, period.entries[REACTIVE]]) * base
+        course.output[crowded] = -taken[crowded] * period.case.base_mva
+        course.q[crowded] = np.nan_to_num(injection[crowded][:, period.entries[REACTIVE]]) * period.case.base_mva
 
     def _solve_the_others(self, least: Found, crowded: Array) -> None:
         """Beside the price of shedding, costs are too small to be minimised exactly, and prices are noise.

@@ -54,6 +54,7 @@ class Window:
         for bound, energy in zip((self.batch.lower, self.batch.upper), links.energy_after, strict=True):
             bound[-1, period.entries[ENERGY]] = energy / self.energy_unit
         self.held = np.zeros((2, batch.n, len(links.stores)))  #: the range of each row of stored energy
+        self.kept = self.weights[:, None] * period.of_stores("efficiency")  #: the energy that a unit of charge gives
         self.energy_before = links.energy_before / self.energy_unit
         self.outside = np.stack([links.pg_before, links.pg_after]) / base
         self.moves = links.moves / base
@@ -69,8 +70,9 @@ class Window:
         pg = injection @ self.period.output.T
         return np.diff(np.vstack([self.outside[:1], pg, self.outside[1:]]), axis=0)
 
-    def keeps_ramps(self, injection: Array) -> bool:
-        return not (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any()
+    def too_fast(self, injection: Array) -> Array:
+        """(n + 1, n_gen)"""
+        return np.abs(self.rises(injection)) > self.moves + FEASIBLE
 
     def breaks_a_link(self, injection: Array) -> Array:
         """(n,) where a unit moves too fast, or a store's energy does not follow from what it took and gave."""
@@ -78,7 +80,7 @@ class Window:
         efficiency = self.period.of_stores("efficiency")
         drawn = self.weights[:, None] * (charge * efficiency + discharge / efficiency)
         gained = np.diff(energy, axis=0, prepend=self.energy_before[None]) + drawn
-        too_fast = (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any(axis=1)
+        too_fast = self.too_fast(injection).any(axis=1)
         too_fast[-2] |= too_fast[-1]
         return too_fast[:-1] | (np.maximum(self.held[0] - gained, gained - self.held[1]) > FEASIBLE).any(axis=1)
 
@@ -98,9 +100,9 @@ class Window:
 
     def watch(self, point: Point) -> bool:
         """Give a row to each ramp that is broken, and to those that are likely to break next."""
-        size = np.nan_to_num(np.abs(self.rises(point.injection)))
-        if not ((size > self.moves + FEASIBLE) & ~self.watched).any():
+        if not (self.too_fast(point.injection) & ~self.watched).any():
             return False
+        size = np.nan_to_num(np.abs(self.rises(point.injection)))
         likely = likely_to_bind(self.period, self.batch, point, size, self.moves)
         self.watched, self._joined = self.watched | likely, None
         return True
@@ -122,13 +124,11 @@ class Window:
         self.held[0, periods], self.held[1, periods] = -np.inf, np.inf
         self.moves = np.where((np.r_[True, periods] & np.r_[periods, True])[:, None], np.inf, self.moves)
 
-    def offer(self, periods: Array, power: Array) -> None:
-        """Let the stores take up to `power` (n, n_store) in these frozen periods, for a small reward."""
-        energy, efficiency = self.period.entries[ENERGY], self.period.of_stores("efficiency")
-        self.held[0, periods], self.held[1, periods] = 0.0, (power * efficiency * self.weights[:, None])[periods]
-        reward, cost = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
-        cost[:, energy, 1] = (np.diff(reward, append=0) / self.weights)[:, None]
-        self._rewarded = cost
+    def offer(self, periods: Array, room: Array) -> None:
+        """Let the stores gain up to `room` (n, n_store) in these frozen periods, for a small reward."""
+        self.held[0, periods], self.held[1, periods] = 0.0, room[periods]
+        reward, self._rewarded = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
+        self._rewarded[:, self.period.entries[ENERGY], 1] = (np.diff(reward, append=0) / self.weights)[:, None]
 
     def alternate(self, found: Found) -> Found:
         """At negative prices a full store gains by giving out power, so as to take in more. Try that schedule too."""
