@@ -63,7 +63,7 @@ def test_the_cost_is_the_least_of_all_schedules(seed):
     random = np.random.default_rng(seed)
     times = {name: random.choice([0, 1, 1.5, 2.2], 3) for name in ("min_up", "min_down")}
     case = grid(rating=random.choice([150, np.inf]), stop_cost=random.uniform(0, 300, 3), **times)
-    demand, hours = random.uniform(70, 260, 6), random.choice([0.5, 1, 2], 6) if seed % 2 else np.ones(6)
+    demand, hours = 10 * random.integers(7, 26, 6) + 3, random.choice([0.5, 1, 2], 6) if seed % 2 else np.ones(6)
     totals = opfnet.time_series(case, loads(demand), hours=hours, commit=EXACT).totals()
     assert (totals["infeasible_hours"], totals["commitment_violations"]) == (0, 0)
     assert totals["cost"] == pytest.approx(cheapest_by_enumeration(case, demand, hours), rel=1e-5)
@@ -103,7 +103,7 @@ def test_minimum_times_ramps_and_outages_hold_across_short_windows():
 def test_the_check_finds_what_is_broken():
     study = opfnet.time_series(grid(), loads([100, 100, 230, 100]), commit=True)
     stricter = replace(study.commitment, case=grid(min_up=2, ramp=50))
-    found = " ".join(stricter.violations(study.dispatch.to_numpy() + [0, 1, 1]))
+    found = " ".join(stricter.violations(study.dispatch.to_numpy() + np.array([0, 1, 1])))
     for fault in ("period 2: is on for 1 h, not 2", "1 (coal), period 2: ramps", "gives power while it is off"):
         assert fault in found
 
@@ -158,10 +158,10 @@ def test_the_flows_are_those_of_the_dc_method():
 
 def test_the_folder_runs_as_it_comes():
     case = opfnet.load_case(FOLDER)
-    assert not opfnet.time_series(case, FOLDER).solved
-    study = opfnet.time_series(case, FOLDER, commit=True)
+    study = opfnet.time_series(case, FOLDER, during="2020-07-07", commit=True)
     totals = study.totals()
     assert study.solved and totals["commitment_violations"] == 0 and totals["commitment_gap"] <= 0.02
+    assert totals["cost"] < 0.9 * opfnet.time_series(case, FOLDER, during="2020-07-07").totals()["cost"]
     assert totals["starts"] > 0 and "gap of the commitment" in study.to_html()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -58,11 +59,13 @@ class Highs:
         """HiGHS completes the other variables."""
         self._solver.setSolution(len(columns), columns.astype(np.int32), values.astype(float))
 
-    def solve(self) -> Answer:
+    def solve(self, until: float = np.inf) -> Answer:
+        """A MIP ends once `time.thread_time` reaches `until`. Unlike HiGHS's clock, that is as fair on a busy machine."""
+
         def look_up(event: Any) -> None:
             checkpoint()
             self._advance(1)
-            event.interrupt(bool(interrupts))
+            event.interrupt(bool(interrupts) or time.thread_time() > until)
 
         checkpoint()
         with uninterrupted() as interrupts:

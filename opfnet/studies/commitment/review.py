@@ -29,6 +29,7 @@ class Review(NamedTuple):
     missing: Array  #: (n,) MW, or their worth in MVAr, that are missing or left over
     worth: Array  #: (n_unit, n) by how much a unit's running lowers that; negative if its minimum is in the way
     price: Array  #: (n_unit, n) by how much its next MW or MVAr does
+    stores: Array  #: (4, n_store, n) the same for a store's next MW; its output, and the least and the most of that
     solution: Solution
 
 
@@ -63,12 +64,16 @@ def review(window: Window, on: Array, planned: Array, limits: tuple[Array, Array
     price = np.nan_to_num(answers.point.price) * lacking.any(axis=1)[:, None]
     price /= np.abs(price).max(axis=1, keepdims=True).clip(1e-300)
     price[:, : case.n_bus] += (batch.reference < 0) * batch.stranded.any(axis=1)[:, None]
-    at, own = network_of(case).node[case.generators.bus[fleet.units]], np.stack([fleet.units, case.n_gen + fleet.units])
+    node = network_of(case).node[case.generators.bus]
+    at, own = node[fleet.units], np.stack([fleet.units, case.n_gen + fleet.units])
     prices = price.T[np.stack([at, case.n_bus + at])]
     ends = [prices * limit[own].clip(-NO_LIMIT, NO_LIMIT) for limit in (window.lower, window.upper)]
     missing = case.base_mva * (price * lacking).sum(axis=1).clip(0)
     worth, solution = np.maximum(*ends).sum(axis=0), Solution(case, scenarios, "ac", answers)
-    return Review(pg, failed, missing, worth, np.abs(prices).max(axis=0), solution)
+    rows, power = fleet.stores.generator, fleet.stores.power[:, None]
+    reach = np.maximum(window.lower[rows], -power), np.minimum(window.upper[rows], power)
+    stores = np.stack([price.T[node[rows]], planned[rows], *reach])
+    return Review(pg, failed, missing, worth, np.abs(prices).max(axis=0), stores, solution)
 
 
 def review_plan(window: Window, on: Array, planned: Array) -> Review:
@@ -97,16 +102,22 @@ def review_plan(window: Window, on: Array, planned: Array) -> Review:
 
 
 def cuts_of(found: Review, on: Array) -> tuple[Array, Array, Array]:
-    """The periods that switching units can help, and for each a row weights @ on >= least. `on` is (n_unit, n)."""
-    sign = np.where(on, -1, 1)
+    """The periods that other units or the stores can help, and for each a row: weights @ values >= least.
+
+    The values are the period's column of `on` (n_unit, n), and then the outputs of the stores.
+    """
+    sign, (price, output, *ends) = np.where(on, -1, 1), found.stores
     gain = sign * found.worth
-    gain *= found.price >= REMOTE * np.where(gain > MARGIN[1], found.price, 0).max(axis=0)
-    most = gain.clip(0).sum(axis=0)
+    lowest = REMOTE * np.where(gain > MARGIN[1], found.price, 0).max(axis=0, initial=0)
+    gain, price = gain * (found.price >= lowest), price * (np.abs(price) >= np.maximum(lowest, REMOTE**2))
+    worst, best = np.sort([price * (end - output) for end in ends], axis=0).sum(axis=1)
+    most = gain.clip(0).sum(axis=0) + best
     at = np.flatnonzero(most > MARGIN[1] + 0.01 * found.missing)
-    share = gain[:, at] / np.minimum(MARGIN[0] * found.missing + MARGIN[1], 0.999 * most)[at]
+    needed = np.minimum(MARGIN[0] * found.missing + MARGIN[1], 0.999 * most)
     # A unit is whole, so it need count for no more than it may have to make up for.
-    weights = sign[:, at] * np.minimum(share, 1 - share.clip(max=0).sum(axis=0))
-    return at, weights.T, 1 + (weights * on[:, at]).sum(axis=0)
+    gain = np.minimum(gain, needed - gain.clip(max=0).sum(axis=0) - worst)
+    weights = np.r_[sign * gain, price][:, at] / needed[at]
+    return at, weights.T, 1 + (weights * np.r_[on, output][:, at]).sum(axis=0)
 
 
 def _running(window: Window, on: Array) -> Array:

@@ -26,7 +26,7 @@ class Settings(NamedTuple):
     gap: float = 0.02
     window: float = 24.0  #: hours
     look_ahead: float = 12.0
-    time_limit: float = 5.0  #: seconds that a window may take to close its gap, once it has a commitment
+    time_limit: float = 5.0  #: seconds of processor time in which a window that has a commitment may close its gap
     must_run: Any = ()
 
 

@@ -34,6 +34,9 @@ class Choice(NamedTuple):
     def rank(self) -> tuple[int, float]:
         return int(self.found.failed.sum()), self.objective
 
+    def repeats(self, other: Choice) -> bool:
+        return np.array_equal(self.on, other.on) and np.allclose(self.found.stores[1], other.found.stores[1])
+
 
 class Search:
     def __init__(self, window: Window) -> None:
@@ -54,15 +57,15 @@ class Search:
         allowed = gap * abs(self._cost(relaxed)) + CENT
         if (best := self._mended(self._rounded(relaxed, False, ROUNDING * allowed), allowed)) is None:
             return None
-        is_open, end = self._fractions(relaxed), time.perf_counter() + time_limit
+        is_open, until = self._fractions(relaxed), time.thread_time() + time_limit
         is_quick = self.window.fleet.case.generators.min_up[self.window.fleet.units, None] <= QUICK
         wider = binary_dilation(is_open, np.ones((1, 3))) | (is_quick & is_open.any(axis=0))
-        for is_free in (wider | (best.on != (self.mip.values("on", relaxed.x) > 0.5)), np.ones_like(is_open)):
-            if best.objective <= (target := self.bound + allowed + spare) or (left := end - time.perf_counter()) <= 0:
+        wider |= best.on != (self.mip.values("on", relaxed.x) > 0.5)
+        for is_free, share in ((wider, ROUNDING), (np.ones_like(wider), 1.0)):
+            if best.objective <= (target := self.bound + allowed + spare) or time.thread_time() >= until:
                 break
-            stopping = {"mip_abs_gap": allowed + spare, "objective_target": target, "time_limit": left}
-            stopping["mip_abs_gap"] *= 1 if is_free.all() else ROUNDING
-            answer = self._whole(best.on & ~is_free, best.on | is_free, stopping, best.x)
+            stopping = {"mip_abs_gap": share * (allowed + spare), "objective_target": target}
+            answer = self._whole(best.on & ~is_free, best.on | is_free, stopping, best.x, until)
             self.bound = max(self.bound, answer.bound) if is_free.all() else self.bound
             if answer.objective < best.objective - CENT and (other := self._mended(answer, allowed)):
                 best = min(best, other, key=lambda choice: choice.rank)
@@ -79,9 +82,10 @@ class Search:
         self._lp.release(first)
         self._lp.add_rows(*network.balances())
         relaxed = self._relaxed()
+        on = np.zeros(0, bool)
         for _ in range(EARLY_ROUNDS):
-            on = values("on", relaxed.x) > WHOLE
-            if not self._cut(review(self.window, on, values("output", relaxed.x)), on):
+            before, on = on, values("on", relaxed.x) > WHOLE
+            if np.array_equal(on, before) or not self._cut(review(self.window, on, values("output", relaxed.x)), on):
                 break
             relaxed = self._relaxed()
         self.bound = relaxed.objective
@@ -94,7 +98,7 @@ class Search:
             on, output = self.mip.values("on", answer.x) > 0.5, self.mip.values("output", answer.x)
             found = review_plan(self.window, on, output)
             choices.append(Choice(answer.x, answer.objective, self._cost(answer), on, found))
-            if (len(choices) > 1 and np.array_equal(on, choices[-2].on)) or not self._cut(found, on):
+            if (len(choices) > 1 and choices[-1].repeats(choices[-2])) or not self._cut(found, on):
                 break
             self.bound = max(self.bound, self._relaxed().objective)
             kept = on & ~self._in_the_way[:, None]
@@ -108,8 +112,9 @@ class Search:
         if not len(at) or len(self._cuts) == CUTS:
             return False
         self.corrected[at] = True
-        self._in_the_way |= (weights < 0).any(axis=0)
-        columns = np.c_[self._on[:, at].T, self.mip.columns["unmet"][len(self._cuts), at]]
+        self._in_the_way |= (weights[:, : len(on)] < 0).any(axis=0)
+        stores = self.mip.columns["output"][self.window.fleet.stores.generator]
+        columns = np.c_[self._on[:, at].T, stores[:, at].T, self.mip.columns["unmet"][len(self._cuts), at]]
         matrix = scattered(np.c_[weights, np.ones(len(at))], columns, len(self.mip.cost))
         self._cuts.append(Linear(matrix, least, np.full(len(at), np.inf)))
         self._lp.add_rows(*self._cuts[-1])
@@ -135,7 +140,9 @@ class Search:
             return self._whole(is_on & kept, np.ones_like(is_on), {"mip_abs_gap": allowed / ROUNDING}, answer.x)
         return answer
 
-    def _whole(self, lower: Array, upper: Array, stopping: dict[str, float], hint: Array | None = None) -> Answer:
+    def _whole(
+        self, lower: Array, upper: Array, stopping: dict[str, float], hint: Array | None = None, until: float = np.inf
+    ) -> Answer:
         """The MIP with `on` in this range. It is solved again if it breaks a limit, or a store burns energy."""
         mip, on = self.mip, self._on.ravel()
         while True:
@@ -146,7 +153,7 @@ class Search:
             solver.restrict(on, 1.0 * lower.ravel(), 1.0 * upper.ravel())
             if hint is not None:
                 solver.start_from(on, hint[on].round())
-            answer = solver.solve()
+            answer = solver.solve(until)
             if (hint := answer.x) is None:
                 return answer
             at_once = np.minimum(mip.values("charge", hint), mip.values("discharge", hint)) > AT_ONCE
