@@ -60,12 +60,13 @@ class Highs:
         self._solver.setSolution(len(columns), columns.astype(np.int32), values.astype(float))
 
     def solve(self, until: float = np.inf) -> Answer:
-        """A MIP ends once `time.thread_time` reaches `until`. Unlike HiGHS's clock, that is as fair on a busy machine."""
+        """A MIP with a solution ends once `time.thread_time` reaches `until`, which others' work does not hasten."""
 
         def look_up(event: Any) -> None:
             checkpoint()
             self._advance(1)
-            event.interrupt(bool(interrupts) or time.thread_time() > until)
+            is_late = time.thread_time() > until and event.data_out.mip_primal_bound < np.inf
+            event.interrupt(bool(interrupts) or is_late)
 
         checkpoint()
         with uninterrupted() as interrupts:

@@ -26,7 +26,7 @@ class Settings(NamedTuple):
     gap: float = 0.02
     window: float = 24.0  #: hours
     look_ahead: float = 12.0
-    time_limit: float = 5.0  #: seconds of processor time in which a window that has a commitment may close its gap
+    time_limit: float = 5.0  #: seconds of processor time for the roundings, and again for closing a window's gap
     must_run: Any = ()
 
 
@@ -46,7 +46,9 @@ def commit_units(
             if (cells := (end - first) * fleet.case.n_gen) > MOST_CELLS:
                 raise InputError(f"window: expected at most {MOST_CELLS:,} units times periods in one, got {cells:,}")
             search, choice = _commit_window(fleet, slice(first, end), state, settings, spare)
-            kept, missed = last - first, max(choice.objective - search.bound, 0)
+            # The prices of what cannot be served are in neither the cost nor its share of the gap.
+            share = abs(choice.cost) / max(abs(choice.cost) + choice.objective - choice.cost, 1e-9)
+            kept, missed = last - first, max(choice.objective - search.bound, 0) * share
             spare = max(spare + settings.gap * abs(choice.cost) - missed, 0)
             on[:, first:last], corrected[first:last] = choice.on[:, :kept], search.corrected[:kept]
             windows.append((fleet.order[first], kept, choice.cost, choice.cost - missed))
@@ -86,7 +88,7 @@ def _commit_window(
 ) -> tuple[Search, Choice]:
     """Limits that change from period to period may leave a unit no way to keep its ramp. They then outrank it."""
     for ramps in (True, False):
-        search = Search(Window(fleet, periods, state, ramps))
-        if choice := search.run(settings.gap, spare, settings.time_limit):
+        search = Search(Window(fleet, periods, state, ramps), settings.time_limit)
+        if choice := search.run(settings.gap, spare):
             return search, choice
     raise RuntimeError(f"HiGHS found no commitment from period {periods.start + 1} on")

@@ -20,6 +20,7 @@ AT_ONCE = 1e-3  #: MW of charge beside as much discharge
 EARLY_ROUNDS = 3  #: of cuts from the relaxation, which are cheap as they need no MIP
 QUICK = 3.0  #: hours; a unit with so short a minimum time may stand in for a fraction of a large one
 ROUNDING = 0.3  #: of the gap, for the small MIPs that round the relaxation
+LEAST_TIME = 0.5  #: seconds for one of those, whatever the limit
 CENT = 0.01  #: $
 
 
@@ -39,7 +40,8 @@ class Choice(NamedTuple):
 
 
 class Search:
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: Window, time_limit: float) -> None:
+        self.time_limit, self._rounding_time = time_limit, 0.0
         self.window, self.mip, self.network = window, window.mip, DcNetwork(window)
         self.bound = -np.inf  #: below it the model, with its cuts so far, has no objective
         self.corrected = np.zeros(window.n, bool)  #: the periods that have a cut
@@ -50,14 +52,14 @@ class Search:
         )
         self._lp, self._in_lp = Highs(self.mip, relaxed=True), np.zeros_like(self.network.watched)
 
-    def run(self, gap: float, spare: float, time_limit: float) -> Choice | None:
+    def run(self, gap: float, spare: float) -> Choice | None:
         """It may end `spare` $ further from its bound than `gap`. None if the units cannot follow their own limits."""
         if (relaxed := self._relaxation()) is None:
             return None
         allowed = gap * abs(self._cost(relaxed)) + CENT
         if (best := self._mended(self._rounded(relaxed, False, ROUNDING * allowed), allowed)) is None:
             return None
-        is_open, until = self._fractions(relaxed), time.thread_time() + time_limit
+        is_open, until = self._fractions(relaxed), time.thread_time() + self.time_limit
         is_quick = self.window.fleet.case.generators.min_up[self.window.fleet.units, None] <= QUICK
         wider = binary_dilation(is_open, np.ones((1, 3))) | (is_quick & is_open.any(axis=0))
         wider |= best.on != (self.mip.values("on", relaxed.x) > 0.5)
@@ -85,7 +87,9 @@ class Search:
         on = np.zeros(0, bool)
         for _ in range(EARLY_ROUNDS):
             before, on = on, values("on", relaxed.x) > WHOLE
-            if np.array_equal(on, before) or not self._cut(review(self.window, on, values("output", relaxed.x)), on):
+            if np.array_equal(on, before) or not self._cut(
+                review(self.window, on, values("output", relaxed.x)), on, relaxed.x
+            ):
                 break
             relaxed = self._relaxed()
         self.bound = relaxed.objective
@@ -98,7 +102,7 @@ class Search:
             on, output = self.mip.values("on", answer.x) > 0.5, self.mip.values("output", answer.x)
             found = review_plan(self.window, on, output)
             choices.append(Choice(answer.x, answer.objective, self._cost(answer), on, found))
-            if (len(choices) > 1 and choices[-1].repeats(choices[-2])) or not self._cut(found, on):
+            if (len(choices) > 1 and choices[-1].repeats(choices[-2])) or not self._cut(found, on, answer.x):
                 break
             self.bound = max(self.bound, self._relaxed().objective)
             kept = on & ~self._in_the_way[:, None]
@@ -106,9 +110,11 @@ class Search:
         # Of those that fail as seldom the last lacks least, and only its objective counts all cuts.
         return min(reversed(choices), key=lambda choice: choice.rank[0], default=None)
 
-    def _cut(self, found: Review, on: Array) -> bool:
-        """Whether there are periods that other units would help."""
+    def _cut(self, found: Review, on: Array, x: Array) -> bool:
+        """Whether there are periods that other units would help. Where `x` itself falls short, it has done its best."""
+        known = sum((self.mip.values(name, x) * self._is_hard(name)).sum(axis=0) for name in SLACKS[:3])
         at, weights, least = cuts_of(found, on)
+        at, weights, least = (values[known[at] <= found.missing[at] / 2 + AT_ONCE] for values in (at, weights, least))
         if not len(at) or len(self._cuts) == CUTS:
             return False
         self.corrected[at] = True
@@ -133,15 +139,20 @@ class Search:
         return np.abs(self.mip.values("on", relaxed.x) - 0.5) < 0.5 - WHOLE
 
     def _rounded(self, relaxed: Answer, kept: Any, allowed: float) -> Answer:
-        """Each state that is whole stays, unless ramps then leave no way to round the others."""
+        """Each state that is whole stays, unless the others then cannot be rounded, or only with a shortfall."""
         is_on, is_open = self.mip.values("on", relaxed.x) > 0.5, self._fractions(relaxed)
-        answer = self._whole(is_on & ~is_open, is_on | is_open, {"mip_abs_gap": allowed})
-        if answer.x is None or self._lacks(answer) > self._lacks(relaxed) + allowed:
-            return self._whole(is_on & kept, np.ones_like(is_on), {"mip_abs_gap": allowed / ROUNDING}, answer.x)
+        began = time.thread_time()
+        until = began + max(self.time_limit - self._rounding_time, LEAST_TIME)
+        answer = self._whole(is_on & ~is_open, is_on | is_open, {"mip_abs_gap": allowed}, None, until)
+        if answer.x is None or self._lacks(answer) > 2 * self._lacks(relaxed) + allowed:
+            answer = self._whole(
+                is_on & kept, np.ones_like(is_on), {"mip_abs_gap": allowed / ROUNDING}, answer.x, until
+            )
+        self._rounding_time += time.thread_time() - began
         return answer
 
     def _whole(
-        self, lower: Array, upper: Array, stopping: dict[str, float], hint: Array | None = None, until: float = np.inf
+        self, lower: Array, upper: Array, stopping: dict[str, float], hint: Array | None, until: float
     ) -> Answer:
         """The MIP with `on` in this range. It is solved again if it breaks a limit, or a store burns energy."""
         mip, on = self.mip, self._on.ravel()
@@ -164,9 +175,12 @@ class Search:
 
     def _lacks(self, answer: Answer) -> float:
         """$ for the rows that give way, as they may be far more than the cost."""
-        slacks = np.concatenate([self.mip.columns[name].ravel() for name in SLACKS])
-        slacks = slacks[self.mip.cost[slacks] >= self.window.dear]  # a soft rating has a price of its own
-        return float(self.mip.cost[slacks] @ np.asarray(answer.x)[slacks])
+        columns = np.concatenate([self.mip.columns[name][self._is_hard(name)] for name in SLACKS])
+        return float(self.mip.cost[columns] @ np.asarray(answer.x)[columns])
+
+    def _is_hard(self, slack: str) -> Array:
+        """A soft rating has a price of its own, which is a cost like any other."""
+        return self.mip.cost[self.mip.columns[slack]] >= self.window.dear
 
     def _cost(self, answer: Answer) -> float:
         return answer.objective - self._lacks(answer)
