@@ -110,6 +110,7 @@ def test_the_check_finds_what_is_broken():
 
 def test_reserves_need_running_units():
     case = grid().add("reserves", "spinning", generators=[1, 2, 3], requirement=60)
+    case = case.add("reserves", "back", generators=[1, 2, 3], requirement=20, direction="down")
     study = opfnet.time_series(case, loads([100, 170, 100]), commit=EXACT)
     assert study.solved and study.periods["units_on"].tolist() == [1, 2, 1]
     assert not study.periods["ac_corrected"].any()

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from opfnet.grid.network import network_of
+from opfnet.grid.reserves import HEADROOM
 from opfnet.grid.tables import Array
 from opfnet.studies.commitment.flows import Flows
 from opfnet.studies.commitment.window import Window
@@ -45,6 +46,8 @@ class DcNetwork:
         self.of_outputs = sparse.vstack([sparse.csr_array((m, len(window.entries))), of_entries], "csr")
         reactive = [of_entries[:, ~window.is_active], rows.of_flows[:, 2 * m :], rows.of_vm]
         is_active = ~sum(abs(weights).sum(axis=1) for weights in reactive).astype(bool)
+        # The headroom of a unit that is switched depends on its state, so the window has those rows.
+        is_active &= ~((rows.table == HEADROOM) & np.isin(rows.element, window.fleet.units))
         rating = base * np.minimum(*np.hsplit(batch.rating, 2))
         susceptance = np.stack([flows.susceptance for flows in self.flows])[self.kind]
         shift = np.radians(case.branches.shift)
