@@ -198,7 +198,7 @@ def _calmest(piece: Piece, preferred: int, first: int, last: int) -> int:
     if not len(places):
         return preferred
     price = np.abs(answers.point.price).max(axis=1)
-    is_strained = (answers.status != Status.OPTIMAL) | np.isnan(price)
+    is_strained = (answers.status != Status.OPTIMAL) | piece.course.relieves
     binding = (np.abs(piece.course.ramp_dual[places, 0]) > 1e-3 * price[places, None]).sum(axis=1)
     return int(
         places[np.lexsort([np.abs(places - preferred), binding, 1 * is_strained[places] + is_strained[places - 1]])[0]]

@@ -44,7 +44,7 @@ class Period:
         bus = self.of_stores("bus")
         is_live = (batch.reference[:, plain.node[bus]] >= 0) & case.buses.in_service[bus]
         power, zero = self.of_stores("power") * is_live, np.zeros(is_live.shape)
-        q_min, q_max = q_range[:, None] * (is_live & (unit < 0))
+        q_min, q_max = np.where(is_live & (unit < 0), q_range[:, None], 0.0)
         lower = -power, zero, q_min, zero + self.of_stores("energy_min") / hour
         upper = zero, power, q_max, zero + self.of_stores("energy") / hour
         tied = np.zeros((1, np.count_nonzero(unit >= 0)))

@@ -19,7 +19,7 @@ from opfnet.methods.ac.attempts import Attempts
 from opfnet.methods.ac.solver import _add_stranded, solve_exactly
 from opfnet.methods.linked.links import Links
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, REACTIVE
-from opfnet.methods.linked.surplus import concentrated, crowded_periods, room_for
+from opfnet.methods.linked.surplus import concentrated, crowded_periods, raised, room_for
 from opfnet.methods.linked.window import Found, Window
 
 SCARCE = 1e-3  #: of the price of shedding; a period with a higher price is held at a limit for the sake of another
@@ -33,12 +33,13 @@ class Course(NamedTuple):
     energy: Array  #: MWh at the end of the period
     worth: Array  #: the dual of that energy, in the unit of the period's other duals
     ramp_dual: Array  #: (n, 2, n_gen) of the moves into the period and out of it
+    relieves: Array  #: (n,) the period is served, and held at its limits for the sake of one that is not
 
     @classmethod
     def idle(cls, links: Links) -> Course:
         stores = np.zeros((4, len(links.hours), len(links.stores)))
         stores[2] = links.energy_before
-        return cls(*stores, np.zeros((len(links.hours), 2, links.moves.shape[1])))
+        return cls(*stores, np.zeros((len(links.hours), 2, links.moves.shape[1])), np.zeros(len(links.hours), bool))
 
 
 @on_fitting_base
@@ -98,52 +99,80 @@ class _Search:
 
     def _fall_short(self) -> bool:
         """Find the least shortfall, and an exact answer for the periods that it leaves alone."""
-        window, apart, found = self.window, self.answers, None
-        crowded = crowded_periods(window, apart)
+        window, apart, found = self.window, self.answers.take(self.everywhere), None
+        crowded, injection = crowded_periods(window, apart), self.answers.point.injection
         room = room_for(window, apart, crowded)
         if crowded.any():
-            window.freeze(crowded, apart.point.injection, keeps_energy=False)
+            window.freeze(crowded, injection, keeps_energy=False)
             window.offer(crowded, room)
             found = window.settle(None, sheds=False)
-        if not (found := found or window.settle(None, sheds=True)):
+            if not found and (higher := raised(window, apart, crowded)) is not None:
+                injection[crowded] = higher[crowded]
+                window.freeze(crowded, injection, keeps_energy=False)
+                window.offer(crowded, room)
+                found = window.settle(None, sheds=False)
+        if not (found := found or self._least_shortfall(apart)):
             return False
         self._record(found, ~crowded)
         if not found.is_optimal:
-            self._solve_the_others(found, crowded)
+            self._solve_the_others(found, crowded, apart)
         if crowded.any():
-            self._relieve(crowded, room)
+            self._relieve(crowded, room, (injection != apart.point.injection).any(axis=1))
         return True
 
-    def _relieve(self, crowded: Array, room: Array) -> None:
+    def _least_shortfall(self, apart: Answers) -> Found | None:
+        """A period that can be served on its own sheds no load to charge a store for the sake of another."""
+        window, found = self.window, self.window.settle(None, sheds=True)
+        for caution in (1.02, 1.5, np.inf):
+            if found is None or found.whole is None:
+                return None
+            shed = found.whole.shed.reshape(self.batch.n, -1).sum(axis=1, keepdims=True)
+            charge = -found.point.injection[:, self.period.entries[CHARGE]]
+            robbed = (shed > 0) & (charge > FEASIBLE) & (apart.status == Status.OPTIMAL)[:, None]
+            if not robbed.any():
+                break
+            before, share = window.batch, np.maximum(shed, FEASIBLE) / np.maximum(charge.sum(axis=1), FEASIBLE)[:, None]
+            window.limit_charge(np.where(robbed, charge * np.maximum(1 - caution * share, 0), np.inf))
+            if (again := window.settle(None, sheds=True)) is None or window.breaks_a_link(again.point.injection).any():
+                window.batch = before
+                break
+            found = again
+        return found
+
+    def _relieve(self, crowded: Array, room: Array, is_moved: Array) -> None:
         """Solve these periods again, with what the stores take from them. Units keep half the room in their ramps."""
         window, period, course, injection = self.window, self.period, self.course, self.answers.point.injection
         gain = np.diff(course.energy / window.energy_unit, axis=0, prepend=window.energy_before[None])
         gain = concentrated(gain, room, crowded)
         course.energy[:] = (window.energy_before + gain.cumsum(axis=0)) * window.energy_unit
         taken = np.where(crowded[:, None] & (gain > FEASIBLE), gain / window.kept, 0)
-        if (rows := taken.any(axis=1)).any():
+        if (rows := taken.any(axis=1) | crowded & is_moved).any():
             slack = np.maximum(window.ramps - np.abs(np.nan_to_num(window.rises(injection))), 0) / 2
             batch = period.near(period.holding(self.batch, taken), injection, np.minimum(slack[:-1], slack[1:]))
             self._solve_apart(rows, batch)
         course.output[crowded] = -taken[crowded] * period.case.base_mva
         course.q[crowded] = np.nan_to_num(injection[crowded][:, period.entries[REACTIVE]]) * period.case.base_mva
 
-    def _solve_the_others(self, least: Found, crowded: Array) -> None:
+    def _solve_the_others(self, least: Found, crowded: Array, apart: Answers) -> None:
         """Beside the price of shedding, costs are too small to be minimised exactly, and prices are noise.
 
-        So the periods that fall short stay as they are, with those that do all they can to relieve them.
+        So the periods that fall short stay as they are, with those that do all they can to relieve them. The price of
+        those would be that of shedding, so they get the one that they have on their own.
         """
         window, answers = self.window, self.answers
         short = ~crowded & ((answers.violation > FEASIBLE) | window.breaks_a_link(least.point.injection))
         scarcity = np.abs(least.point.price * np.tile(window.batch.reference >= 0, 2)).max(axis=1)
-        held, served = short | (scarcity > SCARCE), ~short & ~crowded
-        answers.status[short], answers.shed[served], answers.imbalance[served] = Status.INFEASIBLE, 0.0, 0.0
-        for duals in answers.point.duals():
-            duals[served] = np.nan
-        if not (held | crowded).all():
-            window.freeze(held | crowded, least.point.injection)
+        served = ~short & ~crowded
+        self.course.relieves[:] = served & (scarcity > SCARCE)
+        others = served & ~self.course.relieves
+        answers.status[short], answers.status[others] = Status.INFEASIBLE, Status.APPROXIMATE
+        answers.shed[served], answers.imbalance[served] = 0.0, 0.0
+        for ours, alone in zip(answers.point.duals(), apart.point.duals(), strict=True):
+            ours[served] = np.where((apart.status == Status.OPTIMAL)[:, None], alone, np.nan)[served]
+        if others.any():
+            window.freeze(~others, least.point.injection)
             if found := window.settle(None, sheds=False):
-                self._record(found, ~held & ~crowded)
+                self._record(found, others)
 
     def _solve_apart(self, rows: Array, batch: Batch) -> None:
         """Many starts are only for the answers that a study without links would give."""
@@ -177,9 +206,7 @@ class _Search:
         stores = np.moveaxis(point.injection[:, period.entries], 1, 0)
         ramps = np.stack([found.ramp_dual[:-1] / weights, found.ramp_dual[1:] / weights], axis=1)
         self.course.energy[:] = stores[ENERGY] * window.energy_unit
-        ours = Course(
-            (stores[CHARGE] + stores[DISCHARGE]) * base, stores[REACTIVE] * base, self.course.energy, found.worth, ramps
-        )
-        for theirs, values in zip(self.course, ours, strict=True):
-            theirs[rows] = values[rows]
+        ours = (stores[CHARGE] + stores[DISCHARGE]) * base, stores[REACTIVE] * base, found.worth, ramps
+        for name, values in zip(("output", "q", "worth", "ramp_dual"), ours, strict=True):
+            getattr(self.course, name)[rows] = values[rows]
         return True

@@ -10,6 +10,7 @@ import numpy as np
 
 from opfnet.grid.answers import Answers
 from opfnet.grid.checker import FEASIBLE
+from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.methods.linked.window import Window
 
@@ -31,6 +32,28 @@ def room_for(window: Window, apart: Answers, crowded: Array) -> Array:
     surplus = np.maximum(-apart.imbalance[:, : period.network.n_bus], 0).sum(axis=1, keepdims=True)
     share = MARGIN * surplus / np.maximum(power.sum(axis=1, keepdims=True), FEASIBLE)
     return np.where(crowded[:, None], power * np.where(surplus > 0, np.minimum(share, 1), 1) * window.kept, 0)
+
+
+def raised(window: Window, apart: Answers, crowded: Array) -> Array | None:
+    """The injections with units high enough in crowded periods to ramp from and to their neighbours' outputs.
+
+    None if they are already. Such a period then has more to spare, and the others keep their load.
+    """
+    period, injections = window.period, network_of(window.period.case).injections
+    pg = np.vstack([window.outside[:1], apart.point.injection @ period.output.T, window.outside[1:]])
+    before, rows = pg[1:-1].copy(), 1 + np.flatnonzero(crowded)
+    for row in rows:
+        pg[row] = np.fmax(pg[row], pg[row - 1] - window.ramps[row - 1])
+    for row in rows[::-1]:
+        pg[row] = np.fmax(pg[row], pg[row + 1] - window.ramps[row])
+    if not (pg[1:-1] > before + FEASIBLE).any():
+        return None
+    entries, of_pg = apart.point.injection.copy(), np.unique(period.output.indices)
+    quantities = np.pad(pg[1:-1], ((0, 0), (0, injections.dispatch.shape[0] - pg.shape[1])))
+    entries[:, of_pg] = injections.split(quantities)[:, of_pg]
+    return np.clip(
+        entries, window.given.lower, window.given.upper, where=np.isin(range(entries.shape[1]), of_pg), out=entries
+    )
 
 
 def concentrated(gain: Array, room: Array, crowded: Array) -> Array:

@@ -62,7 +62,7 @@ class Window:
         self.ramps, limited = self.moves, np.isfinite(self.moves)  #: `moves` leaves out those between frozen periods
         self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
         self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
-        self.iterations, self._undirected, self._rewarded = 0, self.batch, self.batch.cost
+        self.iterations, self.given, self._rewarded = 0, self.batch, self.batch.cost
         self._joined: Joined | None = None
 
     def rises(self, injection: Array) -> Array:
@@ -130,12 +130,18 @@ class Window:
         reward, self._rewarded = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
         self._rewarded[:, self.period.entries[ENERGY], 1] = (np.diff(reward, append=0) / self.weights)[:, None]
 
+    def limit_charge(self, most: Array) -> None:
+        """`most` (n, n_store) may be infinite."""
+        lower, into = self.batch.lower.copy(), self.period.entries[CHARGE]
+        lower[:, into] = np.maximum(lower[:, into], -most)
+        self.batch = self.batch._replace(lower=lower)
+
     def alternate(self, found: Found) -> Found:
         """At negative prices a full store gains by giving out power, so as to take in more. Try that schedule too."""
         period, price, before = self.period, self.period.prices(found.point), self.batch
-        is_chosen = self._open(self._undirected) & ~self._open(before)
+        is_chosen = self._open(self.given) & ~self._open(before)
         stores = np.flatnonzero((is_chosen & (price < -FREE * np.abs(price).max(initial=0))).any(axis=0))
-        lower, upper = (bound[:, period.entries] for bound in (self._undirected.lower, self._undirected.upper))
+        lower, upper = (bound[:, period.entries] for bound in (self.given.lower, self.given.upper))
         charges, rises = before.lower[:, period.entries[CHARGE]] < 0, np.zeros(price.shape)
         for k in stores:
             power, bounds = (
@@ -147,7 +153,7 @@ class Window:
         turned = is_chosen & np.where(charges, rises < 0, rises > 0)
         if not turned.any():
             return found
-        self.batch = self._directed(self._undirected, is_chosen, charges ^ turned)
+        self.batch = self._directed(self.given, is_chosen, charges ^ turned)
         other = self.settle(found, sheds=False)
         if other is not None and other.cost < found.cost:
             return other
