@@ -14,8 +14,9 @@ from opfnet.grid.tables import Array
 from opfnet.methods.registry import names_of, require_method
 from opfnet.methods.steps import has_steps
 from opfnet.run.solving import prepare
+from opfnet.studies.horizon import Horizon, choose_horizon
 from opfnet.studies.linking import Linking, find_links, solvable, with_idle
-from opfnet.studies.rolling import Horizon, Rolling, choose_horizon
+from opfnet.studies.rolling import Rolling
 from opfnet.studies.tally import Digest, Tally, digest, digest_linked
 from opfnet.support.errors import InputError
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,58 +24,12 @@ from opfnet.methods.steps import held_batch
 from opfnet.results.solution import Solution
 from opfnet.run.pipeline import Workers
 from opfnet.run.solving import solve
+from opfnet.studies.horizon import Horizon
 from opfnet.studies.linking import Linking, with_storage
-from opfnet.support.errors import InputError, require_number
 
 R = TypeVar("R")
 
-DAY, WEEK = 24.0, 168.0  #: hours
-USUAL = 200_000  #: buses in all periods of a window, unless it is chosen; a bus takes about 2 kB
-LARGEST = 4_000_000
 STRETCH = 6  #: windows between two seams
-
-
-class Horizon(NamedTuple):
-    """In periods."""
-
-    window: int  #: whose answers are kept
-    look_ahead: int
-    has_seams: bool  #: any state can be reached from any other within the look-ahead
-
-
-def choose_horizon(case: Case, linking: Linking, window: Any, look_ahead: Any) -> Horizon:
-    """`window` and `look_ahead` are in hours, or None for what suits the stores, the ramps and the size of the grid."""
-    n, hour, stores = len(linking.hours), linking.hours.mean(), case.storage
-    with np.errstate(divide="ignore", invalid="ignore"):
-        filling = ((stores.energy - stores.energy_min) / stores.power / stores.efficiency)[linking.stores]
-        span = np.minimum(case.generators.pg_max - case.generators.pg_min, np.abs(case.pd).sum())
-        climbing = (span / case.generators.ramp)[np.isfinite(linking.moves).any(axis=0)]
-    filling, climbing = (
-        np.nan_to_num(times, posinf=0 if times is filling else WEEK).max(initial=0) for times in (filling, climbing)
-    )
-
-    def periods(hours: float) -> int:
-        return int(np.ceil(min(hours / hour - 1e-6, n)))
-
-    most = max(USUAL // case.n_bus, 6)
-    if look_ahead is None:
-        ahead = min(max(periods(min(max(DAY, 3 * filling, climbing), WEEK)), 4), most // 3)
-    else:
-        ahead = periods(require_number("look_ahead", look_ahead, 0, np.inf))
-    if window is None:
-        kept = (
-            n
-            if n <= min(max(periods(WEEK), WEEK), most)
-            else max(min(3 * max(ahead, periods(DAY)), most - ahead), ahead, 1)
-        )
-    else:
-        kept = max(periods(np.inf if window == np.inf else require_number("window", window, 1e-9, np.inf)), 1)
-    if (size := min(kept + ahead, n)) > 1 and size * case.n_bus > LARGEST:
-        raise InputError(
-            f"window: expected at most {LARGEST // case.n_bus:,} periods with the look-ahead, as {case.name} has "
-            f"{case.n_bus:,} buses, got {size:,}"
-        )
-    return Horizon(kept, ahead, bool(ahead > 1 and ahead * hour >= max(2 * filling, climbing)))
 
 
 class State(NamedTuple):

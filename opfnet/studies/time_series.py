@@ -397,7 +397,8 @@ class TimeSeries(Study):
 
     @property
     def _fuels(self) -> Grouped:
-        return by_fuel(self.case, self._units, profile(self.case, self.scenarios, "generator_on").any(axis=0))
+        on = self.commitment.available if self.commitment else profile(self.case, self.scenarios, "generator_on")
+        return by_fuel(self.case, self._units, on.any(axis=0))
 
     @cached_property
     def _without_storage(self) -> dict[str, float]:

@@ -46,7 +46,7 @@ HEADERS = {
 CAPTIONS = {
     "power": "Load and renewable power",
     "fuels": "Dispatch by fuel",
-    "storage": "Storage",
+    "storage": "All units together",
     "prices": "{Price} over time",
     "duration": "{Price} duration",
     "congestion": "Hours at a limit",
@@ -135,8 +135,8 @@ def sections(study: TimeSeries) -> list[Section]:
 def _storage_sections(study: TimeSeries, pictures: dict[str, Figure]) -> Iterator[Section]:
     if len(study.case.storage):
         text = (
-            "A unit earns what it gives less what it takes, at the prices of its bus. That is at most what it saves, "
-            "as it narrows the spread of prices that it lives on. A cycle is its whole range of energy, once."
+            "A unit earns what it gives less what it takes, at the prices of its bus. The saving is the cost "
+            "without all storage less that with it, and puts no price on unserved load. A cycle is its whole range of energy, once."
         )
         yield Section("Storage", text, study.storage.sort_values("earnings", ascending=False), pictures, rows=10)
 
@@ -180,7 +180,7 @@ def _stack(study: TimeSeries) -> Figure:
         axes.stackplot(times, below, colors=colours, lw=0)
     axes.plot(times, load.mean(), color=INK, lw=1.1, label="load")
     axes.set(ylabel="MW")
-    _legend(axes, 8)
+    _legend(axes, 10 if len(output.columns) < 10 else 6)
     return figure
 
 
@@ -256,6 +256,7 @@ def _grouped(axes: Axes, values: pd.Series | pd.DataFrame) -> tuple[Array, Any]:
         values = values.sort_index()
         times = values.index.tz_localize(None).to_numpy()
         axes.xaxis.axis_date()
+        axes.xaxis.get_offset_text().set(fontsize=8.5, color=INK)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     else:
         counts = values.index.dtype.kind in "iuf" and values.index.is_monotonic_increasing
@@ -273,4 +274,4 @@ def _group_size(n: int) -> int:
 
 
 def _legend(axes: Axes, columns: int = 3) -> None:
-    axes.legend(frameon=False, fontsize=8.5, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    axes.legend(frameon=False, fontsize=8.5, ncols=columns, columnspacing=1.2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)

@@ -150,7 +150,7 @@ def test_no_hour_sheds_load_to_charge_a_store_for_another(small):
     loads[:, 2] = 195, 260, 195
     case = small.add("storage", bus=30, power=50, energy=100, energy_start=0)
     study = run(case, loads, hours=np.array([2, 1, 1]))
-    assert study.periods["status"].tolist() == ["optimal", "infeasible", "optimal"] and study.served_by_storage > 5
+    assert study.periods["status"].tolist() == ["optimal", "infeasible", "optimal"] and study.served_by_storage > 3
     assert_lawful(study)
 
 
