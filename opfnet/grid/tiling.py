@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -105,14 +106,16 @@ class Tiling:
 
     def _injections(self) -> Injections:
         one, balances = self.one.injections, self._parts("load")
+        alike = ("segment_start", "segment_end", "second_share")
+        fields: dict[str, Any] = {name: np.tile(getattr(one, name), self.n) for name in alike}
+        fields |= {name: self._places(balances)[:, getattr(one, name)].ravel() for name in ("row", "second_row")}
         return replace(
             one,
             quantity=self._counted_on(one.quantity, one.dispatch.shape[0]),
             cost=np.tile(one.cost, (self.n, 1)),
             supply=self.repeated(one.supply, rows=balances),
             dispatch=self.repeated(one.dispatch),
-            **{name: self._places(balances)[:, getattr(one, name)].ravel() for name in ("row", "second_row")},
-            **{name: np.tile(getattr(one, name), self.n) for name in ("segment_start", "segment_end", "second_share")},
+            **fields,
         )
 
     def _rows(self) -> Rows:

@@ -60,7 +60,12 @@ def contingencies(
     switched = {kind: rows for kind, rows in outages.items() if kind != "dc_lines"}
 
     # Only a line of the table is kept for each outage: all the solutions of a large grid would not fit in memory.
-    options = {"start": _start(base), "continuous": continuous, "workers": workers, "progress": progress}
+    options: dict[str, Any] = {
+        "start": _start(base),
+        "continuous": continuous,
+        "workers": workers,
+        "progress": progress,
+    }
     pipeline = prepare(case, _in_parts(case, switched), **options)
     pipeline = replace(pipeline, n=sum(map(len, switched.values())))
     parts = list(pipeline.stream(partial(_consequences, base))) if switched else []

@@ -88,7 +88,11 @@ def digest_linked(renewables: Array, keep: bool, stores: Array, piece: Piece) ->
         )
         named = [f"the {limit} of {listed(of.noun, of.called(rows))}" for limit, of, rows in others if len(rows)]
         reasons[row] += f" Other periods limit it through {' and '.join(named)}." * bool(named)
-    return part._replace(periods=part.periods | {"cause": causes, "reason": reasons, "relieves": course.relieves}, rows=piece.rows, course=course)
+    return part._replace(
+        periods=part.periods | {"cause": causes, "reason": reasons, "relieves": course.relieves},
+        rows=piece.rows,
+        course=course,
+    )
 
 
 def _checked(chunk: Solution) -> tuple[Solution, Solution]:

@@ -21,24 +21,16 @@ from opfnet.methods.registry import METHODS, require_method
 from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
 from opfnet.run.starting import require_model
-from opfnet.studies.labels import labelled, units_of
+from opfnet.studies.accounts import Accounts
+from opfnet.studies.labels import labelled
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.linking import profile, ramp_excess, with_storage
+from opfnet.studies.linking import profile, with_storage
 from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
-from opfnet.studies.shortfalls import SHORTFALLS
 from opfnet.studies.study import Study
-from opfnet.studies.tally import Tally, ratio
+from opfnet.studies.tally import Tally
 from opfnet.studies.time_series_cards import cards
-from opfnet.studies.time_series_tables import (
-    Grouped,
-    Stored,
-    absent_tables,
-    by_area,
-    by_fuel,
-    by_store,
-    stored_in,
-)
+from opfnet.studies.time_series_tables import absent_tables
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -160,7 +152,7 @@ class TimeSeries(Study):
             )
         answers = self._tally.answers or self._plan.run(True).answers
         assert answers is not None
-        stored, stores = self._stored, np.arange(len(self.case.storage))
+        stored, stores = self._accounts.stored, np.arange(len(self.case.storage))
         loaded = with_storage(self.case, self.scenarios, stores, stored.discharge - stored.charge, stored.q)
         return Solution(self._plan.case, loaded, self.method, answers)
 
@@ -169,10 +161,10 @@ class TimeSeries(Study):
         """A row for each row of the input. Powers are in MW, `cost` in the case's `cost_unit` and prices in $/MWh."""
         periods = pd.DataFrame(self._tally.columns, self._index)
         periods.insert(0, "hours", self.hours)
-        periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._ramps[0])
+        periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._accounts.ramps[0])
         if len(self.case.storage):
             for k, name in enumerate(("charge", "discharge", "stored"), periods.columns.get_loc("losses")):
-                periods.insert(k, name, getattr(self._stored, name).sum(axis=1))
+                periods.insert(k, name, getattr(self._accounts.stored, name).sum(axis=1))
         return periods.assign(**self.commitment.period_columns()) if self.commitment else periods
 
     @cached_property
@@ -192,7 +184,7 @@ class TimeSeries(Study):
 
     @cached_property
     def generators(self) -> pd.DataFrame:
-        return labelled(self.case.generators, self._units)
+        return labelled(self.case.generators, self._accounts.units)
 
     @cached_property
     def branches(self) -> pd.DataFrame:
@@ -209,45 +201,45 @@ class TimeSeries(Study):
     @cached_property
     def storage(self) -> pd.DataFrame:
         """`earnings` are what a store gives less what it takes, at the prices of its bus."""
-        return self._stores.frame()
+        return self._accounts.stores.frame()
 
     @cached_property
     def areas(self) -> pd.DataFrame:
-        return self._areas.frame()
+        return self._accounts.areas.frame()
 
     @cached_property
     def fuels(self) -> pd.DataFrame:
-        return self._fuels.frame()
+        return self._accounts.fuels.frame()
 
     @property
     def stored(self) -> pd.DataFrame:
         """MWh at the end of each period, with a column for each storage unit."""
-        return self._wide(self._stored.stored, self.case.storage)
+        return self._wide(self._accounts.stored.stored, self.case.storage)
 
     @property
     def charge(self) -> pd.DataFrame:
         """MW from the grid, likewise."""
-        return self._wide(self._stored.charge, self.case.storage)
+        return self._wide(self._accounts.stored.charge, self.case.storage)
 
     @property
     def discharge(self) -> pd.DataFrame:
         """MW into the grid."""
-        return self._wide(self._stored.discharge, self.case.storage)
+        return self._wide(self._accounts.stored.discharge, self.case.storage)
 
     @property
     def storage_q(self) -> pd.DataFrame:
         """MVAr into the grid. Where a generator stands for the store, it gives them, and these are 0."""
-        return self._wide(self._stored.q, self.case.storage)
+        return self._wide(self._accounts.stored.q, self.case.storage)
 
     @property
     def saving(self) -> float:
         """How much higher the cost is without the storage. The first use dispatches the periods again."""
-        return self._without_storage["cost"]
+        return self._accounts.without_storage["cost"]
 
     @property
     def served_by_storage(self) -> float:
         """MWh more that are unserved without it."""
-        return self._without_storage["unserved"]
+        return self._accounts.without_storage["unserved"]
 
     @property
     def prices(self) -> pd.DataFrame:
@@ -269,50 +261,10 @@ class TimeSeries(Study):
         return tables | {"commitment": self.commitment.running} if self.commitment else tables
 
     def totals(self) -> dict[str, Any]:
-        columns, hours, absent = self._tally.columns, self.hours, absent_tables(self.case)
-        status, is_priced = columns["status"], ~np.isnan(columns["price"])
-        decided, priced = status != "failed", (hours * columns["load"])[is_priced]
-
-        def total(values: Array) -> float:
-            return hours[decided] @ values[decided] if decided.any() else np.nan
-
-        energies = dict.fromkeys(("load", "losses", "available", "curtailed"), "MW")
-        energies |= {name: unit for name, (unit, _) in SHORTFALLS.items()}
-        totals = {
-            "case": self.case.name,
-            "method": self.method,
-            "periods": len(hours),
-            "hours": hours.sum(),
-            "cost": total(columns["cost"]),
-            "cost_unit": units_of(self.case).total,
-        }
-        if not METHODS[self.method].is_exact:
-            totals |= {"exact_cost": total(columns["exact_cost"]), "violation": np.fmax.reduce(columns["violation"])}
-        totals |= {
-            "price": ratio(priced @ columns["price"][is_priced], priced.sum()).item(),
-            **{f"{name}_{unit.lower()}h": total(columns[name]) for name, unit in energies.items()},
-            "congested_hours": total(columns["congested_branches"] > 0),
-            "infeasible_hours": hours[status == "infeasible"].sum(),
-            "failed_hours": hours[status == "failed"].sum(),
-            "ramp_breaks": int(self._ramps[1].sum()),
-            "ramp_excess_max": self._ramps[2].max(initial=0),
-            "links": " and ".join(self.links),
-        }
-        if "penalty" in columns:
-            totals["penalty"] = total(columns["penalty"])
-        if self.commitment:
-            totals["cost"] += self.commitment.switching_cost.sum()
-            broken = self.commitment.violations(self._tally.wide["pg"])
-            totals |= self.commitment.totals() | {"commitment_violations": len(broken)}
-        if "storage" not in absent:
-            totals |= {name: self._stores.columns[name].sum() for name in ("charged_mwh", "discharged_mwh")}
-            totals["storage_earnings"] = self._stores.columns["earnings"].sum()
-            if self._states_saving:
-                totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
-            totals |= self._stores.flat("discharged_mwh", "earnings")
-        if "areas" not in absent:
-            totals |= self._areas.flat("load_mwh", "generation_mwh", "cost", "price")
-        return totals if "fuels" in absent else totals | self._fuels.flat("energy_mwh", "cost")
+        totals = self._accounts.totals(self.method)
+        if self._states_saving and len(self.case.storage):
+            totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
+        return totals
 
     @property
     def solved(self) -> bool:
@@ -362,50 +314,8 @@ class TimeSeries(Study):
         return (pd.RangeIndex(len(self.hours)) if labels is None else pd.Index(labels)).rename("period")
 
     @cached_property
-    def _ramps(self) -> tuple[Array, Array, Array]:
-        return ramp_excess(self.case, self.scenarios, self.hours, self._tally.wide["pg"])
-
-    @cached_property
-    def _stored(self) -> Stored:
-        return stored_in(self.case, self._plan.linking, self._tally)
-
-    @cached_property
-    def _units(self) -> dict[str, Array]:
-        tally, units = self._tally, self.case.generators
-        available, curtailed = np.full((2, len(units)), np.nan)
-        available[self.renewable_rows], curtailed[self.renewable_rows] = tally.sum("available"), tally.sum("curtailed")
-        more = self.commitment.unit_columns() if self.commitment else {}
-        return {
-            "bus": self.case.buses.id[units.bus],
-            "energy_mwh": tally.sum("pg"),
-            "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
-            "cost": tally.sum("cost") + more.get("switching_cost", 0),
-            "revenue": tally.sum("revenue"),
-            "available_mwh": available,
-            "curtailed_mwh": curtailed,
-            "ramp_breaks": self._ramps[1],
-            "ramp_excess_max": self._ramps[2],
-        } | more
-
-    @cached_property
-    def _stores(self) -> Grouped:
-        return by_store(self.case, self._stored, self._tally)
-
-    @property
-    def _areas(self) -> Grouped:
-        return by_area(self.case, self._units, self._stores, self._tally)
-
-    @property
-    def _fuels(self) -> Grouped:
-        on = self.commitment.available if self.commitment else profile(self.case, self.scenarios, "generator_on")
-        return by_fuel(self.case, self._units, on.any(axis=0))
-
-    @cached_property
-    def _without_storage(self) -> dict[str, float]:
-        """The rise of each sum, over the periods that have a verdict both with storage and without."""
-        ours = self._tally.columns
-        theirs = self._plan.without_storage().run(False).columns if "storage" in self.links else ours
-        return {name: float(np.nansum(self.hours * (theirs[name] - ours[name]))) for name in ("cost", "unserved")}
+    def _accounts(self) -> Accounts:
+        return Accounts(self.case, self._plan, self._tally, self.commitment)
 
     def _wide(self, values: Array, table: Table) -> pd.DataFrame:
         return pd.DataFrame(values, self._index, pd.Index(table.id, name=table.noun), copy=False)

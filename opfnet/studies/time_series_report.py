@@ -136,7 +136,8 @@ def _storage_sections(study: TimeSeries, pictures: dict[str, Figure]) -> Iterato
     if len(study.case.storage):
         text = (
             "A unit earns what it gives less what it takes, at the prices of its bus. The saving is the cost "
-            "without all storage less that with it, and puts no price on unserved load. A cycle is its whole range of energy, once."
+            "without all storage less that with it, and puts no price on unserved load. A cycle is a unit's whole "
+            "range of energy, once."
         )
         yield Section("Storage", text, study.storage.sort_values("earnings", ascending=False), pictures, rows=10)
 
@@ -274,4 +275,12 @@ def _group_size(n: int) -> int:
 
 
 def _legend(axes: Axes, columns: int = 3) -> None:
-    axes.legend(frameon=False, fontsize=8.5, ncols=columns, columnspacing=1.2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    axes.legend(
+        frameon=False,
+        fontsize=8.5,
+        ncols=columns,
+        columnspacing=1.2,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        borderaxespad=0,
+    )

@@ -55,7 +55,7 @@ def test_cost_and_prices_are_those_of_an_independent_model(seed, method):
     random, case = np.random.default_rng(seed), opfnet.load_case("case14_ieee")
     case = case.edit("generators", 1, pg_max=190).edit("generators", 2, pg_max=150)
     case = case.edit("generators", [1, 2], ramp=random.uniform(25, 45, 2)).add(
-        "storage", bus=random.choice(np.arange(2, 15), 5), power=random.uniform(2, 8, 5), energy=random.uniform(8, 20, 5),
+        "storage", bus=random.choice(np.arange(2, 15), 5), power=random.uniform(2, 8, 5), energy=[8, 9, 20, 12, 16],
         efficiency=random.uniform(0.85, 0.98, 5), energy_min=1, energy_start=[2, 3, np.nan, 5, 8], qg_min=-2, qg_max=3,
     )  # fmt: skip
     loads, hours = daily(case, 8, 0.2, seed), random.choice([0.75, 1, 2], 8)
@@ -96,6 +96,14 @@ def test_at_negative_prices_a_store_does_one_thing_at_a_time_and_the_best(small)
     study = run(case, loads)
     assert optimum(case, loads)[0] < best - 10 and study.totals()["cost"] == pytest.approx(best, rel=1e-5)
     assert_lawful(study)
+
+
+def test_where_losses_pay_the_local_optima_are_as_good_as_those_apart():
+    case = opfnet.load_case("case118_ieee")
+    case = case.add("generators", bus=[59, 80, 90], pg_min=0, pg_max=1500, qg_min=-200, qg_max=200, cost=[0, -20, 0])
+    loads = 0.6 * opfnet.sample(case, 3, p=0.05, seed=0).pd
+    study, apart = run(case.add("storage", bus=59, power=0.1, energy=1), loads), run(case, loads).totals()["cost"]
+    assert study.totals()["cost"] < apart + 2e-5 * abs(apart) and abs(study.saving) < 1e-4 * abs(apart)
 
 
 def test_free_energy_is_not_wasted_in_the_store(battery):

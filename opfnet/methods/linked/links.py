@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from opfnet.grid.answers import Point
-from opfnet.grid.batch import Batch, make_batch, nominal_batch
+from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
-from opfnet.grid.network import build_network
 from opfnet.grid.rows import joined, make_rows
 from opfnet.grid.tables import Array
 from opfnet.grid.tiling import Tiling, row_packs
 from opfnet.methods.ac.analysis import cold_start
 from opfnet.methods.dispatch import ordering_of
-from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, Period
+from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, Period, posed
 
 #: A factor on each link. Rows are as elastic as balances, and a link that gives way once would relieve many periods.
 STIFF = 30.0
@@ -52,13 +51,11 @@ class Joined:
         case, n_store = period.case, len(period.stores)
         self.links = STIFF * sparse.csr_array(sparse.vstack([self._energy_rows(), self._ramp_rows()]))
         free = np.full(self.links.shape[0], np.inf)
-        rows = make_rows(tiling.network, self.links.shape[1], -free, free, of_injections=self.links)
+        rows = make_rows(cast(Case, tiling.network), self.links.shape[1], -free, free, of_injections=self.links)
         network = replace(tiling.network, rows=joined([tiling.network.rows, rows]))
         nominal = self.batch(make_batch(period.alone), -free, free)
         cold = self.point(period.alone.built(cold_start), np.zeros((tiling.n, n_store)), np.zeros(watched.shape))
-        #: The case of one period with the network of all. The solvers read nothing else of it but its size.
-        known = {build_network: network, nominal_batch: nominal, cold_start: cold, row_packs: self._packs()}
-        self.case = case.with_rows(None, known)
+        self.case = posed(case, network, nominal, cold, self._packs())
 
     def batch(self, periods: Batch, lower: Array, upper: Array) -> Batch:
         """The one scenario, from a row for each period and the limits of the links."""
@@ -83,7 +80,10 @@ class Joined:
         return Point(*map(self.tiling.split, Point._fields, point)), worth.reshape(self.tiling.n, -1), ramp_dual
 
     def _packs(self) -> Array:
-        """The links into one period in fours, of buses that are eliminated one soon after the other."""
+        """The links into one period in fours, of buses that are eliminated one soon after the other.
+
+        The packs of the case's own rows come first.
+        """
         period, n = self.period, self.tiling.n
         move, unit = np.nonzero(self.watched)
         time = np.r_[np.repeat(np.arange(n), len(period.stores)), move]
@@ -92,7 +92,8 @@ class Joined:
         place = (np.arange(len(rows)) - np.searchsorted(time[rows], time[rows])) % 4
         packs = np.full((np.count_nonzero(place == 0), 4), -1)
         packs[np.cumsum(place == 0) - 1, place] = len(self.tiling.network.rows) + rows
-        return packs
+        own, firsts = period.case.built(row_packs), len(period.network.rows) * np.arange(n)[:, None, None]
+        return np.vstack([np.where(own < 0, -1, own + firsts).reshape(-1, 4), packs])
 
     def _energy_rows(self) -> sparse.csr_array:
         """For each period and store: the rise of its energy, less what it takes in, plus what it gives out."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,7 @@ from opfnet.grid.injections import Injections
 from opfnet.grid.network import Network, build_network, network_of
 from opfnet.grid.rows import joined, make_rows
 from opfnet.grid.tables import Array
+from opfnet.grid.tiling import row_packs
 from opfnet.methods.ac.analysis import cold_start
 
 #: A store's injections. The first is 0 or less. The last feeds no bus, and is what it holds at the end of the period.
@@ -60,7 +62,7 @@ class Period:
     def holding(self, batch: Batch, charge: Array) -> Batch:
         """The batch in which the stores take (n, n_store) from the grid, whatever they hold."""
         lower, upper = batch.lower.copy(), batch.upper.copy()
-        for kind, value in ((CHARGE, -charge), (DISCHARGE, 0.0), (ENERGY, 0.0)):
+        for kind, value in ((CHARGE, np.minimum(-charge, 0)), (DISCHARGE, np.maximum(-charge, 0)), (ENERGY, 0.0)):
             lower[:, self.entries[kind]] = upper[:, self.entries[kind]] = value
         return batch._replace(lower=lower, upper=upper)
 
@@ -87,13 +89,20 @@ class Period:
         cold = self.case.built(cold_start)
         unknown, no_duals = np.full(batch.lower.shape, np.nan), np.zeros(batch.row_lower.shape)
         cold = cold._replace(injection=unknown, row_dual=no_duals)
-        return self.case.with_rows(None, {build_network: self.network, nominal_batch: batch, cold_start: cold})
+        return posed(self.case, self.network, batch, cold, self.case.built(row_packs))
 
     def plain(self, point: Point) -> Point:
         """Without the stores."""
         plain = network_of(self.case)
         injection, row_dual = point.injection[:, : len(plain.injections)], point.row_dual[:, : len(plain.rows)]
         return point._replace(injection=injection, row_dual=row_dual)
+
+
+def posed(case: Case, network: Network, batch: Batch, cold: Point, packs: Array) -> Case:
+    """The case with another network. The exact solvers read nothing else of it, but for its size."""
+    return case.with_rows(
+        network.rows, {build_network: network, nominal_batch: batch, cold_start: cold, row_packs: packs}
+    )
 
 
 def build_period(case: Case, rows: tuple[int, ...]) -> Period:
@@ -106,7 +115,8 @@ def build_period(case: Case, rows: tuple[int, ...]) -> Period:
     output, tied = injections.dispatch[: case.n_gen], np.flatnonzero(unit >= 0)
     each = sparse.eye_array(len(injections), format="csr")
     net = output[unit[tied]] - each[entries[CHARGE, tied]] - each[entries[DISCHARGE, tied]]
-    ties = make_rows(case, len(injections), *np.zeros((2, len(tied))), "storage", stores[tied], of_injections=net)
+    zero = np.zeros(len(tied))
+    ties = make_rows(case, len(injections), zero, zero, "storage", stores[tied], of_injections=net)
     own = replace(plain.rows, of_injections=_widened(plain.rows.of_injections, len(injections)))
     return Period(case, stores, replace(plain, injections=injections, rows=joined([own, ties])), entries, output)
 
@@ -124,11 +134,12 @@ def _extended(injections: Injections, row: Array, feeds: Array) -> Injections:
         "second_row": row,
         "second_share": feeds - 1.0,
     }
+    longer: dict[str, Any] = {name: np.concatenate([getattr(injections, name), more[name]]) for name in more}
     return replace(
         injections,
         supply=sparse.csr_array(sparse.hstack([injections.supply, supply])),
         dispatch=_widened(injections.dispatch, width),
-        **{name: np.concatenate([getattr(injections, name), values]) for name, values in more.items()},
+        **longer,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfnet.grid.answers import Answers, Status
+from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, check
@@ -15,12 +15,13 @@ from opfnet.grid.scaling import on_fitting_base
 from opfnet.grid.tables import Array
 from opfnet.grid.tiling import Tiling
 from opfnet.kernel.entry import lanes_for
-from opfnet.methods.ac.attempts import Attempts
+from opfnet.methods.ac.attempts import CONCAVE, Attempts
+from opfnet.methods.ac.restarts import restart
 from opfnet.methods.ac.solver import _add_stranded, solve_exactly
 from opfnet.methods.linked.links import Links
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, REACTIVE
 from opfnet.methods.linked.surplus import concentrated, crowded_periods, raised, room_for
-from opfnet.methods.linked.window import Found, Window
+from opfnet.methods.linked.window import FREE, Found, Window
 
 SCARCE = 1e-3  #: of the price of shedding; a period with a higher price is held at a limit for the sake of another
 
@@ -37,9 +38,9 @@ class Course(NamedTuple):
 
     @classmethod
     def idle(cls, links: Links) -> Course:
-        stores = np.zeros((4, len(links.hours), len(links.stores)))
-        stores[2] = links.energy_before
-        return cls(*stores, np.zeros((len(links.hours), 2, links.moves.shape[1])), np.zeros(len(links.hours), bool))
+        n, (output, q, worth) = len(links.hours), np.zeros((3, len(links.hours), len(links.stores)))
+        ramp_dual = np.zeros((n, 2, links.moves.shape[1]))
+        return cls(output, q, output + links.energy_before, worth, ramp_dual, np.zeros(n, bool))
 
 
 @on_fitting_base
@@ -71,7 +72,7 @@ class _Search:
         # Periods apart are solved in lanes, several times as fast, and show which ramps matter.
         is_apart_first = not window.with_ipopt and (window.is_lazy or not has_stores or self._looks_short())
         if not is_apart_first and (found := window.settle(None, sheds=False)):
-            return self._record(window.alternate(found), self.everywhere)
+            return self._record(self._improved(found), self.everywhere)
         idle = np.zeros((self.batch.n, len(self.period.stores)))
         self._solve_apart(self.everywhere, self.period.holding(self.batch, idle))
         if not has_stores and not window.too_fast(answers.point.injection).any():
@@ -80,7 +81,7 @@ class _Search:
         is_served = (answers.status == Status.OPTIMAL).all()
         if is_apart_first and not self._is_short():
             found = window.settle(window.start(answers.point) if is_served else None, sheds=False)
-        return self._record(window.alternate(found), self.everywhere) if found else self._fall_short()
+        return self._record(self._improved(found), self.everywhere) if found else self._fall_short()
 
     def _looks_short(self) -> bool:
         """Whether the demand of some period lies outside the range of all units together."""
@@ -174,15 +175,34 @@ class _Search:
             if found := window.settle(None, sheds=False):
                 self._record(found, others)
 
-    def _solve_apart(self, rows: Array, batch: Batch) -> None:
-        """Many starts are only for the answers that a study without links would give."""
-        case, batch = self.period.alone, batch.take(rows)
-        answers, width = Answers.blank(self.period.network, batch.n), lanes_for(batch.n)
-        left = np.arange(batch.n)
-        if len(self.period.stores) or not np.isfinite(self.window.ramps).any():
-            left = Attempts(case, batch, answers, width).decide(None)
+    def _improved(self, found: Found) -> Found:
+        """Where losses pay, each period has many local optima. Try the best that more starts find for it alone."""
+        window, period, found = self.window, self.period, self.window.alternate(found)
+        concavity = check(period.network, window.batch, found.point).concavity
+        if not (rows := (concavity > CONCAVE) & _pays_for_losses(self.batch, found.point)).any():
+            return found
+        stores, point = found.point.injection[:, period.entries], found.point.take(self.everywhere)
+        self._solve_apart(rows, period.holding(self.batch, -stores[:, CHARGE] - stores[:, DISCHARGE]), is_thorough=True)
+        rows &= self.answers.status == Status.OPTIMAL
+        point.put(rows, self.answers.point.take(rows))
+        point.injection[:, period.entries[ENERGY]] = stores[:, ENERGY]
+        for duals in point.duals():
+            duals[rows] *= window.weights[rows, None]
+        other = window.settle(found._replace(point=point), sheds=False)
+        return other if other and other.cost < found.cost else found
+
+    def _solve_apart(self, rows: Array, batch: Batch, is_thorough: bool = False) -> None:
+        """More starts are slow, so a period that cannot be served gets them only where ramps are the sole link."""
+        case, batch, has_stores = self.period.alone, batch.take(rows), len(self.period.stores) > 0
+        answers, width, left = Answers.blank(self.period.network, batch.n), lanes_for(batch.n), np.arange(batch.n)
+        if has_stores or not np.isfinite(self.window.ramps).any():
+            attempts = Attempts(case, batch, answers, width)
+            left = attempts.decide(None)
+            if is_thorough or not has_stores:
+                attempts.concavity *= (answers.status == Status.OPTIMAL) & _pays_for_losses(batch, answers.point)
+                restart(attempts, any_optimum=False)
             answers.clear(left)
-        if len(left) and not len(self.period.stores):
+        if len(left) and not has_stores:
             again = Answers.blank(self.period.network, len(left))
             solve_exactly(case, batch._replace(stranded=0 * batch.stranded).take(left), again, None, width)
             answers.put(left, again)
@@ -210,3 +230,8 @@ class _Search:
         for name, values in zip(("output", "q", "worth", "ramp_dual"), ours, strict=True):
             getattr(self.course, name)[rows] = values[rows]
         return True
+
+
+def _pays_for_losses(batch: Batch, point: Point) -> Array:
+    """(n,) where some price is plainly negative. At prices of 0, concavity is noise."""
+    return point.price.min(axis=1) < -FREE * np.abs(batch.cost[:, :, 1]).max()

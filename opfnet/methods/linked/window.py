@@ -62,7 +62,8 @@ class Window:
         self.ramps, limited = self.moves, np.isfinite(self.moves)  #: `moves` leaves out those between frozen periods
         self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
         self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
-        self.iterations, self.given, self._rewarded = 0, self.batch, self.batch.cost
+        self.given = self.batch  #: before any round narrows it
+        self.iterations, self._rewarded = 0, self.batch.cost
         self._joined: Joined | None = None
 
     def rises(self, injection: Array) -> Array:
@@ -80,7 +81,7 @@ class Window:
         efficiency = self.period.of_stores("efficiency")
         drawn = self.weights[:, None] * (charge * efficiency + discharge / efficiency)
         gained = np.diff(energy, axis=0, prepend=self.energy_before[None]) + drawn
-        too_fast = self.too_fast(injection).any(axis=1)
+        too_fast = np.logical_or.reduce(self.too_fast(injection), axis=1)
         too_fast[-2] |= too_fast[-1]
         return too_fast[:-1] | (np.maximum(self.held[0] - gained, gained - self.held[1]) > FEASIBLE).any(axis=1)
 
@@ -144,11 +145,8 @@ class Window:
         lower, upper = (bound[:, period.entries] for bound in (self.given.lower, self.given.upper))
         charges, rises = before.lower[:, period.entries[CHARGE]] < 0, np.zeros(price.shape)
         for k in stores:
-            power, bounds = (
-                np.stack([-lower[:, CHARGE, k], upper[:, DISCHARGE, k]]),
-                np.stack([lower, upper])[:, :, ENERGY, k],
-            )
-            efficiency = period.of_stores("efficiency")[k]
+            power = np.stack([-lower[:, CHARGE, k], upper[:, DISCHARGE, k]])
+            bounds, efficiency = np.stack([lower, upper])[:, :, ENERGY, k], period.of_stores("efficiency")[k]
             rises[:, k] = best_schedule(price[:, k], self.weights, power, efficiency, self.energy_before[k], bounds)
         turned = is_chosen & np.where(charges, rises < 0, rises > 0)
         if not turned.any():
@@ -192,18 +190,15 @@ class Window:
         held = self.held.copy()
         held[:, 0] += self.energy_before
         lower, upper = np.r_[held[0].ravel(), middle - moves], np.r_[held[1].ravel(), middle + moves]
-        batch, answers = (
-            joined.batch(self.batch._replace(cost=self._rewarded), lower, upper),
-            Answers.blank(network_of(joined.case), 1),
-        )
-        is_cubic = batch.cost[:, :, 3:].any()
+        batch = joined.batch(self.batch._replace(cost=self._rewarded), lower, upper)
+        answers, is_cubic = Answers.blank(network_of(joined.case), 1), batch.cost[:, :, 3:].any()
         if sheds or not (self.with_ipopt or is_cubic):
             attempts = Attempts(joined.case, batch, answers, 1)
             for warm, settings in self._attempts(start, sheds):
                 point = attempts.cold if warm is None else joined.point(*warm[:3])
                 if not len(attempts.attempt(np.arange(1), point, settings)):
                     break
-        elif not sheds:
+        else:
             from opfnet.methods.ipopt import solve_with_ipopt
 
             solve_with_ipopt(joined.case, batch, answers, None if start is None else joined.point(*start[:3]))
