@@ -44,7 +44,9 @@ class Plan:
 
     def without_storage(self) -> Plan:
         scenarios = with_idle(self.case, self.scenarios, self.linking.stores)
-        return replace(self, scenarios=scenarios, linking=self.linking.without_storage())
+        linking = self.linking.without_storage()
+        horizon = self.horizon if linking.kinds else Horizon(self.horizon.window, 0, True)
+        return replace(self, scenarios=scenarios, linking=linking, horizon=horizon)
 
     @property
     def description(self) -> str:

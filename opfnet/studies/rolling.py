@@ -5,7 +5,7 @@ So that several cores can work, the profile is first cut at seams. A short solve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -72,7 +72,9 @@ class Rolling:
             return ends[1].at - ends[0].at, digest(self._whole(*ends))
 
         places = (n * np.arange(1, count) // count).tolist()
-        seams = workers.map(lambda at: (1, self._seam(at)), places, "seams", len(places))
+        seams: Iterable[State] = map(self._free, places)
+        if self.linking.kinds:
+            seams = workers.map(lambda at: (1, self._seam(at)), places, "seams", len(places))
         yield from workers.map(stretch, pairwise([first, *seams, last]), self.method, n)
 
     def _free(self, at: int) -> State:

@@ -123,6 +123,7 @@ def test_rolling_windows_lose_next_to_nothing_whatever_the_workers(battery, ramp
     case, loads = battery.edit("generators", 1, ramp=ramp), daily(battery, 400)
     whole, rolled = run(case, loads, window=np.inf), run(case, loads, window=20, workers=2)
     assert abs(rolled.totals()["cost"] - whole.totals()["cost"]) < 0.002 * whole.saving
+    assert rolled.saving == pytest.approx(whole.saving, rel=0.003)
     pd.testing.assert_frame_equal(rolled.stored, run(case, loads, window=20, workers=1).stored, check_exact=True)
     blind = run(case, loads[:48], window=2, look_ahead=0)
     assert blind.totals()["cost"] > run(case, loads[:48]).totals()["cost"] + 100
