@@ -13,6 +13,7 @@ from opfnet.grid.sampling import Sampler
 from opfnet.grid.scenarios import Scenarios
 
 SAMPLING = tuple(each.name for each in fields(Sampler))  #: the options that say how to draw
+OPTIONAL = ("branches", "generators", "costs", "limits", "ratings")  #: a recipe names these only where they are used
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Draws:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {"seed": self.seed, "split": self.split, "block": self.size, **asdict(self.sampler)}
+        options = {name: value for name, value in asdict(self.sampler).items() if value or name not in OPTIONAL}
+        return {"seed": self.seed, "split": self.split, "block": self.size, **options}
 
     def block(self, case: Case, number: int) -> Scenarios:
         # numpy seeds from a list of 32-bit words. The test list is longer than four and ends in 0, as no other does.
@@ -37,8 +39,8 @@ class Draws:
 
 def first_draws(case: Case, recipe: Mapping[str, Any]) -> Iterator[Scenarios]:
     """The first n draws of a data set of n solved scenarios, if `generate` made it."""
-    if recipe.keys() >= {"n", "seed", "block", *SAMPLING}:
-        sampler = Sampler(**{name: recipe[name] for name in SAMPLING})
+    if recipe.keys() >= {"n", "seed", "block", *SAMPLING} - {*OPTIONAL}:
+        sampler = Sampler(**{name: recipe[name] for name in SAMPLING if name in recipe})
         draws = Draws(recipe["seed"], recipe.get("split", "train"), recipe["block"], sampler)
         for number, first in enumerate(range(0, recipe["n"], draws.size)):
             yield draws.block(case, number)[: recipe["n"] - first]

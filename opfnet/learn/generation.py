@@ -60,7 +60,7 @@ def generate(
     scheduler: the address of a Dask scheduler, or a Client, whose workers then draw and solve.
     """
     require_options("generate", sampling, SAMPLING, inspect.signature(generate).parameters)
-    case, sampler = require_case(case), Sampler(**sampling)
+    case, sampler = require_case(case), Sampler(**sampling).for_case(case)
     n, seed = require_count("n", n, 1, MAX_SCENARIOS), require_count("seed", seed, 0)
     least_feasible = require_number("least_feasible", least_feasible, 1e-6, 1)
     workers = None if workers is None else count_workers(workers)
@@ -134,7 +134,7 @@ def _until_enough(case: Case, blocks: Blocks, n: int, least_feasible: float, pro
 
 
 def _reason(case: Case, block: Block) -> str:
-    advice = "Draw with a smaller p and q, or lower least_feasible."
+    advice = "Draw with a smaller p and q or fewer outages, or lower least_feasible."
     if not len(block["infeasible"]["draw"]):
         return f"The others failed to solve. {advice}"
     solution = solve(case, to_scenarios(case, block["infeasible"])[:32], progress=False)
