@@ -21,6 +21,7 @@ Columns = dict[str, Array]
 Block = dict[str, Columns]  #: some rows of each group
 
 DISPATCH = ("pg", "qg", "dc_line_p", "dc_line_q_from", "dc_line_q_to")
+ROW_PRICES = ("capability_price", "interface_price", "row_price")  #: in the order of the rows
 INPUTS = (*QUANTITIES, "repriced")  #: the columns that `to_scenarios` reads
 #: The groups of a data set, and the statuses of the scenarios in each.
 GROUPS = {
@@ -59,8 +60,15 @@ def _solved(solution: Solution) -> Columns:
     }
     if len(rows.of("interfaces")):
         duals["interface_price"] = point.row_dual[:, rows.of("interfaces")] / base
+    if len(others := _other_rows(solution.case)):
+        duals["row_price"] = point.row_dual[:, others] / base
     primal = {name: getattr(solution, name) for name in ("cost", "vm", "va", *DISPATCH)}
     return primal | {name: values.astype(np.float32) for name, values in duals.items()}
+
+
+def _other_rows(case: Case) -> Array:
+    """Those after the capability curves and the interfaces."""
+    return np.flatnonzero(~np.isin(network_of(case).rows.table, ("generators", "interfaces")))
 
 
 def _infeasible(solution: Solution) -> Columns:
@@ -99,7 +107,7 @@ def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
         vm_dual=joined("vm_price"),
         rating_dual=joined("rating_price_from", "rating_price_to") * base,
         angle_dual=np.degrees(joined("angle_price")),
-        row_dual=joined(*(name for name in ("capability_price", "interface_price") if name in columns)) * base,
+        row_dual=joined(*(name for name in ROW_PRICES if name in columns)) * base,
         setting=np.zeros((len(quantities), 0)),
     )
 

@@ -7,14 +7,17 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.tables import Array
 from opfnet.learn.columns import (
     GROUPS,
     INPUTS,
@@ -25,19 +28,28 @@ from opfnet.learn.columns import (
     to_solution,
     with_demand_of_version_1,
 )
+from opfnet.learn.records import Records
+from opfnet.learn.splitting import SWITCHES, at_random, by_outage
 from opfnet.results.solution import Solution
 from opfnet.support.drawing import Displayed
-from opfnet.support.errors import InputError, require_choice, require_number
+from opfnet.support.errors import InputError, require_choice, require_count, require_number
 from opfnet.support.files import PathLike
 from opfnet.support.hdf5 import Hdf5Format, Writer
 from opfnet.support.stored import flattened
 
-DATA_SET = Hdf5Format("data set", 2)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DATA_SET = Hdf5Format("data set", 3)
+COPIED_AT_ONCE = 500_000  #: scenarios times buses
 SPLITS = ("train", "validation", "test", "all")
 
 
 class Dataset(Displayed):
-    """`len` counts the solved scenarios. Draws that were infeasible, or that failed, are kept apart from them."""
+    """`len` counts the solved scenarios. Draws that were infeasible, or that failed, are kept apart from them.
+
+    Indexing gives a dict of tensors, so a `torch.utils.data.DataLoader` takes a data set as it is.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path, self._is_temporary = Path(path).expanduser().absolute(), False
@@ -46,6 +58,11 @@ class Dataset(Displayed):
             self.case = Case.from_arrays(file.attrs["case"], {name: item[()] for name, item in file["case"].items()})
             self.recipe: dict[str, Any] = json.loads(file.attrs["recipe"])  #: how the scenarios were made
             self.counts = {group: len(file[group]["draw"]) for group in GROUPS}
+        self._records = self._new_records()
+
+    def _new_records(self) -> Records:
+        """Room for all that the file holds, and for a demand that it leaves out."""
+        return Records(len(self), self.path.stat().st_size + 8 * len(self) * self.case.n_bus)
 
     @classmethod
     def from_solution(cls, solution: Solution, recipe: dict[str, Any] | None = None) -> Dataset:
@@ -71,7 +88,7 @@ class Dataset(Displayed):
     def __getstate__(self) -> dict[str, Any]:
         """A temporary file goes along, as the copy may outlive this object and its process."""
         state = {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
-        return state | {"content": self.path.read_bytes() if self._is_temporary else None}
+        return state | {"_records": None, "content": self.path.read_bytes() if self._is_temporary else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         content = state.pop("content")
@@ -80,9 +97,51 @@ class Dataset(Displayed):
             with _temporary_file() as path:
                 path.write_bytes(content)
             self._own(path)
+        self._records = self._new_records()
 
     def __len__(self) -> int:
         return self.counts["solved"]
+
+    def __getitem__(self, rows: Any) -> dict[str, Tensor]:
+        """The inputs and labels of the solved scenario at a position; or, stacked, of a slice, positions or a mask."""
+        from opfnet.learn.batches import as_examples, as_tensors
+
+        positions = _positions(rows, len(self))
+        columns = self._records.take(positions.ravel(), lambda part: as_examples(self.case, self.read(rows=part)))
+        return as_tensors(columns if positions.ndim else {name: values[0, ...] for name, values in columns.items()})
+
+    def __getitems__(self, rows: Sequence[int]) -> Sequence[dict[str, Tensor]]:
+        """How a DataLoader asks for a whole batch at once."""
+        from opfnet.learn.batches import Stacked
+
+        return Stacked(self[rows])
+
+    def split(self, *sizes: Any, seed: int = 0, by: str = "scenario") -> tuple[Dataset, ...]:
+        """Data sets that share no scenario, as in `train, test = data.split(0.8)`. Each is a temporary copy.
+
+        sizes: shares or counts. What they leave over is one more part.
+        by: "outage" deals out the branches and generators that have an outage, so that a part holds only scenarios
+            with an outage that no earlier part has. The sizes then count those elements.
+        """
+        sizes = tuple(sizes[0]) if len(sizes) == 1 and np.ndim(sizes[0]) else sizes
+        seed, by = require_count("seed", seed, 0), require_choice("by", by, ("scenario", "outage"))
+        names, random = ["draw", *SWITCHES * (by == "outage")], np.random.default_rng(seed)
+        groups = {group: self.read(group, names=names) for group in GROUPS}
+        parts = by_outage(self.case, groups, sizes, random) if by == "outage" else at_random(groups, sizes, random)
+        # Version 1 spells out qd only for the rows that need it, so its groups are read whole.
+        step = self.drawn if self._attributes["format_version"] == "1" else max(COPIED_AT_ONCE // self.case.n_bus, 1)
+
+        def blocks(k: int) -> Iterator[Block]:
+            for group, part in parts.items():
+                for first in range(0, max(len(part), 1), step):
+                    rows = slice(first, first + step)
+                    yield {group: {name: values[part[rows] == k] for name, values in self.read(group, rows).items()}}
+
+        def recipe(k: int) -> dict[str, Any]:
+            own = f"{k + 1} of split({', '.join(map(str, sizes))}, seed={seed}, by={by!r})"
+            return self.recipe | {"part": f"{own} of part {self.recipe['part']}" if "part" in self.recipe else own}
+
+        return tuple(Dataset.temporary(self.case, recipe(k), blocks(k)) for k in range(parts["solved"].max() + 1))
 
     @property
     def drawn(self) -> int:
@@ -108,13 +167,17 @@ class Dataset(Displayed):
         """The infeasible draws, if there are any. `read("infeasible")` also gives what they cannot serve."""
         return to_scenarios(self.case, self.read("infeasible", names=INPUTS)) if self.counts["infeasible"] else None
 
-    def read(self, group: str = "solved", rows: slice = slice(None), names: Collection[str] | None = None) -> Columns:
-        """Columns of the group "solved", "infeasible" or "failed", by name."""
+    def read(
+        self, group: str = "solved", rows: slice | Array = slice(None), names: Collection[str] | None = None
+    ) -> Columns:
+        """Columns of the group "solved", "infeasible" or "failed", by name. `rows` are a slice, or rising positions."""
         count = self.counts[group := require_choice("group", group, GROUPS)]
         with DATA_SET.open(self.path) as file:
             if dict(file.attrs) != self._attributes or len(file[group]["draw"]) != count:
                 raise InputError(f"{self.path} has been replaced since it was opened: load it again")
-            columns = {name: item[rows] for name, item in file[group].items() if names is None or name in names}
+            items = {name: item for name, item in file[group].items() if names is None or name in names}
+            # HDF5 cannot pick positions from a column without width.
+            columns = {name: (item if item.size else item[()])[rows] for name, item in items.items()}
             lacks_qd = "pd" in columns and "qd" not in file[group] and (names is None or "qd" in names)
             is_first = file.attrs["format_version"] == "1"
             return with_demand_of_version_1(self.case, columns) if lacks_qd and is_first else columns
@@ -139,6 +202,22 @@ class Dataset(Displayed):
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.case.name}: {len(self):,} solved of {self.drawn:,} drawn>"
+
+
+def _positions(rows: Any, n: int) -> Array:
+    """As numpy would index `n` rows, but without making an array of them all for each batch."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(n))
+    positions = np.asarray(rows)
+    if positions.dtype == bool and positions.shape == (n,):
+        return np.flatnonzero(positions)
+    if positions.ndim > 1 or (positions.size and positions.dtype.kind not in "iu"):
+        raise InputError(
+            f"expected positions, a slice or a mask of {n:,} scenarios, got {rows!r:.60}; see read(names=)"
+        )
+    if ((positions < -n) | (positions >= n)).any():
+        raise IndexError(f"expected positions among {n:,} solved scenarios, got {rows!r:.60}")
+    return np.asarray(positions.astype(int) % n)
 
 
 @contextmanager

@@ -48,6 +48,9 @@ TOTALS = {
     **dict.fromkeys(("generator_on", "branch_on"), "number out"),
     "cost_linear": "mean $/MWh",
     "cost_quadratic": "mean $/MW²h",
+    "rating": "mean MVA of the rated",
+    **dict.fromkeys(("vm_min", "vm_max"), "mean p.u."),
+    **dict.fromkeys(("interface_min", "interface_max"), "total MW"),
 }
 
 
@@ -243,8 +246,10 @@ def _ranges(samples: Mapping[str, Array]) -> pd.DataFrame:
 
 
 def _totals(name: str, values: Array) -> Array:
-    total = (~values if name.endswith("_on") else values).sum(axis=1)
-    return total / max(values.shape[1], 1) if name.startswith("cost_") else total
+    if TOTALS[name].startswith("mean"):
+        finite = np.isfinite(values)
+        return np.where(finite.any(axis=1), values.sum(axis=1, where=finite) / finite.sum(axis=1).clip(1), np.inf)
+    return (~values if name.endswith("_on") else values).sum(axis=1)
 
 
 def _sampled(n: int, width: int) -> tuple[Array, str]:
