@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import opfnet
+from opfnet.cli.choosing import ids_in
 from opfnet.cli.options import (
     CaseName,
     Decimal,
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 Tests = Annotated[int, Option(help="Feasible scenarios to compare on.")]
 TimeBudget = Annotated[float, Option(help="Seconds for each method; a slower one gets fewer scenarios.")]
+Outages = Annotated[float | None, Option(help="Share of scenarios that lose one. [default: none, or all with a list]")]
+Listed = Annotated[str | None, Option(help="Ids or names to draw outages from, separated by commas. [default: all]")]
 ReportFolder = Annotated[Path, Option(help="The folder for report.html, report.csv and report.json.")]
 
 MODEL = "model.safetensors"
@@ -71,7 +74,7 @@ def run(
         model.save(folder.staging / MODEL)
         folder.publish()  # so that the model outlasts an interrupted comparison
         unseen = opfnet.generate(grid, tests, p=p, q=q, seed=seed + 1, split="test", workers=workers)
-        _report(folder, grid, unseen.scenarios, drawn=unseen.drawn, model=model, **options)
+        _report(folder, grid, unseen, model=model, **options)
 
 
 def generate(
@@ -83,8 +86,13 @@ def generate(
     keep_power_factor: Annotated[bool, Option("--keep-power-factor", help="Scale MVAr as MW.")] = False,
     distribution: Annotated[str, Option(help="uniform or normal.")] = "uniform",
     common: Annotated[float, Option(help="Spread of a factor that all loads share.")] = 0.0,
-    branch_outages: Annotated[float, Option(help="Share of scenarios that lose a branch.")] = 0.0,
-    generator_outages: Annotated[float, Option(help="Share of scenarios that lose a generator.")] = 0.0,
+    costs: Annotated[float, Option(help="Spread of each unit's cost.")] = 0.0,
+    limits: Annotated[float, Option(help="Spread of each unit's pg_max and reactive range.")] = 0.0,
+    ratings: Annotated[float, Option(help="Spread of each branch's rating.")] = 0.0,
+    branch_outages: Outages = None,
+    generator_outages: Outages = None,
+    branches: Listed = None,
+    generators: Listed = None,
     least_feasible: Annotated[float, Option(help="Give up if a smaller share of the draws is feasible.")] = 0.005,
     seed: Seed = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other data in that file.")] = False,
@@ -99,6 +107,7 @@ def generate(
         opfnet.load_case(case, objective=objective), samples, path=out, overwrite=overwrite, workers=workers,
         p=p, q=None if keep_power_factor else q, distribution=distribution, common=common, seed=seed,
         branch_outages=branch_outages, generator_outages=generator_outages, least_feasible=least_feasible,
+        costs=costs, limits=limits, ratings=ratings, branches=ids_in(branches), generators=ids_in(generators),
         device=device, scheduler=scheduler,
     )  # fmt: skip
     print(f"Wrote {out}")
@@ -171,7 +180,7 @@ def compare(
         assert folder is not None
         if loads is None:
             draws = opfnet.generate(grid, tests, p=p, q=q, seed=seed, split="test", workers=workers)
-            _report(folder, grid, draws.scenarios, drawn=draws.drawn, **options)
+            _report(folder, grid, draws, **options)
         else:
             _refuse_draws("--loads", tests != TESTS, p, q)
             _report(folder, grid, opfnet.read_scenarios(loads, grid, **stated), **options)

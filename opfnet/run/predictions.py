@@ -101,7 +101,7 @@ def refuse_units(case: Case, batch: Batch, point: Point) -> None:
         ),
         "qg: expected MVAr, got p.u.": (
             point._replace(injection=np.where(is_q, case.base_mva, 1) * point.injection),
-            at_units & (at_units.sum() > 2),
+            at_units,
         ),
     }
     as_given = np.abs(imbalance(network, batch, point))
@@ -109,6 +109,7 @@ def refuse_units(case: Case, batch: Batch, point: Point) -> None:
         ours, theirs = (
             np.nansum(each[:, balances], axis=1) for each in (as_given, abs(imbalance(network, batch, other)))
         )
-        if (judged := ours > 1e-3).any() and (theirs < ours / 2)[ours > 0].mean() > 0.75:
+        gain = 2 if balances.sum() > 2 else 10  # a balance or two might halve by chance
+        if (judged := ours > 1e-3).any() and (gain * theirs < ours)[ours > 0].mean() > 0.75:
             factor = np.median(ours[judged] / np.maximum(theirs[judged], 1e-9))
             raise InputError(f"{message}: read that way, the buses balance {factor:,.0f} times as well")

@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import opfnet
+from opfnet.cli import main
 from opfnet.learn import records
 
 NAMES = ("cost", "vm", "va", "pg", "qg", "price", "price_q", "vm_price", "angle_price", "rating_price")
@@ -136,3 +137,24 @@ def test_a_list_of_outages_is_part_of_the_recipe(tmp_path):
     assert len(opfnet.generate(case, 20, branches=np.array([5, 7]), path=data.path)) == 20
     with pytest.raises(opfnet.InputError, match="holds other data"):
         opfnet.generate(case, 20, branches=[5], path=data.path)
+
+
+def test_the_command_takes_the_same_options(tmp_path):
+    options = [
+        "--costs",
+        "0.1",
+        "--limits",
+        "0.05",
+        "--ratings",
+        "0.2",
+        "--branches",
+        "5, 7",
+        "--branch-outages",
+        "0.5",
+    ]
+    with pytest.raises(SystemExit, match="0"):
+        main(["generate", "case14_ieee", "-n", "10", "--out", str(tmp_path / "data.h5"), *options])
+    same = opfnet.generate(
+        opfnet.load_case("case14_ieee"), 10, costs=0.1, limits=0.05, ratings=0.2, branches=[5, 7], branch_outages=0.5
+    )
+    assert opfnet.load_dataset(tmp_path / "data.h5").recipe == same.recipe
