@@ -21,6 +21,14 @@ class Comparison:
     table: pd.DataFrame  #: a row for each method
     common: pd.DataFrame  #: the same over only those feasible scenarios that every method got
     details: pd.DataFrame  #: a row for each method and feasible scenario that it got
+    violations: pd.DataFrame  #: a row for each method and kind of balance or limit
+    verdicts: pd.DataFrame  #: what each method said of the infeasible scenarios that it got
+    novelty: pd.Series | None  #: of each feasible scenario: how far it lies from the model's training data
+    by_novelty: pd.DataFrame | None  #: the errors of the methods that use the model, in bands of that
+    own: list[str]  #: the names of the user's solutions
+    varied: dict[str, str]  #: what the scenarios vary, as measured on them
+    recipe: dict[str, Any] | None  #: how they were drawn, if they came as a Dataset
+    training: dict[str, Any] | None  #: the model's recipe: its options, seed, number of scenarios and their recipe
     solutions: dict[str, Solution]  #: of those scenarios, by method
     exact: Solution  #: the optima of all feasible scenarios
     positions: dict[str, Array]  #: of each method's scenarios in `exact`
@@ -56,6 +64,13 @@ class Comparison:
             "time_budget": self.time_budget,
             "methods": _by_row(self.table),
             "common": _by_row(self.common),
+            "violations": _by_method(self.violations),
+            "verdicts": _by_row(self.verdicts),
+            "novelty": None if self.novelty is None else _by_row(self.novelty.agg(["median", "max"])),
+            "by_novelty": None if self.by_novelty is None else _by_method(self.by_novelty),
+            "varied": self.varied,
+            "recipe": self.recipe,
+            "training": self.training,
             "published": None if self.published is None else _by_row(self.published),
             "beside_published": None if self.beside_published is None else _by_row(self.beside_published),
             "notes": self.notes,
@@ -77,10 +92,15 @@ class Comparison:
         return document_of(self)
 
     def __repr__(self) -> str:
-        shown = ["scenarios", "cost_error_median", "cost_error_worst", "repaired_gap_median", "time_ms", "failures"]
+        shown = ["scenarios", "cost_error_median", "cost_error_worst", "repaired_gap_median", "violation_worst"]
+        shown += ["time_ms", "failures"]
         title = f"{self.exact.case.name}: {len(self.exact):,} feasible scenarios of {self.drawn:,}; errors in percent"
         return "\n".join([title, self.table[shown].to_string(float_format="{:.3g}".format), *self.notes])
 
 
-def _by_row(table: pd.DataFrame) -> dict[str, Any]:
+def _by_method(table: pd.DataFrame) -> dict[str, Any]:
+    return {label: _by_row(rows.droplevel("method")) for label, rows in table.groupby("method", sort=False)}
+
+
+def _by_row(table: pd.DataFrame | pd.Series) -> dict[str, Any]:
     return json.loads(table.to_json(orient="index", double_precision=15))

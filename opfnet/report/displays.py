@@ -41,6 +41,21 @@ EASED_IN |= {
     "lower": "unit",
     "upper": "unit",
 }
+#: What the columns of a solution's tables are called on the page.
+HEADINGS = {
+    "bus_from": "from bus",
+    "bus_to": "to bus",
+    "pd": "demand, MW",
+    "pg": "output, MW",
+    "qg": "output, MVAr",
+    "p_from": "flow at the from end, MW",
+    "loading": "loading, %",
+    "unserved": "unserved, MW",
+    "surplus": "surplus, MW",
+    "surplus_q": "surplus, MVAr",
+    "size": "size, MVA",
+    "violation": "violation, p.u.",
+}
 #: For each quantity of scenarios, what is shown of each scenario.
 TOTALS = {
     **dict.fromkeys(("pd", "pg_min", "pg_max"), "total MW"),
@@ -105,9 +120,9 @@ def of_solution(solution: Solution) -> Document:
         cards += _span(solution.price, price_unit(case)) + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
         cards += _span(row["violation"], "worst violation, p.u.")
         outputs = _of_rows(case, case.generators, pg=solution.pg, qg=solution.qg)
-        sections = [_ranked("Largest outputs", outputs, "pg", "MW and MVAr.")]
+        sections = [_ranked("Largest outputs", outputs, "pg")]
         flows = _of_rows(case, case.branches, p_from=solution.p_from, loading=solution.loading).query("loading > 0")
-        sections.append(_ranked("Most loaded branches", flows, "loading", "MW, and percent of the rating."))
+        sections.append(_ranked("Most loaded branches", flows, "loading"))
     elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
         cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], f"{cost} for what is served")
         sections = _reasons(solution)
@@ -176,7 +191,10 @@ def _of_batch(solution: Solution, title: str) -> Document:
     sections = [
         Section("Ranges", note, ranges),
         _ranked("Branches at their rating", congested, "% of the solved", note),
-        Section("First scenarios", table=first),
+        Section(
+            "First scenarios",
+            table=first.dropna(axis=1, how="all").rename(columns=HEADINGS | {"cost": _cost_heading(case)}),
+        ),
     ]
     return Document(title, text, cards, _filled(sections))
 
@@ -206,8 +224,8 @@ def _reasons(solution: Solution) -> list[Section]:
     stuck = _of_rows(case, case.buses, surplus=solution.surplus, surplus_q=solution.surplus_q, size=size)
     stuck = stuck.query(f"size > {LOST}")
     return [
-        _ranked("Unserved load", lost.query(f"unserved > {LOST}"), "unserved", "MW."),
-        _ranked("Power that cannot be balanced", stuck, "size", "MW and MVAr too many; negative is too few."),
+        _ranked("Unserved load", lost.query(f"unserved > {LOST}"), "unserved"),
+        _ranked("Power that cannot be balanced", stuck, "size", "A negative surplus is missing."),
         _limits(solution, "relief", "MW more served"),
     ]
 
@@ -223,9 +241,11 @@ def _limits(solution: Solution, worth: str, gain: str) -> Section:
     return Section("Limits that bind", "How many of each kind, and the one worth most.", table)
 
 
-def _ranked(title: str, table: pd.DataFrame, by: str, text: str) -> Section:
+def _ranked(title: str, table: pd.DataFrame, by: str, text: str = "") -> Section:
     """The largest rows first."""
-    return Section(title, text, table.sort_values(by, ascending=False, kind="stable"), rows=ROWS)
+    return Section(
+        title, text, table.sort_values(by, ascending=False, kind="stable").rename(columns=HEADINGS), rows=ROWS
+    )
 
 
 def _filled(sections: list[Section]) -> list[Section]:

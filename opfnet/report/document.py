@@ -23,6 +23,7 @@ class Card(NamedTuple):
 
     value: str
     label: str
+    aside: str = ""  #: a second figure, such as the worst case
 
 
 @dataclass(frozen=True)

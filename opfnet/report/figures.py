@@ -27,7 +27,10 @@ class Picture(Figure):
 
 
 def distributions(samples: Mapping[str, Array], label: str, floor: float) -> Figure:
-    """A strip of points and its median for each method, on a log scale from `floor`. Failures are not drawn."""
+    """A strip of points and its median for each method, on a log scale. Failures are not drawn.
+
+    Values below `floor` are drawn on a dashed line there, which the label of the axis explains.
+    """
     figure, axes = canvas(4.8, 0.8 + 0.27 * len(samples))
     random = np.random.default_rng(0)
     for row, (name, values) in enumerate(samples.items()):
@@ -35,6 +38,9 @@ def distributions(samples: Mapping[str, Array], label: str, floor: float) -> Fig
         colour = ORANGE if name == "qcac" else BLUE
         axes.plot(shown, row + random.uniform(-0.25, 0.25, len(shown)), ".", color=colour, alpha=0.35, ms=4, mew=0)
         axes.plot(max(np.median(values), floor), row, "|", color=INK, ms=13, mew=1.6)
+    if any((values < floor).any() for values in samples.values()):
+        axes.axvline(floor, color=GREY, lw=0.8, ls="--")
+        label += f"; values below {floor:g} are on the dashed line".replace("e-0", "e-")
     axes.set_yticks(range(len(samples)), list(samples), parse_math=False)
     axes.set(xscale="log", xlabel=label, ylim=(len(samples) - 0.5, -0.5))
     axes.xaxis.set_minor_locator(NullLocator())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -9,12 +11,14 @@ from opfnet.grid.tables import Array
 from opfnet.methods.registry import METHODS
 from opfnet.results.frames import scenario_index
 from opfnet.results.solution import Solution
+from opfnet.results.violations import KINDS, by_kind, in_units
 
 LEAST_COST = 1e-3  #: $/h or MW; errors are relative to at least this, as a case may have no cost at all
+WITHIN = 1e-4  #: p.u. or radians; a smaller violation counts as feasible
 
 
 def score(solution: Solution, repaired: Solution, exact: Solution) -> pd.DataFrame:
-    """A row for each scenario. Errors are in percent, `distance` and `violation` in p.u."""
+    """A row for each scenario. Errors are in percent, `distance` and the violations in p.u. or radians."""
     moved = _running(solution, repaired.pg - solution.pg) / solution.case.base_mva
     errors = {
         "cost_error": _percent_off(solution.cost, exact.cost),
@@ -24,6 +28,9 @@ def score(solution: Solution, repaired: Solution, exact: Solution) -> pd.DataFra
     }
     columns = {"status": solution.status, "cost": solution.cost, "ac_cost": exact.cost}
     columns |= {name: np.where(solution.solved & ~np.isnan(error), error, np.inf) for name, error in errors.items()}
+    columns |= {
+        f"violation_{kind}": np.where(solution.solved, size, np.inf) for kind, size in by_kind(solution).items()
+    }
     return pd.DataFrame(columns | {"time_ms": 1e3 * solution.time}, index=scenario_index(solution))
 
 
@@ -34,12 +41,47 @@ def summarise(scores: pd.DataFrame, solution: Solution, exact: Solution) -> dict
         for name in ("cost_error", "repaired_gap", "distance")
         for label, statistic in (("median", np.median), ("mean", np.mean), ("best", np.min), ("worst", np.max))
     }
-    row["violation_worst"] = scores["violation"].max()
+    violation = scores["violation"].to_numpy()
+    row |= {"violation_median": np.median(violation), "violation_mean": violation.mean()}
+    row |= {"violation_worst": violation.max(), "share_feasible": np.mean(violation <= WITHIN)}
     for name in ("p", "q"):
         ours, theirs = dispatches(solution, exact, name)
         row[f"correlation_{name}"] = correlation(ours, theirs)
         row[f"correlation_{name}_centred"] = correlation(_centred(ours), _centred(theirs))
     return row | {"failures": int((~solution.solved).sum()), "time_ms": scores["time_ms"].mean(skipna=False)}
+
+
+def violations(details: pd.DataFrame, base_mva: float) -> pd.DataFrame:
+    """A row for each method and kind, in the kind's own unit: of each scenario's worst element."""
+    rows = {}
+    for label, scores in details.groupby("method", sort=False):
+        for kind, (_, unit) in KINDS.items():
+            values = scores[f"violation_{kind}"].to_numpy()
+            sizes = in_units(kind, values, base_mva)
+            rows[label, kind] = unit, sizes.mean(), sizes.max(), np.heaviside(WITHIN - values, 1).mean()
+    index = pd.MultiIndex.from_tuples(rows, names=["method", "kind"])
+    return pd.DataFrame(list(rows.values()), index, ["unit", "mean", "worst", "share_feasible"])
+
+
+def said(solutions: Mapping[str, Solution]) -> pd.DataFrame:
+    """What each method made of infeasible scenarios, and the least violation by which an answer gives itself away."""
+    rows = [
+        (
+            len(solution),
+            *(
+                int(marks.sum())
+                for marks in (solution.status == "infeasible", solution.solved, solution.status == "failed")
+            ),
+            np.fmin.reduce(solution.violation[solution.solved], initial=np.nan),
+        )
+        for solution in solutions.values()
+    ]
+    columns = ["scenarios", "infeasible", "answered", "failed", "violation_least"]
+    return pd.DataFrame(rows, pd.Index(list(solutions), name="method"), columns)
+
+
+def is_exact(solution: Solution) -> bool:
+    return solution.method in METHODS and METHODS[solution.method].is_exact
 
 
 def fallback_share(solution: Solution) -> float:

@@ -36,6 +36,7 @@ def run_timed(
 ) -> Run:
     """Solve with these options of `solve` until the scenarios or `budget` seconds are used up.
 
+    A `start` has a row for each scenario, and its own time counts where that is known.
     Every method takes the scenarios in one random order. So a part is a fair sample, even of a time series,
     and a slower method's part lies within a faster one's.
     """
@@ -47,10 +48,12 @@ def run_timed(
     def call(first: int, count: int) -> tuple[int, float]:
         stop = first + count if first + count + least <= n else n  # leaves no rest that would half fill the lanes
         rows = np.sort(order[first:stop])
+        start = {"start": options["start"][rows]} if "start" in options else {}
         chosen, began = scenarios[rows], time.perf_counter()
-        found = solve(case, chosen, workers=1, progress=False, **options).answers
+        found = solve(case, chosen, workers=1, progress=False, **options | start).answers
         seconds, shares = time.perf_counter() - began, np.nan_to_num(found.time) + 1e-12
-        answers.put(rows, found._replace(time=seconds * shares / shares.sum()))
+        before = np.nan_to_num(start["start"].time) if start else 0.0
+        answers.put(rows, found._replace(time=before + seconds * shares / shares.sum()))
         return len(rows), seconds
 
     done, spent, count = 0, 0.0, least

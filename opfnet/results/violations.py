@@ -36,13 +36,17 @@ def imbalance(network: Network, batch: Batch, point: Point, flow: Array | None =
 
 
 def by_kind(solution: Solution) -> dict[str, Array]:
-    """(n,) for each of KINDS: the worst element at the solution's voltages and dispatch, in p.u. or radians."""
+    """(n,) for each of KINDS: the worst element at the solution's voltages and dispatch, in p.u. or radians.
+
+    The DC model's voltages count as 1 p.u., and the kinds that need its reactive power are NaN.
+    """
     network, batch, point, n_gen = (
         network_of(solution.case),
         solution.batch,
         solution.answers.point,
         solution.case.n_gen,
     )
+    point = point._replace(vm=np.where(np.isnan(point.vm), np.clip(1, batch.vm_min, batch.vm_max), point.vm))
     injections, flow = network.injections, np.empty((batch.n, 4 * network.n_branch))
     p, q = np.hsplit(np.abs(imbalance(network, batch, point, flow)), 2)
     per_volt = np.where(np.tile(network.limits_current, 2), point.vm[:, network.ends.ravel()], 1)

@@ -33,6 +33,11 @@ def test_case(case14):
     assert "<img" not in opfnet.load_case("case500_goc")._repr_html_()
 
 
+def test_scenarios_of_limits():
+    text = shown(opfnet.Scenarios(rating=[[100, 200, np.inf]], vm_max=[[1.0, 1.1]], interface_max=[[30, 40]]))
+    assert "lowest 150 1.0500 70 median" in text
+
+
 def test_scenarios():
     hours = pd.date_range("2030-01-01", periods=3, freq="h")
     loads = pd.DataFrame({2: [1.0, 2, 4], 3: [10.0, 20, 40]}, hours)
@@ -53,7 +58,7 @@ def test_single_solution(case14, method, expected):
 
 def test_infeasible_solution_gives_the_reason(case14):
     text = shown(opfnet.solve(case14, opfnet.Scenarios(branch_on=case14.branches.bus_to != 13)))
-    assert "14.9 MW unserved" in text and "bus pd unserved 14 14.90 14.90" in text
+    assert "14.9 MW unserved" in text and "bus demand, MW unserved, MW 14 14.90 14.90" in text
     forced = opfnet.Scenarios(pg_min=case14.generators.pg_max)
     assert "Power that cannot be balanced" in shown(opfnet.solve(case14, forced))
 

@@ -141,7 +141,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(comparison, tmp_path):
     assert all(link.startswith("data:") for link in page.links)
     for text in (NAME, "50.0%", "Infeasible scenarios", "Training", f"{comparison.table.cost_error_median['dc']:.3g}"):
         assert text in page.text
-    assert "Clarabel's speed for QCAC on the kernel; 0.0% fell back" in page.text
+    assert "times Clarabel's speed" in page.text
     assert "published figures" not in page.text and "that every method got" not in page.text
     assert not re.search(r"\b(nan|inf)\b", page.text)
 
