@@ -63,6 +63,8 @@ def _solved(solution: Solution) -> Columns:
     if len(others := _other_rows(solution.case)):
         duals["row_price"] = point.row_dual[:, others] / base
     primal = {name: getattr(solution, name) for name in ("cost", "vm", "va", *DISPATCH)}
+    if (reserve := point.injection[:, network_of(solution.case).injections.reserves]).size:
+        primal["reserve"] = reserve * base
     return primal | {name: values.astype(np.float32) for name, values in duals.items()}
 
 
@@ -93,7 +95,8 @@ def with_demand_of_version_1(case: Case, columns: Columns) -> Columns:
 
 def to_point(case: Case, columns: Mapping[str, Array]) -> Point:
     base = case.base_mva
-    quantities = np.hstack([-columns[name] if name == "dc_line_p" else columns[name] for name in DISPATCH])
+    names = (*DISPATCH, "reserve") if "reserve" in columns else DISPATCH
+    quantities = np.hstack([-columns[name] if name == "dc_line_p" else columns[name] for name in names])
     quantities[:, case.n_gen + np.flatnonzero(~np.isnan(case.generators.q_per_p))] = 0
 
     def joined(*names: str) -> Array:

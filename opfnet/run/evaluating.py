@@ -11,16 +11,16 @@ from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of, sum_columns
+from opfnet.grid.reserves import fill_reserves
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
-from opfnet.methods.flow.set_points import as_quantities
 from opfnet.methods.prediction import accept
 from opfnet.methods.registry import METHODS
 from opfnet.methods.verdicts import cross_examine
 from opfnet.results.solution import Solution
-from opfnet.results.violations import imbalance
+from opfnet.results.violations import entries_of, imbalance
 from opfnet.run.power_flow import power_flow
 from opfnet.run.predictions import FIELDS, as_field, refuse_sizes, refuse_units
 from opfnet.support.errors import InputError, require_number, require_options
@@ -75,6 +75,7 @@ def evaluate(
         else:
             point = _by_power_flow(case, scenarios, point)
         _balance(case, batch, point, fields)
+        fill_reserves(network, batch, point.injection)
     answers = Answers.blank(network, batch.n)
     # Only the differences of angles have a meaning, so a reference bus may have any.
     accept(case, batch._replace(reference=np.where(batch.reference < 0, -1, case.n_bus)), answers, point)
@@ -92,6 +93,7 @@ def _point(case: Case, batch: Batch, fields: Mapping[str, Array]) -> Point:
     tied = np.flatnonzero(~np.isnan(case.generators.q_per_p))
     quantities[:, case.n_gen + tied] -= quantities[:, tied] * case.generators.q_per_p[tied]
     injection = network.injections.split(quantities)
+    injection[:, network.injections.reserves] = 0.0
     injection = np.where(np.isnan(injection) & (batch.lower == batch.upper), batch.lower, injection)
     vm, va = (np.where(batch.reference >= 0, values[name], idle) for name, idle in (("vm", 1.0), ("va", 0.0)))
     if "va" not in fields:  # a magnitude is needed only where a unit or a converter holds it
@@ -108,7 +110,7 @@ def _require_columns(case: Case, point: Point, fields: Mapping[str, Array]) -> N
     """Refuse a field that lacks an element in all scenarios. One that is NaN throughout is a prediction that failed."""
     ends = np.cumsum([len(getattr(case, FIELDS[name])) for name in DISPATCH])
     known = {"vm": point.vm, "va": point.va}
-    known |= zip(DISPATCH, np.hsplit(as_quantities(case, point.injection), ends[:-1]), strict=True)
+    known |= zip(DISPATCH, np.hsplit(network_of(case).injections.totals(point.injection), ends[:-1]), strict=True)
     for name, values in known.items():
         is_needed = name.startswith("dc_line") and ("va" in fields or name not in REACTIVE)
         is_due = not np.isnan(fields[name]).all() if name in fields else is_needed
@@ -120,10 +122,9 @@ def _require_columns(case: Case, point: Point, fields: Mapping[str, Array]) -> N
 def _balance(case: Case, batch: Batch, point: Point, fields: Mapping[str, Array]) -> None:
     """Fill in pg and then qg, where they were left out, so that each bus with a unit that can move is balanced."""
     network = network_of(case)
-    injections = network.injections
-    for k, name in enumerate(("pg", "qg")):
+    for name in ("pg", "qg"):
         if name not in fields:
-            entries = np.flatnonzero(injections.quantity // case.n_gen == k)
+            entries = np.flatnonzero(entries_of(case, name))
             point.injection[:, entries] = 0.0
             rest = point._replace(injection=np.where(np.isnan(point.injection), 0.0, point.injection))
             point.injection[:, entries] = _shared(network, batch, entries, imbalance(network, batch, rest))

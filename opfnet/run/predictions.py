@@ -13,7 +13,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios, columns_of
 from opfnet.grid.tables import Array
-from opfnet.results.violations import imbalance
+from opfnet.results.violations import entries_of, imbalance
 from opfnet.support.errors import InputError
 
 #: For each field that can be predicted, the table whose rows are its columns.
@@ -92,7 +92,7 @@ def refuse_units(case: Case, batch: Batch, point: Point) -> None:
     """
     network, rows = network_of(case), np.linspace(0, batch.n - 1, min(batch.n, SAMPLE)).astype(int)
     batch, point, injections = batch.take(rows), point.take(rows), network.injections
-    is_q = injections.quantity // case.n_gen == 1
+    is_q = entries_of(case, "qg")
     at_units = np.isin(np.arange(2 * case.n_bus), injections.row[is_q])
     slips = {
         "va: expected degrees, got radians": (

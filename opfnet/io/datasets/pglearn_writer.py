@@ -11,7 +11,7 @@ import numpy as np
 
 from opfnet.grid.answers import Answers
 from opfnet.grid.batch import make_batch
-from opfnet.grid.case import Case
+from opfnet.grid.case import LIMITS, Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.tables import Array
@@ -66,12 +66,12 @@ def write_pglearn(
 def _refuse_what_it_lacks(case: Case, scenarios: Scenarios) -> None:
     units, branches, injections = case.generators, case.branches, network_of(case).injections
     features = {
+        **{table.replace("_", " "): getattr(case, table).in_service.any() for table in LIMITS},
+        "soft limits": np.isfinite(np.r_[branches.overload_penalty, case.buses.voltage_penalty]).any(),
         "DC lines or piecewise costs": len(injections) > 2 * case.n_gen or not np.isnan(units.cost_points).all(),
         "cubic or reactive costs": units.cost[:, 3:].any() or injections.cost[case.n_gen :].any(),
-        "capability curves, interfaces or dispatchable loads": len(network_of(case).rows)
-        or injections.second_share.any(),
+        "capability curves or dispatchable loads": len(network_of(case).rows) or injections.second_share.any(),
         "constant-current loads": case.buses.pd_current.any() or case.buses.qd_current.any(),
-        "interfaces": case.interfaces.in_service.any(),
         "current limits": branches.limits_current.any() or (branches.rating_from != branches.rating_to).any(),
         "islands, or fused or isolated buses": len(np.unique(make_batch(case).reference)) > 1,
         "scenarios of limits or costs": scenarios.given().keys() - {"pd", "qd", "branch_on", "generator_on"},
