@@ -66,8 +66,8 @@ def _in_question(comparison: Comparison) -> dict[str, str]:
         names |= {own: own, f"qcac ({own})": f"QCAC from {own}"}
     if comparison.learned:
         names |= {"nn": "the network alone", "qcac": "QCAC from the model"}
-    elif not names:
-        names = {"qcac": "QCAC from the nominal optimum"}
+    else:
+        names |= {"qcac": "QCAC from the nominal optimum"}
     names = {label: name for label, name in names.items() if label in comparison.table.index}
     errors = comparison.table.cost_error_median[_inexact(comparison)]
     return names or {label: f"{label}, the nearest that is not exact" for label in errors.nsmallest(1).index}

@@ -160,7 +160,9 @@ def of_model(model: Model) -> Document:
     text = f"Your own module, {own}." if own else f"Layers: {' → '.join(map(str, widths))}."
     if model.rivals:
         text += f" Baselines: {', '.join(model.rivals)}."
-    options = {name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden", "network")}
+    options = {
+        name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden", "network")
+    }
     recipes = _recipe("Trained with", options) + _recipe(" Data made with", model.recipe.get("data", {}))
     losses = {name: loss for name, loss in model.history.items() if loss}
     curves = {"Loss": loss_curves(losses)} if losses else {}
