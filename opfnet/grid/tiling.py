@@ -18,17 +18,17 @@ from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.controls import Controls
 from opfnet.grid.injections import Injections
-from opfnet.grid.network import Network
-from opfnet.grid.rows import Rows
+from opfnet.grid.network import Network, network_of
+from opfnet.grid.rows import Rows, crowded_packs
 from opfnet.grid.tables import Array
 
 
 def row_packs(case: Case) -> Array:
     """(n, 4) rows, padded with -1, that the kernel eliminates as one node. They may limit nothing but injections.
 
-    A case has none, unless it was given them with its network.
+    A study may give a case others with its network.
     """
-    return np.zeros((0, 4), int)
+    return crowded_packs(network_of(case).rows)
 
 
 @dataclass(frozen=True, eq=False)

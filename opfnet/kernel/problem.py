@@ -2,8 +2,8 @@
 
 A problem is a named tuple of arrays that are the same for every scenario. Its field `graph` is a `Graph`, and it has
 the functions below as methods; the last two it may leave as they are. Its workspace is a named tuple of record
-arrays that starts with `nodes`, `units`, `blocks`, `control` and `elastic`. `layouts` gives the fields of their records,
-and `sizes()` their lengths.
+arrays that starts with `nodes`, `units`, `blocks`, `control` and `elastic`. `layouts` gives the fields of their
+records, and `sizes()` their lengths.
 
 The kernel handles the nodes and the units. The problem adds the terms that join nodes.
 """

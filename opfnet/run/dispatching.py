@@ -65,12 +65,12 @@ def checked_dispatch(case: Case, dispatch: Any, scenarios: Scenarios | None, **g
     indexes = {"scenarios": None if scenarios is None else scenarios.index, "dispatch": found.index}
     columns = {}
     for name, values in given.items():
-        columns[name], indexes[name] = _by_unit(case, name, values)
+        columns[name], indexes[name] = by_unit(case, name, values)
         counts[name] = len(columns[name])
     if len(set(counts.values()) - {1}) > 1:
         several = " and ".join(f"{count:,} in {name}" for name, count in counts.items() if count > 1)
         raise InputError(f"expected one row of set points, or one for each scenario, got {several}")
-    index = _common_index({name: index for name, index in indexes.items() if index is not None and len(index) > 1})
+    index = common_index({name: index for name, index in indexes.items() if index is not None and len(index) > 1})
     set_points = found.set_points
     for name, values in columns.items():
         set_points = _replaced(case, set_points, name, values, scenarios)
@@ -123,7 +123,7 @@ def _by_name(case: Case, dispatch: Any) -> dict[str, Any]:
     return {"pg": dispatch}
 
 
-def _by_unit(case: Case, name: str, given: Any) -> tuple[Array, Any]:
+def by_unit(case: Case, name: str, given: Any) -> tuple[Array, Any]:
     """(n, n_gen) with NaN for a unit that is not named, and the labels of the rows. Columns match as in Scenarios."""
     if isinstance(given, str | os.PathLike):
         found = opfnet.read_dispatch(given, case, quantity=name)
@@ -145,7 +145,7 @@ def _by_unit(case: Case, name: str, given: Any) -> tuple[Array, Any]:
     return np.where(is_named, rows.cost_quadratic, np.nan), rows.index
 
 
-def _common_index(indexes: dict[str, Any]) -> Any:
+def common_index(indexes: dict[str, Any]) -> Any:
     """Rows go together by position, so labels that say otherwise are refused. Positions themselves say nothing."""
     telling = {name: index for name, index in indexes.items() if not np.array_equal(index, np.arange(len(index)))}
     for name, index in list(telling.items())[1:]:

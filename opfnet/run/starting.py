@@ -39,7 +39,7 @@ def checked_start(case: Case, method: Method, model: Predictor | None, start: An
         raise InputError(f"method {method.name!r} needs model=, from opfnet.train or opfnet.load_model")
     if start is None or not method.takes_start:
         return None
-    point = start.answers.point if isinstance(start, Solution) else _from_voltages(case, start)
+    point = _from_solution(case, start) if isinstance(start, Solution) else _from_voltages(case, start)
     network = network_of(case)
     fitting = {
         name: values for name, values in point._asdict().items() if values.shape[1] == point_widths(network)[name]
@@ -49,6 +49,15 @@ def checked_start(case: Case, method: Method, model: Predictor | None, start: An
             f"start: expected 1 or {n} rows for the {case.n_bus} buses of {case.name}, got {point.va.shape}"
         )
     return Point.unknown(network, len(point.va), **fitting)  # it may come from the case with other rows or controls
+
+
+def _from_solution(case: Case, start: Solution) -> Point:
+    """It may be of the case with other reserves."""
+    point, ours, theirs = start.answers.point, network_of(case).injections, network_of(start.case).injections
+    if len(ours) == len(theirs):
+        return point
+    unknown = np.full((len(start), len(ours.holders.unit)), np.nan)
+    return point._replace(injection=np.hstack([point.injection[:, : theirs.reserves.start], unknown]))
 
 
 def given_start(

@@ -23,7 +23,7 @@ from opfnet.io.tables.bids import read_bids
 from opfnet.io.tables.stated import Stated
 from opfnet.methods.registry import require_method
 from opfnet.results.solution import Solution
-from opfnet.run.dispatching import _by_unit, _common_index, with_any_costs
+from opfnet.run.dispatching import by_unit, common_index, with_any_costs
 from opfnet.run.pipeline import Chunk
 from opfnet.run.solving import prepare
 from opfnet.studies.bids import Bids, Redispatched, priced, with_bids, with_two_segments
@@ -140,13 +140,13 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         if isinstance(values, str | os.PathLike | bool) or (values is None and name == "schedule"):
             raise InputError(f"{name}: expected numbers, such as a dict by id or name, got {values!r}")
         if values is not None:
-            columns[name], indexes[name] = _by_unit(case, name, _finite(values) if name in VOLUMES else values)
+            columns[name], indexes[name] = by_unit(case, name, _finite(values) if name in VOLUMES else values)
             counts[name] = len(columns[name])
     n = max(counts.values())
     if set(counts.values()) - {1, n}:
         several = " and ".join(f"{count:,} in {name}" for name, count in counts.items() if count > 1)
         raise InputError(f"expected one row, or one for each hour, got {several}")
-    index = _common_index({name: index for name, index in indexes.items() if index is not None and len(index) == n})
+    index = common_index({name: index for name, index in indexes.items() if index is not None and len(index) == n})
     if scenarios is not None or n > 1:
         scenarios = Scenarios(pd=case.pd) if scenarios is None else scenarios
         scenarios = scenarios if len(scenarios) == n else replace(scenarios, index=None)[np.zeros(n, int)]

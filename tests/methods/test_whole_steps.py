@@ -11,8 +11,10 @@ import pytest
 import opfnet
 from opfnet.cli import main
 from opfnet.grid.checker import check
+from opfnet.grid.controls import with_controls
 from opfnet.grid.network import network_of
 from opfnet.methods.steps import held_batch
+from opfnet.methods.steps.positions import steps_of
 from opfnet.methods.steps.slopes import cost_slopes
 
 ALL = ["taps", "shifts", "shunts"]
@@ -151,3 +153,13 @@ def test_the_command_keeps_to_steps_unless_told_otherwise(tmp_path, capsys):
     )
     assert whole["continuous_cost"] == pytest.approx(relaxed["cost"]) and "continuous_cost" not in relaxed
     assert f"shift of branch {ids[2]}: " in run()
+
+
+@pytest.mark.parametrize("side", ["hv", "lv"])
+def test_the_steps_of_either_side_are_pandapower_s_positions(side):
+    net = pandapower.networks.simple_four_bus_system()
+    net.trafo["tap_changer_type"], net.trafo["tap_side"] = "Ratio", side
+    steps = steps_of(with_controls(opfnet.load_case(net), "taps"))
+    ratios = np.sort((1 + 0.025 * np.arange(-2, 3)) ** (1 if side == "hv" else -1))[:, None]
+    assert steps.settings(np.arange(5.0)[:, None]) == pytest.approx(ratios)
+    assert steps.positions(ratios).ravel() == pytest.approx(np.arange(5))

@@ -40,6 +40,11 @@ WARM = COLD._replace(
 )
 #: A prediction is nearer than another scenario's optimum, from which so low a barrier would cost iterations.
 PREDICTED = WARM._replace(barrier=3e-5)
+#: A quick attempt has rigid balances, and leaves out a rating until the flow is above 71% of it.
+RIGID: dict[str, Any] = {"elastic_price": np.inf, "dormant_below": -0.5}
+QUICK = COLD._replace(**RIGID, barrier=0.4, floor=0.6, primal_overshoot=2.0, dual_overshoot=3.5, patience=15)
+SIMILAR = 0.08  #: of the whole demand; a scenario that is no further from the case starts at the case's optimum
+FEW_CHANGES = 3  #: of costs or of upper limits, as by the outage of a unit
 TINY_PRICE = 0.03  #: of the dearest marginal cost
 MAGNIFIED = (30.0, 300.0)  #: weights of the cost for such prices
 
@@ -159,18 +164,20 @@ class Attempts:
     def decide(self, start: Point | None, warm: Settings = WARM, tolerance: float = 0.0) -> Array:
         """Try each setting in turn. Return the rows that have neither an optimum nor a verdict."""
         rows = np.arange(self.batch.n)
-        doubtful = rows[:0]
+        stages = [(self.cold, QUICK), (self.cold, for_size(COLD, self.case))]
         if start is not None:
-            rows = self.attempt(rows, *_usable(start, self.cold, warm), tolerance)
+            start, warm = _usable(start, self.cold, warm)
+            stages.insert(0, (start, warm._replace(**RIGID)))
+        elif self.width > 1 and (similar := _is_similar(self.case, self.batch)).any():
+            if nominal := self.case.built(_nominal, self.width):
+                left = self.attempt(rows[similar], nominal, WARM._replace(**RIGID), tolerance)
+                rows = np.concatenate([rows[~similar], left])
+        for start, settings in stages:
+            is_open = self.trace.outcome[rows] != DOUBTFUL
+            rows = np.concatenate([rows[~is_open], self.attempt(rows[is_open], start, settings, tolerance)])
             if not len(rows):
                 return rows
-            is_doubtful = self.trace.outcome[rows] == DOUBTFUL
-            rows, doubtful = rows[~is_doubtful], rows[is_doubtful]
-        settings = for_size(COLD, self.case)
-        rows = self.attempt(rows, self.cold, settings, tolerance)
-        if not len(rows) + len(doubtful):
-            return rows
-        rows = np.concatenate([self._magnify(rows, settings), doubtful])
+        rows = self._magnify(rows, settings)
         for settings in (SHEDDING, *RECOVERY):
             rows = self.attempt(rows, self.cold, settings)
         return rows
@@ -210,6 +217,24 @@ def _prepare(case: Case, width: int) -> Point:
     return cold
 
 
+def _is_similar(case: Case, batch: Batch) -> Array:
+    """(n,) Further off, or with other costs or limits on units, the case's optimum is no better than a cold start."""
+    base, n_bus = make_batch(case), batch.reference.shape[1]
+    demand = base.load[0, :n_bus]
+    similar = np.abs(batch.load[:, :n_bus].sum(axis=1) - demand.sum()) <= SIMILAR * np.abs(demand).sum()
+    for ours, usual in ((batch.cost, base.cost), (batch.upper, base.upper)):
+        if ours is not usual:
+            similar &= np.count_nonzero((ours != usual).reshape(len(ours), -1), axis=1) <= FEW_CHANGES
+    return similar
+
+
+def _nominal(case: Case, width: int) -> Point | None:
+    """The case's own optimum, if it is quickly found and likely to be the only one."""
+    attempts = Attempts(case, make_batch(case), Answers.blank(network_of(case), 1), width)
+    is_found = not len(attempts.attempt(np.arange(1), attempts.cold, QUICK))
+    return attempts.answers.point if is_found and attempts.concavity[0] <= CONCAVE else None
+
+
 def for_size(settings: Settings, case: Case) -> Settings:
     """Together, the barriers of many thousand buses drag whole areas from their optimum, so they start lower."""
     if case.n_bus <= LARGE:
@@ -224,7 +249,7 @@ def _usable(start: Point, cold: Point, settings: Settings) -> tuple[Point, Setti
     if not isinstance(start.va, np.ndarray):  # whole, and on a GPU
         return start, settings
     if not math.isfinite(sum(np.add.reduce(values, None) for values in start if values.size)):
-        settings = COLD if np.isnan(start.price).all() else settings
+        settings = QUICK if np.isnan(start.price).all() else settings
         start = Point(*(np.where(np.isfinite(ours), ours, theirs) for ours, theirs in zip(start, cold, strict=True)))
     return Point(*map(np.ascontiguousarray, start)), settings
 

@@ -24,6 +24,8 @@ from opfnet.methods.ac.ends import assemble_ends, follow_ends, push_ends
 from opfnet.methods.ac.magnitudes import assemble_banks, assemble_magnitudes, assemble_soft, follow_soft, push_soft
 from opfnet.methods.angles import ANGLE_LIMITS, assemble_angles, follow_angles, push_angles
 
+COMPILED = "problem", "scenario", "branches", "ends", "magnitudes"  #: the modules that are part of the kernel
+
 BUS = node_record("", "shunt_p shunt_q current_p current_q")
 #: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.
 BRANCH = record("source block is_first", "limits_current", near=dispatch.END, far=dispatch.END)
@@ -82,7 +84,7 @@ class AcData(NamedTuple):
 
 class AcProblem(AcData):
     title = "exact solver"
-    sources = (*Path(__file__).parent.glob("*.py"), *dispatch.SOURCES)
+    sources = (*(Path(__file__).with_stem(name) for name in COMPILED), *dispatch.SOURCES)
     layouts = AcWork(
         nodes=(*NODE, "real", "imag", "pd", "qd", "live"),
         units=UNIT,

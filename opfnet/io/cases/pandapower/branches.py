@@ -98,7 +98,8 @@ def _tap_ranges(model: PerUnitNet) -> dict[str, Array]:
 
     tap, shift = model.branch[:, TAP], model.branch[:, SHIFT]
     low, high, steps = np.zeros((3, 2, len(tap)))  # each of the log of the ratio, and of the shift in radians
-    for extremes, n_steps in _at_extremes(model):
+    is_inverted = np.zeros(len(tap), bool)
+    for (*extremes, second), n_steps in _at_extremes(model):
         moves = np.array([[np.log(at[:, TAP] / tap), np.radians(at[:, SHIFT] - shift)] for at in extremes])
         span = np.nan_to_num(np.ptp(moves, axis=0))
         # A changer that moves both cannot set them apart, so it keeps the range of the one that it moves more.
@@ -106,8 +107,11 @@ def _tap_ranges(model: PerUnitNet) -> dict[str, Array]:
         low += np.where(kept, moves.min(axis=0), 0)
         high += np.where(kept, moves.max(axis=0), 0)
         steps += kept * n_steps
+        first, last, share = extremes[0][:, TAP], extremes[1][:, TAP], 1 / np.maximum(n_steps, 1)
+        even, inverted = first + share * (last - first), 1 / (1 / first + share * (1 / last - 1 / first))
+        is_inverted |= kept[0] & (np.abs(second[:, TAP] - inverted) < np.abs(second[:, TAP] - even) - 1e-12)
     low, high, steps = np.where(steps > 0, [low, high, steps], np.nan)
-    columns: dict[str, Array] = {}
+    columns = {"tap_inverted": is_inverted}
     for name, (least, most), n in (
         ("tap", tap * np.exp([low[0], high[0]]), steps[0]),
         ("shift", wrapped(shift) + np.degrees([low[1], high[1]]), steps[1]),
@@ -117,7 +121,8 @@ def _tap_ranges(model: PerUnitNet) -> dict[str, Array]:
 
 
 def _at_extremes(model: PerUnitNet) -> Iterator[tuple[list[Array], Array]]:
-    """For the first tap changers and then the second, the branch matrix at either end, and the steps between."""
+    """For the first tap changers and then the second, the branch matrix at either end and one step from the lowest,
+    and the steps between the ends."""
     for changer in ("tap", "tap2"):
         kinds = [kind for kind in TRANSFORMERS if f"{changer}_pos" in model.net[kind]]
         limits = {kind: _positions(model.net, model.net[kind], changer) for kind in kinds}
@@ -127,6 +132,7 @@ def _at_extremes(model: PerUnitNet) -> Iterator[tuple[list[Array], Array]]:
                 n_steps[run.rows] = np.nan_to_num(np.ptp(limits[run.kind], axis=0))
         if n_steps.any():
             ends = [{kind: both[end] for kind, both in limits.items()} for end in (0, 1)]
+            ends.append({kind: np.minimum(low + 1, high) for kind, (low, high) in limits.items()})
             yield [model.branch_with(f"{changer}_pos", positions) for positions in ends], n_steps
 
 
