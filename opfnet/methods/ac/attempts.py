@@ -164,7 +164,7 @@ class Attempts:
     def decide(self, start: Point | None, warm: Settings = WARM, tolerance: float = 0.0) -> Array:
         """Try each setting in turn. Return the rows that have neither an optimum nor a verdict."""
         rows = np.arange(self.batch.n)
-        stages = [(self.cold, QUICK), (self.cold, for_size(COLD, self.case))]
+        stages = [(self.cold, for_size(settings, self.case)) for settings in (QUICK, COLD)]
         if start is not None:
             start, warm = _usable(start, self.cold, warm)
             stages.insert(0, (start, warm._replace(**RIGID)))
@@ -231,7 +231,7 @@ def _is_similar(case: Case, batch: Batch) -> Array:
 def _nominal(case: Case, width: int) -> Point | None:
     """The case's own optimum, if it is quickly found and likely to be the only one."""
     attempts = Attempts(case, make_batch(case), Answers.blank(network_of(case), 1), width)
-    is_found = not len(attempts.attempt(np.arange(1), attempts.cold, QUICK))
+    is_found = not len(attempts.attempt(np.arange(1), attempts.cold, for_size(QUICK, case)))
     return attempts.answers.point if is_found and attempts.concavity[0] <= CONCAVE else None
 
 
@@ -239,7 +239,8 @@ def for_size(settings: Settings, case: Case) -> Settings:
     """Together, the barriers of many thousand buses drag whole areas from their optimum, so they start lower."""
     if case.n_bus <= LARGE:
         return settings
-    settings = settings._replace(primal_overshoot=3.0, dual_overshoot=3.0)  # more limits, more that block early
+    # With more limits, more of them block early, and progress comes in fits.
+    settings = settings._replace(primal_overshoot=3.0, dual_overshoot=3.0, patience=max(settings.patience, 40))
     share = max(LARGE / case.n_bus, 0.1) ** 2
     return settings._replace(barrier=settings.barrier * share, elastic_start=settings.elastic_start * share**1.35)
 
