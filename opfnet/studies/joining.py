@@ -50,13 +50,14 @@ def in_step(name: str, ours: pd.Index | None, n: int, other: Scenarios, first: s
     if _is_unlabelled(theirs) or theirs.equals(ours):
         return ours, np.arange(n)
     # They may spell the same times in another way.
+    assert ours is not None
     pairs = [(ours, theirs)]
     if not theirs.is_unique or (theirs.get_indexer(ours) < 0).any():
         pairs = [*product(readings_of(ours), readings_of(theirs)), *pairs]
     orders = [b.get_indexer(a) if b.is_unique else np.full(len(a), -1) for a, b in pairs]
     order = max(orders, key=lambda order: (order >= 0).sum())
     if (order < 0).any():
-        raise InputError(f"{name}: expected the times of {first}, got no row for {ours[np.argmin(order)]}")  # type: ignore[index]
+        raise InputError(f"{name}: expected the times of {first}, got no row for {ours[np.argmin(order)]}")
     return ours, order
 
 
@@ -88,7 +89,7 @@ def part_of(scenarios: Scenarios, during: Any) -> Scenarios:
         return scenarios
     rows: Any = during
     if not isinstance(during, slice):
-        ends = during.split("/") if isinstance(during, str) else during if np.iterable(during) else [during]
+        ends = during.split("/") if isinstance(during, str) else list(during) if np.iterable(during) else [during]
         times = index_of(scenarios)
         if not isinstance(times, pd.DatetimeIndex):
             raise InputError("during: expected a slice of rows, such as slice(0, 168), as the rows have no dates")

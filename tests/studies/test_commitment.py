@@ -144,6 +144,8 @@ def test_must_run_and_bad_options():
     for commit, message in (({"gaps": 1}, "did you mean gap"), ({"gap": 5}, "from 0 to 1"), ("yes", "expected True")):
         with pytest.raises(opfnet.InputError, match=message):
             opfnet.time_series(grid(), loads([100]), commit=commit)
+    with pytest.raises(opfnet.InputError, match="in service, as it is in must_run"):
+        opfnet.time_series(grid(in_service=[True, True, False]), loads([100]), commit={"must_run": "oil"})
     with pytest.raises(opfnet.InputError, match="min_up = nan"):
         opfnet.time_series(grid(min_up=np.nan), loads([100]), commit=True)
 

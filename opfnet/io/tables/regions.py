@@ -80,7 +80,7 @@ def regions_in(case: Case, header: Sequence[str], caption: str = "") -> Regions 
         regions = _regions(case, kind)
         rows = {row_of(regions.table, text) for text in elements if text}
         is_named = not any(text.isdecimal() for text in elements)
-        if not rows or None in rows or not (is_named or len(rows) >= max(np.count_nonzero(regions.table.pd), 2)):
+        if not rows or None in rows or not (is_named or len(rows) >= max(int(np.count_nonzero(regions.table.pd)), 2)):
             continue
         buses = [text for text in elements if text and row_of(case.buses, text) is not None]
         if not buses:

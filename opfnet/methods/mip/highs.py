@@ -20,6 +20,13 @@ class Answer(NamedTuple):
     objective: float
     bound: float
 
+    @property
+    def solution(self) -> Array:
+        """Of a model that is known to have one."""
+        if self.x is None:
+            raise RuntimeError("HiGHS found no solution of a model that has one")
+        return self.x
+
 
 class Highs:
     """A loaded model. `advance` is called now and then while a MIP is solved."""

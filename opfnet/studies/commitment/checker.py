@@ -32,5 +32,5 @@ def violations(
         for spell in (spell for spell in spells if on[spell[0], g]):
             excess = np.abs(np.diff(pg[spell, g])) - table.ramp[g] * np.diff(clock[spell])
             faults += [(spell[k + 1], f"ramps {excess[k]:.4g} MW too far") for k in np.flatnonzero(excess > slack)]
-        found += [f"generator {name}, period {labels[t]}: {fault}" for t, fault in faults]
+        found += [f"generator {name}, period {labels[int(t)]}: {fault}" for t, fault in faults]
     return found

@@ -54,6 +54,8 @@ def make_fleet(case: Case, scenarios: Scenarios, hours: Array, must_run: Array) 
     has_cost = (at_minimum[0, 0] > 0) | (units.start_cost > 0)
     scheduled = fixed & (~has_cost | (high != units.pg_max).any(axis=0))
     switched = on.any(axis=0) & (low >= 0).all(axis=0) & (has_cost | (low > 0).any(axis=0)) & ~scheduled
+    is_idle = np.isin(np.arange(case.n_gen), must_run) & ~on.any(axis=0)
+    refuse(units, is_idle, "a unit in service, as it is in must_run")
     switched[np.r_[must_run, stores.generator]] = False
     for name in ("min_up", "min_down", "start_cost", "stop_cost"):
         values = getattr(units, name)

@@ -45,7 +45,7 @@ class DcNetwork:
         self.of_flows = sparse.vstack([sparse.eye_array(m), rows.of_flows[:, :m] - rows.of_flows[:, m : 2 * m]], "csr")
         self.of_outputs = sparse.vstack([sparse.csr_array((m, len(window.entries))), of_entries], "csr")
         reactive = [of_entries[:, ~window.is_active], rows.of_flows[:, 2 * m :], rows.of_vm]
-        is_active = ~sum(abs(weights).sum(axis=1) for weights in reactive).astype(bool)
+        is_active = abs(sparse.hstack(reactive)).sum(axis=1) == 0
         # The headroom of a unit that is switched depends on its state, so the window has those rows.
         is_active &= ~((rows.table == HEADROOM) & np.isin(rows.element, window.fleet.units))
         rating = base * np.minimum(*np.hsplit(batch.rating, 2))

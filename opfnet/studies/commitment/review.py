@@ -61,9 +61,9 @@ def review(window: Window, on: Array, planned: Array, limits: tuple[Array, Array
     # The prices of an infeasible period are the slopes of what it lacks. An island without a unit has none.
     shed = np.c_[answers.shed, answers.shed * shed_ratio(*np.hsplit(batch.load, 2))]
     lacking = np.nan_to_num(answers.imbalance + shed) * failed[:, None]
-    price = np.nan_to_num(answers.point.price) * lacking.any(axis=1)[:, None]
+    price = np.nan_to_num(answers.point.price) * lacking.any(axis=1, keepdims=True)
     price /= np.abs(price).max(axis=1, keepdims=True).clip(1e-300)
-    price[:, : case.n_bus] += (batch.reference < 0) * batch.stranded.any(axis=1)[:, None]
+    price[:, : case.n_bus] += (batch.reference < 0) * batch.stranded.any(axis=1, keepdims=True)
     node = network_of(case).node[case.generators.bus]
     at, own = node[fleet.units], np.stack([fleet.units, case.n_gen + fleet.units])
     prices = price.T[np.stack([at, case.n_bus + at])]

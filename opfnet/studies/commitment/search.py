@@ -62,7 +62,7 @@ class Search:
         is_open, until = self._fractions(relaxed), time.thread_time() + self.time_limit
         is_quick = self.window.fleet.case.generators.min_up[self.window.fleet.units, None] <= QUICK
         wider = binary_dilation(is_open, np.ones((1, 3))) | (is_quick & is_open.any(axis=0))
-        wider |= best.on != (self.mip.values("on", relaxed.x) > 0.5)
+        wider |= best.on != (self.mip.values("on", relaxed.solution) > 0.5)
         for is_free, share in ((wider, ROUNDING), (np.ones_like(wider), 1.0)):
             if best.objective <= (target := self.bound + allowed + spare) or time.thread_time() >= until:
                 break
@@ -80,15 +80,15 @@ class Search:
         first = self._lp.add_rows(*network.balances())
         if (relaxed := self._relaxed()).x is None:
             return None
-        network.about = network.flow(values("output", relaxed.x))
+        network.about = network.flow(values("output", relaxed.solution))
         self._lp.release(first)
         self._lp.add_rows(*network.balances())
         relaxed = self._relaxed()
         on = np.zeros(0, bool)
         for _ in range(EARLY_ROUNDS):
-            before, on = on, values("on", relaxed.x) > WHOLE
+            before, on = on, values("on", relaxed.solution) > WHOLE
             if np.array_equal(on, before) or not self._cut(
-                review(self.window, on, values("output", relaxed.x)), on, relaxed.x
+                review(self.window, on, values("output", relaxed.solution)), on, relaxed.solution
             ):
                 break
             relaxed = self._relaxed()
@@ -112,7 +112,7 @@ class Search:
 
     def _cut(self, found: Review, on: Array, x: Array) -> bool:
         """Whether there are periods that other units would help. Where `x` itself falls short, it has done its best."""
-        known = sum((self.mip.values(name, x) * self._is_hard(name)).sum(axis=0) for name in SLACKS[:3])
+        known = np.vstack([self.mip.values(name, x) * self._is_hard(name) for name in SLACKS[:3]]).sum(axis=0)
         at, weights, least = cuts_of(found, on)
         at, weights, least = (values[known[at] <= found.missing[at] / 2 + AT_ONCE] for values in (at, weights, least))
         if not len(at) or len(self._cuts) == CUTS:
@@ -136,11 +136,11 @@ class Search:
                 return answer
 
     def _fractions(self, relaxed: Answer) -> Array:
-        return np.abs(self.mip.values("on", relaxed.x) - 0.5) < 0.5 - WHOLE
+        return np.abs(self.mip.values("on", relaxed.solution) - 0.5) < 0.5 - WHOLE
 
     def _rounded(self, relaxed: Answer, kept: Any, allowed: float) -> Answer:
         """Each state that is whole stays, unless the others then cannot be rounded, or only with a shortfall."""
-        is_on, is_open = self.mip.values("on", relaxed.x) > 0.5, self._fractions(relaxed)
+        is_on, is_open = self.mip.values("on", relaxed.solution) > 0.5, self._fractions(relaxed)
         began = time.thread_time()
         until = began + max(self.time_limit - self._rounding_time, LEAST_TIME)
         answer = self._whole(is_on & ~is_open, is_on | is_open, {"mip_abs_gap": allowed}, None, until)
@@ -176,7 +176,7 @@ class Search:
     def _lacks(self, answer: Answer) -> float:
         """$ for the rows that give way, as they may be far more than the cost."""
         columns = np.concatenate([self.mip.columns[name][self._is_hard(name)] for name in SLACKS])
-        return float(self.mip.cost[columns] @ np.asarray(answer.x)[columns])
+        return float(self.mip.cost[columns] @ answer.solution[columns])
 
     def _is_hard(self, slack: str) -> Array:
         """A soft rating has a price of its own, which is a cost like any other."""

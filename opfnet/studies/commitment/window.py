@@ -48,7 +48,7 @@ class Window:
         model, units = Builder(), self.fleet.units
         is_switched = np.isin(np.arange(len(self.low)), units)[:, None]
         points, cost, slopes = self._curves
-        is_bent = (np.diff(points)[:, 1:] > 0).any(axis=1)[:, None] & ~is_switched
+        is_bent = (np.diff(points)[:, 1:] > 0).any(axis=1, keepdims=True) & ~is_switched
         where = np.broadcast_to(self.is_active[:, None], self.low.shape)
         output = model.add("output", where, slopes[0] * ~(is_switched | is_bent), self.low * ~is_switched, self.high)
         self._switched(model, output)
