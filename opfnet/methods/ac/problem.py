@@ -15,7 +15,7 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.graph import LINK, Graph, node_record, record
 from opfnet.kernel.lanes import cos_sin
 from opfnet.kernel.limits import Aim, Move, Reach
-from opfnet.kernel.memory import BLOCK, CONTROL, LIMIT, NODE, UNIT, Record
+from opfnet.kernel.memory import BLOCK, CONTROL, FOUR_LIMITS, LIMIT, NODE, UNIT, Record
 from opfnet.kernel.problem import Drawn
 from opfnet.methods import dispatch
 from opfnet.methods.ac import scenario
@@ -23,6 +23,8 @@ from opfnet.methods.ac.branches import assemble_branches, follow_branches, push_
 from opfnet.methods.ac.ends import assemble_ends, follow_ends, push_ends
 from opfnet.methods.ac.magnitudes import assemble_banks, assemble_magnitudes, assemble_soft, follow_soft, push_soft
 from opfnet.methods.angles import ANGLE_LIMITS, assemble_angles, follow_angles, push_angles
+
+COMPILED = "problem", "scenario", "branches", "ends", "magnitudes"  #: the modules that are part of the kernel
 
 BUS = node_record("", "shunt_p shunt_q current_p current_q")
 #: The `near` end is the one eliminated later: the row of the branch's block. Parallel branches share that block.
@@ -49,6 +51,8 @@ class AcWork(NamedTuple):
     units: Any
     blocks: Any
     control: Any
+    elastic: Any
+    switches: Any
     branches: Any
     ends: Any
     angles: Any
@@ -80,13 +84,16 @@ class AcData(NamedTuple):
 
 class AcProblem(AcData):
     title = "exact solver"
-    sources = (*Path(__file__).parent.glob("*.py"), *dispatch.SOURCES)
+    sources = (*(Path(__file__).with_stem(name) for name in COMPILED), *dispatch.SOURCES)
     layouts = AcWork(
         nodes=(*NODE, "real", "imag", "pd", "qd", "live"),
         units=UNIT,
         blocks=BLOCK,
         control=CONTROL,
-        branches=("on", ("near", RATING), ("far", RATING)),
+        elastic=FOUR_LIMITS,
+        # What each iteration reads of a branch is apart from its ratings, most of which stay dormant.
+        switches=("on", "awake", "per_near", "per_far"),
+        branches=(("near", RATING), ("far", RATING)),
         ends=("on", "by_tap", "by_stretch", ("rating", RATING)),
         angles=ANGLE_LIMITS,
         charges=("price",),
@@ -94,7 +101,8 @@ class AcProblem(AcData):
     )
 
     def sizes(self) -> tuple[int, ...]:
-        return *self.graph.sizes(), *map(len, (self.branches, self.ends, self.angles, self.charges, self.soft))
+        terms = self.branches, self.branches, self.ends, self.angles, self.charges, self.soft
+        return *self.graph.sizes(), *map(len, terms)
 
     load = scenario.load
     store = scenario.store

@@ -55,7 +55,7 @@ class System:
         memory[:] = np.arange(len(memory))[:, None]
         nodes, units, regular = self.slots.nodes, self.slots.units, np.full(len(problem.graph.nodes), REGULAR)
         softness = problem.graph.nodes["softness"]
-        parts = [
+        parts: list[tuple[Array, ...]] = [
             (nodes["x"][name], nodes["step"][name], nodes["residual"][name], ridge)
             for name, ridge in zip(FOUR, (regular, regular, -softness, -softness), strict=True)
         ]
@@ -68,6 +68,8 @@ class System:
         *rows, self.ridge = map(np.concatenate, zip(*parts, strict=True))  #: what the kernel adds to the diagonal
         self.unknowns = Slots(*(values.astype(np.int64) for values in rows))
         self.first_limit = len(self.ridge) - limits.shape[1]
+        self.prices = slice(2 * len(nodes), 4 * len(nodes))
+        self.units = slice(4 * len(nodes), 4 * len(nodes) + len(units))
         self.control = {name: int(self.slots.control[name][0]) for name in CONTROL}
         self._unknown_at = np.full(len(memory), -1)
         self._unknown_at[self.unknowns.value] = np.arange(len(self.ridge))
