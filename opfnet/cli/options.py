@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from opfnet.support.errors import InputError
 
-CaseName = Annotated[str, Argument(metavar="CASE", help="A PGLib name, or a .m, .json or .raw file.")]
+CaseName = Annotated[str, Argument(metavar="CASE", help="A PGLib name, a .m, .json or .raw file, or a folder.")]
 Objective = Annotated[str, Option(help="What to minimise: cost or losses.")]
 ModelName = Annotated[str | None, Option(help="A model file, or the name of a shipped model.")]
 Loads = Annotated[Path | None, Option(help="A table of scenarios: CSV, Parquet or xlsx.")]
