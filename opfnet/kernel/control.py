@@ -37,7 +37,8 @@ def outcome(control: Record, settings: Settings) -> int:
     gap = max(control.gap, 0.2 * control.unexplained) / _objective_size(control, settings)
     dual = control.dual / _price_size(control)
     error = max(gap / GAP, control.primal / PRIMAL, dual / DUAL)
-    if error < settings.leeway or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP)):
+    unpaid = control.primal * control.price / _objective_size(control, settings)  # what a violation may save
+    if error < settings.leeway or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP, unpaid)):
         return CONVERGED
     if control.price > settings.doubtful_price and control.iterations > SETTLING:
         return DOUBTFUL

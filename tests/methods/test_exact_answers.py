@@ -138,7 +138,7 @@ def test_scenarios_of_limits_costs_and_units_are_changed_cases():
 
 def test_ipopt_takes_what_the_kernel_cannot_finish(monkeypatch):
     hurried = attempts.COLD._replace(max_iterations=1)
-    for name, value in (("COLD", hurried), ("SHEDDING", hurried), ("RECOVERY", ())):
+    for name, value in (("QUICK", hurried), ("COLD", hurried), ("SHEDDING", hurried), ("RECOVERY", ())):
         monkeypatch.setattr(attempts, name, value)
     solution = opfnet.solve(opfnet.load_case("case5_pjm"))
     assert (solution.status, solution.engine) == ("optimal", "ipopt")

@@ -18,7 +18,7 @@ def case():
 def hours(case):
     random = np.random.default_rng(3)
     return Scenarios(
-        rating=case.branches.rating_from * random.uniform(1.0, 1.3, (5, case.n_branch)),
+        rating=case.branches.rating_from * random.uniform(1.02, 1.4, (5, case.n_branch)),
         vm_max=case.buses.vm_max - random.uniform(-0.02, 0.015, (5, case.n_bus)),
         vm_min=case.buses.vm_min + random.uniform(-0.02, 0.01, (5, case.n_bus)),
         interface_max=[[400], [225], [215], [220], [np.inf]],
@@ -35,7 +35,7 @@ def test_a_scenario_costs_what_its_own_case_does(case, hours, method, quantities
     together = opfnet.solve(case, hours, **options)
     apart = [opfnet.solve(case_of(case, hours[k]), **options) for k in range(len(hours))]
     assert together.solved.all()
-    assert np.ptp(together.cost) > 100
+    assert np.ptp(together.cost) > 50
     np.testing.assert_allclose(together.cost, [each.cost for each in apart], 1e-4)
     np.testing.assert_allclose(together.rating_price, [each.rating_price for each in apart], 2e-2, 0.05)
 

@@ -72,19 +72,22 @@ def _add_buses(problem: Problem, work: Work, data: Record, t: Terms, spring: Rea
 
 @inlined
 def _add_control(problem: Problem, work: Work, end: Record, data: Record, t: Terms, spring: Real, owed: Real) -> None:
-    """`owed` is the derivative of a current limit's allowance in the bus's magnitude. The tap's column is k."""
+    """`owed` is the derivative of a current limit's allowance in the bus's magnitude. The tap's column is k.
+
+    The tap and the magnitude enter as a product, whose own mixed derivative is the gradient in the tap. That is left
+    out: it makes the Hessian indefinite far from an optimum, and at one it is 0 or the tap is at a limit.
+    """
     rating, zero, sign, aa, q = end.rating, 0.0 * spring, _shift_sign(data), t.aa + spring, data.feeds_q
     if data.is_from:
         z, weighted = rating.limit.z * owed, rating.limit.z * rating.limit.inverse * owed
         k, end.by_tap, p_by_tap, q_by_tap = t.o + z, rating.by_own + owed, t.p_by_own, t.q_by_own
         ka, kt = t.ao + weighted * rating.by_angle, t.ot - spring + weighted * rating.by_other
         ko = t.oo + spring + z + weighted * rating.by_own
-        # The tap and the magnitude enter as a product, which has a mixed derivative of its own.
-        kk, ko = ko + weighted * end.by_tap, ko + k
+        kk = ko + weighted * end.by_tap
     else:
         k, end.by_tap, p_by_tap, q_by_tap = t.t, rating.by_other, t.mutual_p, t.mutual_q
         ka, ko, kk = t.at, t.ot - spring, t.tt + spring
-        kt = kk + k
+        kt = kk
     work.nodes[data.control].residual.all += quad(sign * t.a, k, zero, zero)
     _add_corner(diagonal(problem, work, data.control), aa, sign * ka, kk)
     couple(work, data.own_control, (sign * aa, sign * t.ao, zero, zero), (ka, ko, zero, zero))

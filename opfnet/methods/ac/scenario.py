@@ -33,6 +33,8 @@ def load(problem: Problem, settings: Settings, inputs: tuple[Batch, Point], k: i
             load_rating(end, batch.rating[rated, source], switch.on * per_cost * start.rating_dual[at, source])
         switch.per_near, switch.per_far = branch.near.per_rating, branch.far.per_rating
         switch.awake = max(branch.near.limit.z, branch.far.limit.z) > settings.barrier
+        if not switch.awake:  # or what it wakes with would depend on the other lanes
+            branch.near.limit.z = branch.far.limit.z = 0.0
     for e in range(len(work.ends)):
         lone, data = work.ends[e], problem.ends[e]
         lone.on, source = batch.branch_on[on, data.branch], data.end.source

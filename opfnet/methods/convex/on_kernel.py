@@ -25,8 +25,9 @@ from opfnet.methods.verdicts import measure
 
 COLD = Settings(elastic_start=0.0, max_iterations=100, patience=25)
 COLD_DC = Settings(
-    barrier=0.3, primal_overshoot=1.2, dual_overshoot=1.2, least_kept=0.01, max_iterations=100, patience=25
-)
+    elastic_price=np.inf, barrier=0.3, primal_overshoot=1.2, dual_overshoot=1.2, least_kept=0.01,
+    max_iterations=100, patience=25,
+)  # fmt: skip
 WARM = COLD._replace(
     barrier=1e-4, floor=1e-2, primal_overshoot=3.0, dual_overshoot=3.0, least_kept=0.02, elastic_start=0.0,
     max_iterations=30, patience=8,
@@ -98,7 +99,7 @@ class KernelSolve:
 
     def _warmly(self, rows: Array, start: Point) -> Array:
         """Return the rows for which a cold start may do better."""
-        left = self.attempt(rows, start, WARM)
+        left = self.attempt(rows, start, WARM._replace(elastic_price=np.inf))
         return left[self.trace.outcome[left] != DOUBTFUL]
 
     def carefully(self, rows: Array) -> Array:
