@@ -14,8 +14,8 @@ from opfnet.grid.tables import Array
 from opfnet.learn.columns import to_point, to_scenarios
 from opfnet.learn.dataset import Dataset
 from opfnet.learn.encoding import DUALS, VOLTAGES, Inputs, Outputs, describe, flatten, output_widths
-from opfnet.learn.projection import Projection
-from opfnet.learn.projector import injecting
+from opfnet.nn.projection import Projection
+from opfnet.nn.projector import injecting
 from opfnet.support.errors import InputError
 
 VALUES_IN_A_PART = 500_000

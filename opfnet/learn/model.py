@@ -20,7 +20,7 @@ from opfnet.grid.tables import Array
 from opfnet.learn.draws import first_draws
 from opfnet.learn.encoding import Decoder, Inputs, Outputs, fingerprint
 from opfnet.learn.layers import Layers
-from opfnet.learn.projector import Projector
+from opfnet.nn.projector import Projector
 from opfnet.support.compiling import cached
 from opfnet.support.drawing import Displayed
 from opfnet.support.errors import InputError
@@ -29,7 +29,7 @@ from opfnet.support.stored import ArrayFormat, flattened, grouped
 
 if TYPE_CHECKING:
     from opfnet.learn.network import Surrogate
-    from opfnet.learn.projection import Projection
+    from opfnet.nn.projection import Projection
 
 MODEL = ArrayFormat("model", 2)
 SHIPPED = Path(__file__).parent / "shipped"

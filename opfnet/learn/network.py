@@ -12,7 +12,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.learn.encoding import Outputs
 from opfnet.learn.layers import Layers
-from opfnet.learn.projection import Projection
+from opfnet.nn.projection import Projection
 
 
 class Surrogate(nn.Module):

@@ -24,8 +24,8 @@ from opfnet.learn.layers import Layers
 from opfnet.learn.loss import Loss
 from opfnet.learn.model import Model
 from opfnet.learn.network import Surrogate
-from opfnet.learn.projection import Projection
-from opfnet.learn.projector import Projector
+from opfnet.nn.projection import Projection
+from opfnet.nn.projector import Projector
 from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError, require_count, require_number, require_options
 from opfnet.support.files import PathLike

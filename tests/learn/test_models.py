@@ -13,7 +13,7 @@ from opfnet.learn.examples import prepare
 from opfnet.learn.loss import Loss
 from opfnet.learn.model import SHIPPED, shipped_models
 from opfnet.learn.network import Surrogate
-from opfnet.learn.projection import Projection
+from opfnet.nn.projection import Projection
 
 CASE = opfnet.load_case("case14_ieee")
 STORED = Path(__file__).parent / "stored"

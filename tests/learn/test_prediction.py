@@ -12,7 +12,7 @@ import opfnet
 from opfnet.grid.batch import make_batch
 from opfnet.learn.encoding import exponential
 from opfnet.learn.layers import Layers
-from opfnet.learn.projector import Projector, zero_injection_buses
+from opfnet.nn.projector import Projector, zero_injection_buses
 from opfnet.learn.starts import Starts
 
 

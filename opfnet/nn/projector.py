@@ -81,13 +81,11 @@ class Projector:
         return _void(batch, self.causes, True)
 
     def project(self, voltage: Array, void: Array | None) -> Array:
-        """Complex voltages (n, n_bus), projected without the rows that are `void` in each scenario."""
+        """Complex voltages (n, n_touched), projected without the rows that are `void` in each scenario."""
         void = np.zeros((1, len(self.buses)), bool) if void is None else void
-        projected, touched = np.array(voltage), self.factors.touched
-        moved = np.ascontiguousarray(voltage[:, touched])
-        _project_all(self.factors, moved, np.ascontiguousarray(np.broadcast_to(void, (len(moved), len(self.buses)))))
-        projected[:, touched] = moved
-        return projected
+        moved = np.array(voltage, order="C")
+        _project_all(self.factors, moved, np.array(np.broadcast_to(void, (len(moved), len(self.buses))), order="C"))
+        return moved
 
     def project_polar(self, va: Array, vm: Array, batch: Batch) -> None:
         """Project the voltages of `batch` in place. An angle stays in its turn of the circle."""
