@@ -1,4 +1,4 @@
-"""Newton steps of a power flow, which give a network the physics of outages that it has not seen.
+"""Newton steps of a power flow after a prediction. They give a network the physics of outages that it has not seen.
 
 Units that are inside their ranges take up what is missing, each by a droop: P falls as the angle of its bus rises, and
 Q as the magnitude does. The droop in P is so weak that only the common angle of an island answers to it, so the units
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from opfnet.grid.batch import Batch
+from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
@@ -20,9 +20,12 @@ from opfnet.kernel.factor import Schedule
 from opfnet.kernel.lanes import cos_sin, inlined
 from opfnet.kernel.memory import Record
 from opfnet.kernel.ordering import order
+from opfnet.learn.inputs import row_of
 from opfnet.methods.flow.blocks import factor, solve
 from opfnet.support.compiling import cached
 
+BALANCE = ("outages", "all", "none")  #: the predictions that a model may balance
+STEPS = 2
 P_DROOP = 1e-4  #: p.u. for each radian, and each p.u. of room
 Q_DROOP = 50.0  #: a unit uses up its room as its voltage moves by 2%
 AT_A_LIMIT = 0.003  #: the weight of a unit at a limit, relative to one in the middle of its range
@@ -56,10 +59,6 @@ class Work(NamedTuple):
     droop: Array  #: (n_unit,)
 
 
-def pattern_of(case: Case) -> Pattern:
-    return case.built(_pattern)
-
-
 def _pattern(case: Case) -> Pattern:
     network, n_bus = network_of(case), case.n_bus
     ordering = order(network.ends, n_bus)
@@ -76,49 +75,56 @@ def _pattern(case: Case) -> Pattern:
         for values in (ordering.position, ends, blocks, units, supply.row, supply.col)
     )
     entries = balances, injections, supply.data
-    return Pattern(ordering.schedule(blocks), node, ends, own, mutual, blocks, network.shunt, network.current, entries, units)
+    return Pattern(
+        ordering.schedule(blocks), node, ends, own, mutual, blocks, network.shunt, network.current, entries, units
+    )
 
 
-def balance(case: Case, batch: Batch, state: tuple[Array, Array, Array], rows: Array, steps: int, checked: bool) -> None:
+def rows_to_balance(case: Case, batch: Batch, which: str) -> Array:
+    """An outage is any branch or unit that is switched otherwise than in the case."""
+    usual = make_batch(case)
+    if which != "outages" or (batch.branch_on is usual.branch_on and batch.upper is usual.upper):
+        return np.arange(batch.n if which == "all" else 0)
+    is_idle, is_usually_idle = ((each.lower == 0) & (each.upper == 0) for each in (batch, usual))
+    differs = (batch.branch_on != usual.branch_on).any(axis=1) | (is_idle != is_usually_idle).any(axis=1)
+    return np.flatnonzero(np.broadcast_to(differs, batch.n))
+
+
+def balance(case: Case, batch: Batch, state: tuple[Array, Array, Array], rows: Array, steps: int = STEPS) -> None:
     """Move `rows` of the state (va, vm, injection) towards the balances, in place and within the units' limits.
 
-    If `checked`, a scenario keeps the state with the least mismatch, which may be the one that it came with.
+    A scenario keeps the state with the least mismatch, which may be the one that it came with.
     """
-    pattern = pattern_of(case)
-    blocks, by_node = np.empty(len(pattern.schedule.row), _BLOCK), np.zeros(case.n_bus, _STEP)
-    work = Work(blocks, by_node, np.empty(case.n_bus, complex), np.empty(len(pattern.units)))
-    _balance(pattern, work, batch, *state, rows, steps, checked)
+    if len(rows):
+        pattern = case.built(_pattern)
+        blocks, by_node = np.empty(len(pattern.schedule.row), _BLOCK), np.zeros(case.n_bus, _STEP)
+        work = Work(blocks, by_node, np.empty(case.n_bus, complex), np.empty(len(pattern.units)))
+        _balance(pattern, work, batch, *state, rows, steps)
 
 
 @cached
 def _balance(
-    grid: Pattern, work: Work, batch: Batch, va: Array, vm: Array, made: Array, rows: Array, steps: int, checked: bool
+    grid: Pattern, work: Work, batch: Batch, va: Array, vm: Array, made: Array, rows: Array, steps: int
 ) -> None:
     kept = np.empty(va.shape[1]), np.empty(va.shape[1]), np.empty(made.shape[1])
     for k in rows:
-        on, reference = _row(batch.branch_on, k), _row(batch.reference, k)
-        lower, upper, state, least = _row(batch.lower, k), _row(batch.upper, k), (va[k], vm[k], made[k]), np.inf
+        on, reference = row_of(batch.branch_on, k), row_of(batch.reference, k)
+        lower, upper, state, least = row_of(batch.lower, k), row_of(batch.upper, k), (va[k], vm[k], made[k]), np.inf
         for j in range(len(lower)):
             made[k, j] = min(max(made[k, j], lower[j]), upper[j])
         _copy(state, kept)
-        for step in range(steps + checked):
+        for step in range(steps + 1):
             worst = _assemble(grid, work, batch.load[k], on, reference, state)
             if worst < least:
                 least = worst
                 _copy(state, kept)
-            if step == steps or (checked and worst < BALANCED):
+            if step == steps or worst < BALANCED:
                 break
             _add_droops(grid, work, made[k], lower, upper)
             factor(grid.schedule, work)
             solve(grid.schedule, work, False)
             _move(grid, work, reference, lower, upper, state)
-        if checked:
-            _copy(kept, state)
-
-
-@cached
-def _row(values: Array, k: int) -> Array:
-    return values[min(k, len(values) - 1)]
+        _copy(kept, state)
 
 
 @cached
@@ -191,7 +197,11 @@ def _add_droops(grid: Pattern, work: Work, made: Array, lower: Array, upper: Arr
         spare += work.steps[i].a
     for u in range(len(grid.units)):
         j, node, is_q = grid.units[u, 0], grid.node[grid.units[u, 1]], grid.units[u, 2]
-        up, down, diagonal = min(upper[j] - made[j], 1.0), min(made[j] - lower[j], 1.0), work.blocks[grid.schedule.start[node]].lower
+        up, down, diagonal = (
+            min(upper[j] - made[j], 1.0),
+            min(made[j] - lower[j], 1.0),
+            work.blocks[grid.schedule.start[node]].lower,
+        )
         if is_q:
             work.droop[u] = Q_DROOP * (min(up, down) + AT_A_LIMIT * max(up, down))
             diagonal.qv += work.droop[u]

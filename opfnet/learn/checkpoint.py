@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from opfnet.learn.own import arrays_of
 from opfnet.support.errors import InputError
 from opfnet.support.stored import ArrayFormat, flattened, grouped, is_filled
 
@@ -51,7 +52,7 @@ class Progress:
     def _save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
         groups = {"last": self._weights(), "best": self.best} | {f"moments{k}": moments[k] for k in moments}
-        arrays = {group: {key: values.numpy(force=True) for key, values in groups[group].items()} for group in groups}
+        arrays = {name: arrays_of(group) for name, group in groups.items()}
         CHECKPOINT.save(path, flattened(arrays), history=json.dumps(self.history), **self.identity)
 
     def _load(self, path: Path) -> None:

@@ -1,94 +1,24 @@
-"""How scenarios become a network's inputs, and how its outputs become a primal-dual point."""
+"""How a network's outputs become a primal-dual point."""
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from opfnet.grid.answers import Point, point_widths
-from opfnet.grid.batch import Batch
 from opfnet.grid.network import Network
 from opfnet.grid.tables import Array
 from opfnet.kernel.lanes import inlined
 from opfnet.support.compiling import cached
 
 STEEPEST = 30.0  #: the largest exponent, in a dual and in SiLU
-FAR = 1e4  #: p.u.; stands in for an infinite limit
-MARGIN = 0.25  #: of the range in the training data; a scenario further outside it is an extrapolation
 #: The fields of a Point in the order of a model's outputs, which its file fixes.
 VOLTAGES = ("va", "vm")
 DUALS = ("price", "vm_dual", "rating_dual", "angle_dual", "row_dual")
 OUTPUTS = (*VOLTAGES, "injection", *DUALS)
-
-
-def describe(batch: Batch) -> Array:
-    """(n, n_column) all that a scenario can change."""
-    columns = np.empty((batch.n, batch.load.shape[1] + 2 + 4 * batch.lower.shape[1] + batch.branch_on.shape[1]))
-    for k, row in enumerate(columns):
-        _describe(batch, k, row)
-    return columns
-
-
-@cached
-def _describe(batch: Batch, k: int, row: Array) -> None:
-    """The demands, their two totals, lower and upper limits, linear and quadratic costs, and which branches are on."""
-    load, cost = batch.load[k], batch.cost[min(k, len(batch.cost) - 1)]
-    lower, upper = batch.lower[min(k, len(batch.lower) - 1)], batch.upper[min(k, len(batch.upper) - 1)]
-    on, n_bus, n = batch.branch_on[min(k, len(batch.branch_on) - 1)], len(load) // 2, len(lower)
-    for i in range(len(load)):
-        row[i] = load[i]
-    row[2 * n_bus], row[2 * n_bus + 1] = load[:n_bus].sum(), load[n_bus:].sum()
-    of_units, of_branches = row[2 * n_bus + 2 :], row[2 * n_bus + 2 + 4 * n :]
-    for j in range(n):
-        of_units[j], of_units[n + j] = max(lower[j], -FAR), min(upper[j], FAR)
-        of_units[2 * n + j], of_units[3 * n + j] = cost[j, 1], cost[j, 2]
-    for b in range(len(on)):
-        of_branches[b] = on[b]
-
-
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """Statistics of the columns of `describe` in the training data. The network sees those that varied."""
-
-    low: Array
-    high: Array
-    mean: Array
-    spread: Array
-
-    @property
-    def varied(self) -> Array:
-        return self.high - self.low > 1e-9 * (1 + np.abs(self.high))
-
-    def encode(self, batch: Batch) -> tuple[Array, Array]:
-        """Standardised features (n, n_feature), and whether each scenario is unlike the training data."""
-        return _encode(batch, *self._ranges)
-
-    @cached_property
-    def _ranges(self) -> tuple[Array, ...]:
-        margin, used = MARGIN * (self.high - self.low) + 1e-6 * (1 + np.abs(self.high)), np.flatnonzero(self.varied)
-        return self.low - margin, self.high + margin, used.astype(np.uint32), self.mean[used], self.spread[used]
-
-
-@cached
-def _encode(batch: Batch, low: Array, high: Array, used: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
-    n, row = len(batch.load), np.empty(len(low))
-    features, outside = np.empty((n, len(used)), np.float32), np.empty(n, np.bool_)
-    for k in range(n):
-        _describe(batch, k, row)
-        clipped = 0
-        for j in range(len(row)):
-            inside = min(max(row[j], low[j]), high[j])
-            clipped += inside != row[j]
-            row[j] = inside
-        for j in range(len(used)):
-            features[k, j] = (row[used[j]] - mean[j]) / spread[j]
-        outside[k] = clipped > 0
-    return features, outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,9 +101,3 @@ def flatten(point: Point, dual_unit: float) -> Array:
     """The columns of `Outputs`, before they are standardised."""
     fields = {name: getattr(point, name) for name in OUTPUTS}
     return np.hstack([np.arcsinh(values / dual_unit) if name in DUALS else values for name, values in fields.items()])
-
-
-def fingerprint(features: Array) -> Array:
-    """(n,) a number for each row of features, by which a model knows its training scenarios again."""
-    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in features)
-    return np.frombuffer(b"".join(digests), "<i8")

@@ -1,106 +1,113 @@
-"""What training minimises."""
+"""What training minimises, with labels and without."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
-from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from opfnet.grid.equations import build_equations
-from opfnet.grid.network import network_of
-from opfnet.grid.tables import Array
-from opfnet.learn.examples import Examples, Rows
-from opfnet.learn.network import Surrogate
+from opfnet.learn.examples import Examples, Rows, typical_price
+from opfnet.learn.learners import Differences, Learner
+from opfnet.learn.neighbours import NEAR
+from opfnet.nn.per_unit import GridModule, tensors_of
+from opfnet.nn.physics import Cost, Violations
+from opfnet.nn.projection import Projection
+from opfnet.run.starting import nominal_optimum
 
-SAMPLE = 2048  #: rows that set the scales of the terms
 BEND = 0.1  #: standard deviations; beyond it an error counts linearly, so rare scenarios do not dominate
+#: The penalty on each p.u. or radian, in typical prices and for the default `physics`. The others have 3.
+PENALTIES = {"p_balance": 1.0, "q_balance": 0.5, "vm": 30.0, "angle": 30.0}
+SMOOTH = 0.01  #: p.u.; a smaller imbalance counts by its square
 
 
-class Loss(nn.Module):
-    """The errors of the outputs and of the projected voltages, and the imbalance of the predicted state.
+class _Loss(GridModule):
+    def __init__(self, examples: Examples, projection: Projection, physics: float) -> None:
+        super().__init__(examples.case)
+        outputs, width = examples.outputs, 2 * self.case.n_bus + len(self.grid.injections)
+        self.projection, self.physics, self.violations = projection, physics, Violations(self.case)
+        learned = outputs.learned[outputs.learned < width]
+        self.keep(learned=learned, spread=outputs.spread[learned], mean=outputs.mean[:width])
 
-    Flows depend on the small differences of voltages across branches, which an error in the voltages themselves hardly
-    shows. A second head learns those differences, so that the hidden layers come to hold them.
-    """
+    def columns(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """va, vm and the injections, from standardised outputs."""
+        learned, spread, mean = (self.constant(name, outputs) for name in ("learned", "spread", "mean"))
+        values = mean.expand(len(outputs), -1).index_add(1, learned, outputs[:, : len(learned)] * spread)
+        return values.split([self.case.n_bus, self.case.n_bus, len(self.grid.injections)], dim=1)
 
-    def __init__(self, examples: Examples, network: Surrogate, physics: float) -> None:
-        super().__init__()
-        grid, outputs, n_bus = network_of(examples.case), examples.outputs, examples.case.n_bus
-        equations = build_equations(grid, examples.rows.branch_on.max(axis=0), np.ones(n_bus, bool))
-        self.physics, self.n_bus = physics, n_bus
-        sample = Rows(*(values[:SAMPLE] for values in examples.rows))
+    def state(self, outputs: Tensor, rows: Rows) -> tuple[Any, Tensor, Tensor, Tensor]:
+        """The batch, the projected vm and va, and the injections."""
+        va, vm, injection = self.columns(outputs)
+        return tensors_of(rows.batch, outputs), *self.projection.per_unit(vm, va, rows.void), injection
 
-        pairs = np.arange(equations.n_pair)
-        across = sparse.csr_array(
-            (np.repeat([1.0, -1.0], len(pairs)), (np.tile(pairs, 2), np.r_[equations.pair_from, equations.pair_to])),
-            shape=(len(pairs), n_bus),
-        )
-        differences = sparse.block_diag([across, across], "csr") @ sparse.diags_array(outputs.spread[: 2 * n_bus])
-        deviation = (differences @ sample.targets[:, : 2 * n_bus].T).std(axis=1) + 1e-5
-        self._keep("differences", sparse.diags_array(1 / deviation) @ differences)
-        self.second_head = nn.Linear(network.head.in_features, 2 * len(pairs))
 
-        is_injection = (outputs.learned >= 2 * n_bus) & (outputs.learned < 2 * n_bus + len(grid.injections))
-        columns, supply = outputs.learned[is_injection], grid.injections.supply
-        self.injections = slice(2 * n_bus, 2 * n_bus + len(columns))
-        self._keep("supply", supply[:, columns - 2 * n_bus] @ sparse.diags_array(outputs.spread[columns]))
-        self._keep("mean_supply", supply @ outputs.mean[2 * n_bus : 2 * n_bus + len(grid.injections), None])
-        for name in ("flow", "incidence", "shunt", "pair_from", "pair_to"):
-            self._keep(name, getattr(equations, name))
-        self.draws_current = bool(grid.current.any())
-        self._keep("current", np.r_[grid.current.real, grid.current.imag][:, None])
+class Labelled(_Loss):
+    """The learner's errors, those of the projected voltages, and the imbalance of the predicted state."""
+
+    def __init__(self, examples: Examples, projection: Projection, physics: float, differences: Differences) -> None:
+        super().__init__(examples, projection, physics)
+        grid, n_bus = self.grid, self.case.n_bus
         # A bus between short branches turns the least error of a voltage into a large imbalance.
         stiffness = np.tile(np.bincount(grid.ends.ravel(), np.abs(grid.mutual).ravel(), n_bus), 2) + 1e-9
-        self._keep("per_imbalance", 1 / (np.median(deviation) * np.maximum(stiffness, np.median(stiffness)))[:, None])
-        self.per_voltage = 1 / float(outputs.spread[: 2 * n_bus].mean())
+        typical = np.median(differences.deviation) if len(differences.deviation) else 1.0
+        self.keep(per_imbalance=1 / (typical * np.maximum(stiffness, np.median(stiffness))))
+        self.per_voltage = 1 / float(examples.outputs.spread[: 2 * n_bus].mean())
 
-    def _keep(self, name: str, values: Array | sparse.sparray) -> None:
-        if isinstance(values, np.ndarray):
-            tensor = torch.tensor(values, dtype=torch.float32 if values.dtype == float else torch.long)
-        else:
-            entries = sparse.coo_array(values)
-            places, data = torch.tensor(np.stack(entries.coords)), torch.tensor(entries.data).float()
-            tensor = torch.sparse_coo_tensor(places, data, entries.shape, check_invariants=True).coalesce()
-        self.register_buffer(name, tensor, persistent=False)
+    def forward(self, learner: Learner, rows: Rows, near: Rows | None = None) -> Tensor:
+        """`near` holds a neighbour of each row. An error's change on the way there is that of a sensitivity."""
+        errors, outputs = learner(rows)
+        first = rows if len(outputs) == rows.batch.n else rows.take(slice(len(outputs)))
+        batch, vm, va, injection = self.state(outputs, first)
+        true_va, true_vm, _ = self.columns(learner.tensor(first.targets))
+        loss = 0.25 * _size(torch.cat([va - true_va, vm - true_vm], dim=1) * self.per_voltage) + sum(map(_size, errors))
+        if self.physics:
+            imbalance = self.violations.imbalance(batch, vm, injection, self.violations.flows(batch, vm, va))
+            loss = loss + self.physics * _size(imbalance * self.constant("per_imbalance", vm))
+        if near is not None:
+            changes = zip(learner(near)[0], errors, strict=True)
+            loss = loss + sum(_size((there - here) / NEAR) for there, here in changes)
+        return loss
 
-    def _times(self, name: str, columns: Tensor) -> Tensor:
-        return torch.sparse.mm(self.get_buffer(name), columns.contiguous())
 
-    def forward(self, network: Surrogate, rows: Rows) -> Tensor:
-        inputs, targets, load, branch_on = (
-            torch.from_numpy(values).to(network.head.bias.device)
-            for values in (rows.features, rows.targets, rows.load, rows.branch_on)
+class Unlabelled(_Loss):
+    """The cost, with a penalty on each violation, relative to what the case's own demand pays at a typical price.
+
+    Missing power is also bought at the case's own prices. Otherwise making too little would always save money, and only
+    a penalty above the highest price could prevent it.
+    """
+
+    def __init__(self, examples: Examples, projection: Projection, physics: float) -> None:
+        super().__init__(examples, projection, physics)
+        optimum, self.cost = self.case.built(nominal_optimum), Cost(self.case)
+        self.price = typical_price(optimum) if np.isfinite(optimum.price).any() else _typical_slope(examples)
+        prices = (
+            np.nan_to_num(optimum.price[0])
+            if np.isfinite(optimum.price).any()
+            else np.repeat([self.price, 0], self.case.n_bus)
         )
-        features = network.features(inputs)
-        outputs = network.head(features)
-        voltage = torch.view_as_real(network.voltage(outputs, rows.void)).float()
-        va, vm = (targets[:, : 2 * self.n_bus] * network.voltage_spread + network.voltage_mean).float().chunk(2, dim=1)
-        missed = (voltage - torch.stack([vm * va.cos(), vm * va.sin()], dim=2)) * self.per_voltage
-        differences = self._times("differences", targets[:, : 2 * self.n_bus].T).T
-        imbalance = self.imbalance(voltage, outputs[:, self.injections], load, branch_on)
-        return (
-            _size(outputs - targets)
-            + 0.25 * _size(missed)
-            + _size(self.second_head(features) - differences)
-            + self.physics * _size(imbalance * self.get_buffer("per_imbalance"))
-        )
+        self.keep(prices=prices / self.price)
+        self.demand = float(np.abs(examples.rows.batch.load[:, : self.case.n_bus]).sum(axis=1).mean()) + 1e-9
 
-    def imbalance(self, voltage: Tensor, injections: Tensor, load: Tensor, branch_on: Tensor) -> Tensor:
-        """(2 n_bus, n) p.u., from voltages (n, n_bus, 2) and standardised injections."""
-        e, f = voltage.permute(2, 1, 0).contiguous()
-        (e_from, f_from), (e_to, f_to) = (
-            (e.index_select(0, end), f.index_select(0, end)) for end in map(self.get_buffer, ("pair_from", "pair_to"))
-        )
-        lifted = torch.cat([e * e + f * f, e_from * e_to + f_from * f_to, f_from * e_to - e_from * f_to])
-        flow = self._times("flow", lifted)
-        flow = flow if branch_on.all() else flow * branch_on.T.repeat(4, 1)
-        drawn = self._times("incidence", flow) + self._times("shunt", lifted) + load.T
-        if self.draws_current:
-            drawn = drawn + self.get_buffer("current") * lifted[: self.n_bus].sqrt().repeat(2, 1)
-        return drawn - self._times("supply", injections.T) - self.get_buffer("mean_supply")
+    def forward(self, learner: Learner, rows: Rows, near: None = None) -> Tensor:
+        batch, vm, va, injection = self.state(learner(rows)[1], rows)
+        broken = self.violations.per_unit(batch, vm, va, injection)
+        missing = torch.cat([broken["p_balance"], broken["q_balance"]], dim=1)
+        cost = self.cost.per_unit(batch, vm, va, injection) / self.price + missing @ self.constant("prices", vm)
+        sizes = {
+            kind: _size(each, SMOOTH if "balance" in kind else 0.1 * SMOOTH) * each.shape[1]
+            for kind, each in broken.items()
+        }
+        penalty = sum(PENALTIES.get(kind, 3.0) * size for kind, size in sizes.items())
+        return (cost.mean() + 10 * self.physics * penalty) / self.demand
 
 
-def _size(errors: Tensor) -> Tensor:
-    return smooth_l1_loss(errors, errors.new_zeros(()).expand_as(errors), beta=BEND)
+def _typical_slope(examples: Examples) -> float:
+    """For a case that cannot serve its own demand, and so has no prices."""
+    slopes = np.abs(examples.rows.batch.cost[0, :, 1])
+    return float(slopes[slopes > 0].mean()) if slopes.any() else 1.0
+
+
+def _size(errors: Tensor, bend: float = BEND) -> Tensor:
+    return smooth_l1_loss(errors, errors.new_zeros(()).expand_as(errors), beta=bend) if errors.numel() else errors.sum()

@@ -17,21 +17,23 @@ from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
+from opfnet.learn.balancing import BALANCE, balance, rows_to_balance
 from opfnet.learn.draws import first_draws
-from opfnet.learn.encoding import Decoder, Inputs, Outputs, fingerprint
+from opfnet.learn.encoding import Decoder, Outputs
+from opfnet.learn.inputs import STATISTICS, UNLIKE, Inputs, fingerprint
 from opfnet.learn.layers import Layers
 from opfnet.nn.projector import Projector
 from opfnet.support.compiling import cached
 from opfnet.support.drawing import Displayed
-from opfnet.support.errors import InputError
+from opfnet.support.errors import InputError, require_choice
 from opfnet.support.files import PathLike
 from opfnet.support.stored import ArrayFormat, flattened, grouped
 
 if TYPE_CHECKING:
-    from opfnet.learn.network import Surrogate
+    from opfnet.learn.own import Own
     from opfnet.nn.projection import Projection
 
-MODEL = ArrayFormat("model", 2)
+MODEL = ArrayFormat("model", 3)
 SHIPPED = Path(__file__).parent / "shipped"
 
 
@@ -42,7 +44,7 @@ class Model(Displayed):
     case: Case
     inputs: Inputs
     outputs: Outputs
-    layers: Layers
+    layers: Layers | Own
     projector: Projector
     history: dict[str, list[float]] = field(default_factory=dict)  #: "training" and "validation" loss by epoch
     recipe: dict[str, Any] = field(default_factory=dict)  #: how it was trained, and on what
@@ -50,15 +52,34 @@ class Model(Displayed):
     fingerprints: Array | None = None  #: of the training scenarios; a file of version 1 has none
 
     @cached_property
-    def network(self) -> Surrogate:
-        """The torch module. It shares its weights with the model, whose predictions do without torch."""
+    def network(self) -> Any:
+        """The torch module: your own, or the built-in one, which shares its weights with the compiled layers."""
         from opfnet.learn.network import sharing
 
-        return sharing(self.layers, self.outputs, self.case, self.projector.buses)
+        return sharing(self.layers) if isinstance(self.layers, Layers) else self.layers.module
+
+    @cached_property
+    def projection(self) -> Projection:
+        from opfnet.nn.projection import Projection
+
+        return Projection(self.case, self.projector.buses)
 
     @property
-    def projection(self) -> Projection:
-        return self.network.projection
+    def balance(self) -> str:
+        """Which predictions are corrected by power-flow steps: those with "outages", "all" or "none"."""
+        return self.recipe.get("balance", "none")
+
+    def balanced(self, which: str) -> Model:
+        """The same networks with another `balance`."""
+        recipe = self.recipe | {"balance": require_choice("balance", which, BALANCE)}
+        return replace(self, recipe=recipe, rivals={name: each.balanced(which) for name, each in self.rivals.items()})
+
+    def novelty(self, scenarios: Scenarios) -> Array:
+        """(n,) how far the most unusual input of each scenario lies out: 0 at the training mean, and 1 at the edge.
+
+        Above 1.5 the scenario is `extrapolating`. Each outage more than training ever had at once adds 1.
+        """
+        return self.inputs.encode(make_batch(self.case, check_scenarios(self.case, scenarios)))[1]
 
     def require_case(self, case: Case) -> None:
         column = None if case is self.case else case.built(Case.difference, self.case)
@@ -72,8 +93,8 @@ class Model(Displayed):
         """(n,) which scenarios were among the training data, so that a score on them would flatter the model."""
 
         def encoded(some: Scenarios) -> tuple[Array, Array]:
-            features, extrapolating = self.inputs.encode(make_batch(self.case, some))
-            return fingerprint(features), extrapolating
+            features, novelty = self.inputs.encode(make_batch(self.case, some))
+            return fingerprint(features), novelty > UNLIKE
 
         given, extrapolating = encoded(check_scenarios(self.case, scenarios))
         known = self.fingerprints
@@ -95,11 +116,13 @@ class Model(Displayed):
 
     def predict_batch(self, batch: Batch) -> tuple[Point, Array]:
         """The prediction, and whether each scenario is unlike the training data."""
-        features, extrapolating = self.inputs.encode(batch)
-        point = self.decoder.decode(self.layers(features))
+        (features, novelty), layers = self.inputs.encode(batch), self.layers
+        point = self.decoder.decode(layers(features) if isinstance(layers, Layers) else layers.predict(batch))
+        state = point.va, point.vm, point.injection
+        balance(self.case, batch, state, rows_to_balance(self.case, batch, self.balance))
         self.projector.project_polar(point.va, point.vm, batch)
         _settle(point, batch, network_of(self.case).va_reference)
-        return point, extrapolating
+        return point, novelty > UNLIKE
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -114,18 +137,20 @@ class Model(Displayed):
         return Starts(self, "cuda") if torch.cuda.is_available() and np.isfinite(self.outputs.mean).all() else self
 
     def save(self, path: PathLike) -> Path:
-        groups = {"case": self.case.to_arrays(), "inputs": asdict(self.inputs), "outputs": asdict(self.outputs)}
+        inputs = {name: getattr(self.inputs, name) for name in STATISTICS}
+        groups = {"case": self.case.to_arrays(), "inputs": inputs, "outputs": asdict(self.outputs)}
         arrays, networks = {} if self.fingerprints is None else {"fingerprints": self.fingerprints}, []
         for k, (name, model) in enumerate({"": self, **self.rivals}.items()):
-            networks.append({"name": name, "hidden": model.layers.hidden, "history": model.history})
+            is_own = not isinstance(model.layers, Layers)
+            networks.append({"name": name, "hidden": model.layers.hidden, "history": model.history, "own": is_own})
             arrays[f"projection{k}"] = model.projector.buses
-            groups[f"network{k}"] = {key: _compact(w) for key, w in model.layers.weights().items()}
+            groups[f"network{k}"] = {key: w if is_own else _compact(w) for key, w in model.layers.weights().items()}
         metadata = {"case": self.case.name, "recipe": json.dumps(self.recipe), "networks": json.dumps(networks)}
         return MODEL.save(path, arrays | flattened(groups), **metadata)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the torch module, whose copy would no longer share the weights."""
-        return {name: value for name, value in vars(self).items() if name != "network"}
+        """Without the torch modules: a copy of the network would no longer share the weights."""
+        return {name: value for name, value in vars(self).items() if name not in ("network", "projection")}
 
     def __repr__(self) -> str:
         weights = sum(values.size for values in self.layers.weights().values())
@@ -164,24 +189,38 @@ def shipped_models() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.safetensors"))
 
 
-def load_model(source: PathLike) -> Model:
-    """Open a model file, or the shipped model of a PGLib case."""
-    path = Path(source).expanduser()
-    if not path.is_file():
-        name = str(source).lower().removeprefix("pglib_opf_")
-        if name not in shipped_models():
-            raise InputError(f"model: expected a file or one of {', '.join(shipped_models())}, got {str(source)!r}")
-        path = SHIPPED / f"{name}.safetensors"
-    with MODEL.open(path) as (arrays, metadata):
-        return _from_arrays(metadata, arrays)
+def load_model(source: PathLike, *, network: Any = None) -> Model:
+    """Open a model file, or the shipped model of a PGLib case.
+
+    network: for a model of your own network, a module of the same kind. The file's weights are loaded into it.
+    """
+    path, name = Path(source).expanduser(), str(source).lower().removeprefix("pglib_opf_")
+    if not (is_file := path.is_file()) and name not in shipped_models():
+        raise InputError(f"model: expected a file or one of {', '.join(shipped_models())}, got {str(source)!r}")
+    with MODEL.open(path if is_file else SHIPPED / f"{name}.safetensors") as (arrays, metadata):
+        model = _from_arrays(metadata, arrays, network)
+    return model if is_file else model.balanced("outages")
 
 
-def _from_arrays(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> Model:
-    groups, recipe = grouped(arrays), json.loads(metadata["recipe"])
-    case = Case.from_arrays(metadata["case"], groups["case"])
-    inputs, outputs = Inputs(**groups["inputs"]), Outputs(**groups["outputs"])
+def _from_arrays(metadata: Mapping[str, str], arrays: Mapping[str, Array], network: Any) -> Model:
+    groups, recipe, entries = grouped(arrays), json.loads(metadata["recipe"]), json.loads(metadata["networks"])
+    if network is None and entries[0].get("own"):
+        raise InputError(
+            f"the model holds the weights of your own {recipe['network']}, but not its code: "
+            f"open it with opfnet.load_model(path, network={recipe['network']}(...))"
+        )
+    if network is not None and not entries[0].get("own"):
+        raise InputError("network: expected none, as the model holds the built-in network")
+    case, outputs = Case.from_arrays(metadata["case"], groups["case"]), Outputs(**groups["outputs"])
+    inputs = (Inputs if int(metadata["format_version"]) > 2 else Inputs.of_version_2)(case, **groups["inputs"])
     models = {}
-    for k, entry in enumerate(json.loads(metadata["networks"])):
-        layers, projector = Layers(groups[f"network{k}"]), Projector(case, arrays[f"projection{k}"])
+    for k, entry in enumerate(entries):
+        if entry.get("own"):
+            from opfnet.learn.own import Own
+
+            layers: Layers | Own = Own(case, outputs, network).load(groups[f"network{k}"])
+        else:
+            layers = Layers(groups[f"network{k}"])
+        projector = Projector(case, arrays[f"projection{k}"])
         models[entry["name"]] = Model(case, inputs, outputs, layers, projector, entry["history"], recipe)
     return replace(models.pop(""), rivals=models, fingerprints=arrays.get("fingerprints"))

@@ -1,4 +1,4 @@
-"""The feed-forward network, from standardised demands to rectangular voltages."""
+"""The built-in feed-forward network, from standardised inputs to standardised outputs."""
 
 from __future__ import annotations
 
@@ -8,29 +8,20 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from opfnet.grid.case import Case
-from opfnet.grid.tables import Array
-from opfnet.learn.encoding import Outputs
 from opfnet.learn.layers import Layers
-from opfnet.nn.projection import Projection
 
 
 class Surrogate(nn.Module):
-    """Hidden layers, a linear head that also sees the inputs, and the projection.
+    """Hidden layers, and a linear head that also sees the inputs.
 
     The head gives angles and magnitudes, which depend on the demands far more linearly than rectangular voltages do.
     """
 
-    voltage_mean: Tensor
-    voltage_spread: Tensor
-
-    def __init__(self, n_input: int, hidden: Sequence[int], outputs: Outputs, projection: Projection) -> None:
+    def __init__(self, n_input: int, hidden: Sequence[int], n_output: int) -> None:
         super().__init__()
-        self.hidden, self.projection = tuple(hidden), projection
+        self.hidden = tuple(hidden)
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([n_input, *hidden]))
-        self.head = nn.Linear(n_input + sum(hidden[-1:]), len(outputs.learned))
-        for name, values in (("voltage_mean", outputs.mean), ("voltage_spread", outputs.spread)):
-            self.register_buffer(name, torch.from_numpy(values[: 2 * projection.case.n_bus].copy()), persistent=False)
+        self.head = nn.Linear(n_input + sum(hidden[-1:]), n_output)
 
     def features(self, inputs: Tensor) -> Tensor:
         """What the head sees."""
@@ -41,22 +32,15 @@ class Surrogate(nn.Module):
             hidden = nn.functional.silu(layer(hidden))
         return torch.cat([inputs, hidden], dim=1)
 
-    def voltage(self, outputs: Tensor, void: Array | None = None) -> Tensor:
-        """Complex voltages (n, n_bus) from the head's outputs, through the projection."""
-        va, vm = (outputs[:, : len(self.voltage_mean)] * self.voltage_spread + self.voltage_mean).chunk(2, dim=1)
-        return self.projection(torch.complex(vm * va.cos(), vm * va.sin()), void)
-
-    def forward(self, inputs: Tensor, void: Array | None = None) -> tuple[Tensor, Tensor]:
-        """The projected voltages, and the head's outputs, which also hold the dispatch and the duals."""
-        outputs = self.head(self.features(inputs))
-        return self.voltage(outputs, void), outputs
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.features(inputs))
 
 
-def sharing(layers: Layers, outputs: Outputs, case: Case, buses: Array) -> Surrogate:
+def sharing(layers: Layers) -> Surrogate:
     """The module whose parameters are the arrays of `layers`, so that a change to either shows in both."""
-    n_input, projection = next(iter(layers.shapes.values()))[1], Projection(case, buses)
+    n_input = next(iter(layers.shapes.values()))[1]
     with torch.inference_mode(False):
         with torch.device("meta"):  # nothing is drawn from the user's random numbers
-            network = Surrogate(n_input, layers.hidden, outputs, projection)
+            network = Surrogate(n_input, layers.hidden, layers.shapes["head"][0])
         network.load_state_dict({key: torch.from_numpy(w) for key, w in layers.weights().items()}, assign=True)
     return network

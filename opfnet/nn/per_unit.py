@@ -14,6 +14,7 @@ from torch import Tensor
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.grid.reserves import deliverable, fill_reserves
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios, end_ratings
 from opfnet.grid.tables import Array
@@ -34,8 +35,10 @@ class GridModule(torch.nn.Module):
         self._constants: dict[str, Any] = {}
         self._tensors: dict[tuple, Any] = {}
         injections = self.grid.injections
-        entries, start, end = np.arange(len(injections)), injections.segment_start, injections.segment_end
-        parts = sparse.csr_array((np.ones(len(entries)), (injections.quantity, entries)), injections.dispatch.shape)
+        start, end, entries = injections.segment_start, injections.segment_end, np.arange(injections.reserves.start)
+        parts = sparse.csr_array(
+            (np.ones(len(entries)), (injections.quantity[entries], entries)), injections.dispatch.shape
+        )
         is_untied = np.r_[np.ones(case.n_gen), np.isnan(case.generators.q_per_p), np.ones(3 * len(case.dc_lines))]
         self.keep(quantity=injections.quantity, start=start, end=end, origin=np.clip(0, start, end), parts=parts)
         self.keep(is_untied=is_untied, node=self.grid.node)
@@ -61,12 +64,16 @@ class GridModule(torch.nn.Module):
         total = columns.new_zeros(self._constants[name].shape[0], columns.shape[1])
         return total.index_add(0, row, weight * columns.index_select(0, column))
 
-    def gather(self, given: Mapping[str, Any] | None, named: Mapping[str, Any], needed: tuple[str, ...]) -> Values:
+    def gather(
+        self, given: Mapping[str, Any] | None, named: Mapping[str, Any], needed: tuple[str, ...], taker: str = ""
+    ) -> Values:
         """The quantities of scenarios and of a state, as tensors (n, width) of one precision."""
-        tables, taker = QUANTITIES | STATE, type(self).__name__
+        tables, taker = QUANTITIES | STATE, taker or type(self).__name__
         require_options(taker, named, tables)
         if not isinstance(given, Mapping | None):
-            raise InputError(f"{taker}: expected a dict of tensors, or keywords such as {needed[0]}=, got {type(given)}")
+            raise InputError(
+                f"{taker}: expected a dict of tensors, or keywords such as {needed[0]}=, got {type(given)}"
+            )
         both = {**(given or {}), **named}
         values = {name: torch.as_tensor(both[name]) for name in tables if both.get(name) is not None}
         if lacking := [name for name in needed if name not in values and len(getattr(self.case, tables[name]))]:
@@ -125,7 +132,11 @@ class GridModule(torch.nn.Module):
         first, width = case.n_gen * name.startswith("qg"), len(self._constants["is_untied"])
         change = pad(change * on * live[:, node[case.generators.bus.tolist()]], (first, width - first - case.n_gen))
         if name.startswith("cost"):
-            power, of_entries = 1 + (name == "cost_quadratic"), change[:, self.constant("quantity", change)]
+            is_part = np.arange(len(self.grid.injections)) < self.grid.injections.reserves.start
+            power, of_entries = (
+                1 + (name == "cost_quadratic"),
+                change[:, self.constant("quantity", change)] * tensor(is_part, change),
+            )
             return {"cost": pad(of_entries[..., None] * base**power, (power, batch.cost.shape[2] - power - 1))}
         field = "lower" if name.endswith("min") else "upper"
         limit = self.times("parts", getattr(batch, field).detach().nan_to_num(0, 0, 0).T).T
@@ -146,7 +157,20 @@ class GridModule(torch.nn.Module):
             values.get(name, like.new_zeros(len(like), len(getattr(self.case, STATE[name])))) for name in DISPATCH
         )
         quantities = torch.cat([pg, qg, -dc_line_p, *others], dim=1) * self.constant("is_untied", like)
-        return self.split(quantities / self.case.base_mva)
+        injection = self.split(quantities / self.case.base_mva)
+        return self._with_reserves(injection, batch) if len(self.grid.injections.holders.unit) else injection
+
+    def _with_reserves(self, injection: Tensor, batch: Any) -> Tensor:
+        """They follow from the dispatch. Their gradient is that of a unit which holds all of its headroom."""
+        injections, holders = self.grid.injections, self.grid.injections.holders
+        arrays = Batch._make(each.numpy(force=True) for each in batch)
+        filled = injection.numpy(force=True).astype(float)
+        fill_reserves(self.grid, arrays, filled)
+        held = filled[:, injections.reserves]
+        is_headroom = np.isclose(held, deliverable(self.grid, arrays, filled)) & (held > 0) & (held < holders.most)
+        pg = self.times("parts", injection.T).T[:, holders.unit.tolist()]
+        reserves = tensor(held, pg) - tensor(holders.sign * is_headroom, pg) * (pg - pg.detach())
+        return torch.cat([injection[:, : injections.reserves.start], reserves], dim=1)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tensors": {}}

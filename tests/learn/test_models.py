@@ -4,30 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import opfnet
 from opfnet.grid.batch import make_batch
 from opfnet.learn.checkpoint import Progress
-from opfnet.learn.examples import prepare
-from opfnet.learn.loss import Loss
 from opfnet.learn.model import SHIPPED, shipped_models
-from opfnet.learn.network import Surrogate
-from opfnet.nn.projection import Projection
 
 CASE = opfnet.load_case("case14_ieee")
 STORED = Path(__file__).parent / "stored"
-
-
-def test_the_projection_is_the_orthogonal_one_and_passes_gradients():
-    layer = Projection(opfnet.load_case("case118_ieee"))
-    assert len(layer.buses) == 10
-    voltage = torch.randn(2, 118, dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
-    void = np.array([[False] * 10, [True, False, True] + [False] * 7])
-    for k, projected in enumerate(layer(voltage, void).numpy()):
-        rows = layer.admittance.toarray()[~void[k]]
-        np.testing.assert_allclose(projected, (np.eye(118) - np.linalg.pinv(rows) @ rows) @ voltage[k].numpy())
-    assert torch.autograd.gradcheck(lambda v: layer(v, void), voltage.requires_grad_(), fast_mode=True)
 
 
 @pytest.mark.parametrize("epochs", [0, 2])
@@ -37,9 +21,6 @@ def test_predictions_carry_no_current_at_zero_injection_buses(epochs):
     model = opfnet.train(data, hidden=(8,), epochs=epochs)
     predicted = opfnet.solve(case, opfnet.sample(case, 5), method="nn", model=model)
     assert abs(model.projection.admittance @ predicted.voltage.T).max() < 1e-9
-    voltage, _ = model.network(torch.from_numpy(model.inputs.encode(make_batch(case))[0]))
-    voltage.abs().sum().backward()
-    assert all(weights.grad.abs().sum() > 0 for weights in model.network.head.parameters())
 
 
 def test_an_outage_or_a_new_load_voids_a_row(model14):
@@ -95,6 +76,41 @@ def test_a_far_scenario_is_flagged_and_still_solved_exactly(model14):
     np.testing.assert_allclose(warm.cost, cold.cost, rtol=1e-5)
 
 
+def test_novelty_grades_demands_outages_costs_and_limits(data14, model14):
+    assert 0.9 < model14.novelty(data14.scenarios).max() <= 1
+    scaled = model14.novelty(opfnet.Scenarios(pd=np.outer([1, 0.9, 0.7, 0.5, 0.3], CASE.pd), qd=[CASE.qd] * 5))
+    assert scaled[0] < 0.1 and scaled[1] < 1 and scaled[3] > 1.5 and (np.diff(scaled) > 0.2).all()
+    out = opfnet.Scenarios(branch_on=~np.tri(4, 20, -1, bool)[:, np.r_[3:8, 0, 8:13, 1, 13:19, 2, 19]])
+    assert model14.novelty(out).round().tolist() == [0, 2, 3, 4]
+    units, buses = CASE.generators, CASE.buses
+    for name, usual in (("cost_linear", units.cost[:, 1]), ("pg_max", units.pg_max), ("vm_max", buses.vm_max),
+                        ("rating", CASE.branches.rating_from), ("vm_min", buses.vm_min)):  # fmt: skip
+        draws = opfnet.Scenarios(**{name: np.outer([1, 0.99, 0.95], usual)})
+        same, near, far = model14.novelty(draws)
+        assert same < 0.1 and 1.5 < near < far
+        assert opfnet.solve(CASE, draws, method="nn", model=model14).extrapolating.tolist() == [False, True, True]
+
+
+def test_two_outages_are_novel_to_a_model_of_single_ones():
+    model = opfnet.train(opfnet.generate(CASE, 200, p=0.05, branch_outages=1), hidden=())
+    on = np.ones((2, 20), bool)
+    on[:, 5] = on[1, 16] = False
+    assert model.novelty(opfnet.Scenarios(branch_on=on)) == pytest.approx([1, 2])
+
+
+def test_ratings_and_interfaces_that_vary_in_the_data_are_inputs():
+    case, random = (
+        opfnet.load_case("case30_ieee").add("interfaces", "out", branches=[1, 2], p_max=300),
+        np.random.default_rng(0),
+    )
+    rating = np.tile(case.branches.rating_from, (60, 1))
+    rating[:, 0] = random.uniform(125, 140, 60)
+    for draws in (opfnet.Scenarios(rating=rating), opfnet.Scenarios(interface_max=random.uniform(200, 210, (60, 1)))):
+        exact = opfnet.solve(case, draws)
+        guess = opfnet.solve(case, draws[50:], method="nn", model=opfnet.train(exact[:50], hidden=()))
+        assert abs(guess.pg - exact.pg[50:]).max() < 0.1 * exact.pg[:, 0].std() and not guess.extrapolating.any()
+
+
 def test_a_saved_model_is_the_same_and_refuses_another_case(model14, tmp_path):
     again = opfnet.load_model(model14.save(tmp_path / "m"))
     np.testing.assert_equal(again.predict(), model14.predict())
@@ -112,7 +128,10 @@ def test_damaged_models_are_refused(model14, data14, tmp_path):
             opfnet.load_model(path)
 
 
-@pytest.mark.parametrize("options", [{"hidden": 5}, {"epochs": -1}, {"device": "tpu"}, {"validation": 2}])
+@pytest.mark.parametrize(
+    "options",
+    [{"hidden": 5}, {"epochs": -1}, {"device": "tpu"}, {"validation": 2}, {"balance": "some"}, {"sensitivities": 3}],
+)
 def test_bad_options_are_refused(data14, options):
     with pytest.raises(opfnet.InputError, match=next(iter(options))):
         opfnet.train(data14, **options)
@@ -178,14 +197,9 @@ def test_a_model_knows_its_training_scenarios(data14, model14, tmp_path):
 
 def test_a_constant_current_load_is_an_injection_and_part_of_the_physics():
     data = opfnet.generate(CASE.edit("buses", 7, pd_current=12, qd_current=5), 20)
-    examples = prepare(data)
-    assert not len(examples.projection.buses)
-    loss = Loss(examples, Surrogate(examples.rows.features.shape[1], (), examples.outputs, examples.projection), 1)
-    voltage, rows = torch.view_as_real(torch.from_numpy(data.solution.voltage)).float(), examples.rows
-    imbalance = loss.imbalance(
-        voltage, *map(torch.from_numpy, (rows.targets[:, loss.injections], rows.load, rows.branch_on))
-    )
-    assert imbalance.abs().max() < 1e-4
+    assert not len(opfnet.train(data, hidden=()).projection.buses)
+    state = {name: getattr(data.solution, name) for name in ("vm", "va", "pg", "qg")}
+    assert opfnet.nn.Violations(data.case).worst(data.scenarios.given() | state).max() < 1e-6
 
 
 def test_a_checkpoint_of_the_same_draws_with_other_labels_is_refused(tmp_path):

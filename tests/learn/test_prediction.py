@@ -12,8 +12,8 @@ import opfnet
 from opfnet.grid.batch import make_batch
 from opfnet.learn.encoding import exponential
 from opfnet.learn.layers import Layers
-from opfnet.nn.projector import Projector, zero_injection_buses
 from opfnet.learn.starts import Starts
+from opfnet.nn.projector import Projector, zero_injection_buses
 
 
 @pytest.mark.parametrize("hidden", [(), (5,), (16,), (9, 24), (33, 7, 13)])
@@ -41,7 +41,7 @@ def test_the_exponential_is_right_over_its_range():
 
 
 def test_predictions_with_outages_are_those_of_the_torch_module():
-    model = opfnet.load_model("case300_ieee")
+    model = opfnet.load_model("case300_ieee").balanced("none")
     batch = make_batch(model.case, opfnet.sample(model.case, 40, p=0.1, branch_outages=0.8, generator_outages=0.3))
     assert model.projection.void_rows(batch).any(axis=1).sum() > 10
     ours, theirs = model.predict_batch(batch)[0], Starts(model, "cpu").predict_batch(batch)[0]
