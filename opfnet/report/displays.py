@@ -41,6 +41,21 @@ EASED_IN |= {
     "lower": "unit",
     "upper": "unit",
 }
+#: What the columns of a solution's tables are called on the page.
+HEADINGS = {
+    "bus_from": "from bus",
+    "bus_to": "to bus",
+    "pd": "demand, MW",
+    "pg": "output, MW",
+    "qg": "output, MVAr",
+    "p_from": "flow at the from end, MW",
+    "loading": "loading, %",
+    "unserved": "unserved, MW",
+    "surplus": "surplus, MW",
+    "surplus_q": "surplus, MVAr",
+    "size": "size, MVA",
+    "violation": "violation, p.u.",
+}
 #: For each quantity of scenarios, what is shown of each scenario.
 TOTALS = {
     **dict.fromkeys(("pd", "pg_min", "pg_max"), "total MW"),
@@ -48,6 +63,9 @@ TOTALS = {
     **dict.fromkeys(("generator_on", "branch_on"), "number out"),
     "cost_linear": "mean $/MWh",
     "cost_quadratic": "mean $/MW²h",
+    "rating": "mean MVA of the rated",
+    **dict.fromkeys(("vm_min", "vm_max"), "mean p.u."),
+    **dict.fromkeys(("interface_min", "interface_max"), "total MW"),
 }
 
 
@@ -102,9 +120,9 @@ def of_solution(solution: Solution) -> Document:
         cards += _span(solution.price, price_unit(case)) + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
         cards += _span(row["violation"], "worst violation, p.u.")
         outputs = _of_rows(case, case.generators, pg=solution.pg, qg=solution.qg)
-        sections = [_ranked("Largest outputs", outputs, "pg", "MW and MVAr.")]
+        sections = [_ranked("Largest outputs", outputs, "pg")]
         flows = _of_rows(case, case.branches, p_from=solution.p_from, loading=solution.loading).query("loading > 0")
-        sections.append(_ranked("Most loaded branches", flows, "loading", "MW, and percent of the rating."))
+        sections.append(_ranked("Most loaded branches", flows, "loading"))
     elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
         cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], f"{cost} for what is served")
         sections = _reasons(solution)
@@ -138,10 +156,13 @@ def of_model(model: Model) -> Document:
         Card(f"{len(model.projector.buses):,}", "buses held at zero current"),
         *_span(model.recipe.get("scenarios", np.nan), "scenarios", "{:,.0f}".format),
     ]
-    text = f"Layers: {' → '.join(map(str, widths))}."
+    own = model.recipe.get("network")
+    text = f"Your own module, {own}." if own else f"Layers: {' → '.join(map(str, widths))}."
     if model.rivals:
         text += f" Baselines: {', '.join(model.rivals)}."
-    options = {name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden")}
+    options = {
+        name: value for name, value in model.recipe.items() if name not in ("data", "scenarios", "hidden", "network")
+    }
     recipes = _recipe("Trained with", options) + _recipe(" Data made with", model.recipe.get("data", {}))
     losses = {name: loss for name, loss in model.history.items() if loss}
     curves = {"Loss": loss_curves(losses)} if losses else {}
@@ -173,7 +194,10 @@ def _of_batch(solution: Solution, title: str) -> Document:
     sections = [
         Section("Ranges", note, ranges),
         _ranked("Branches at their rating", congested, "% of the solved", note),
-        Section("First scenarios", table=first),
+        Section(
+            "First scenarios",
+            table=first.dropna(axis=1, how="all").rename(columns=HEADINGS | {"cost": _cost_heading(case)}),
+        ),
     ]
     return Document(title, text, cards, _filled(sections))
 
@@ -203,8 +227,8 @@ def _reasons(solution: Solution) -> list[Section]:
     stuck = _of_rows(case, case.buses, surplus=solution.surplus, surplus_q=solution.surplus_q, size=size)
     stuck = stuck.query(f"size > {LOST}")
     return [
-        _ranked("Unserved load", lost.query(f"unserved > {LOST}"), "unserved", "MW."),
-        _ranked("Power that cannot be balanced", stuck, "size", "MW and MVAr too many; negative is too few."),
+        _ranked("Unserved load", lost.query(f"unserved > {LOST}"), "unserved"),
+        _ranked("Power that cannot be balanced", stuck, "size", "A negative surplus is missing."),
         _limits(solution, "relief", "MW more served"),
     ]
 
@@ -220,9 +244,11 @@ def _limits(solution: Solution, worth: str, gain: str) -> Section:
     return Section("Limits that bind", "How many of each kind, and the one worth most.", table)
 
 
-def _ranked(title: str, table: pd.DataFrame, by: str, text: str) -> Section:
+def _ranked(title: str, table: pd.DataFrame, by: str, text: str = "") -> Section:
     """The largest rows first."""
-    return Section(title, text, table.sort_values(by, ascending=False, kind="stable"), rows=ROWS)
+    return Section(
+        title, text, table.sort_values(by, ascending=False, kind="stable").rename(columns=HEADINGS), rows=ROWS
+    )
 
 
 def _filled(sections: list[Section]) -> list[Section]:
@@ -243,8 +269,10 @@ def _ranges(samples: Mapping[str, Array]) -> pd.DataFrame:
 
 
 def _totals(name: str, values: Array) -> Array:
-    total = (~values if name.endswith("_on") else values).sum(axis=1)
-    return total / max(values.shape[1], 1) if name.startswith("cost_") else total
+    if TOTALS[name].startswith("mean"):
+        finite = np.isfinite(values)
+        return np.where(finite.any(axis=1), values.sum(axis=1, where=finite) / finite.sum(axis=1).clip(1), np.inf)
+    return (~values if name.endswith("_on") else values).sum(axis=1)
 
 
 def _sampled(n: int, width: int) -> tuple[Array, str]:
