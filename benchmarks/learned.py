@@ -62,7 +62,7 @@ def prediction():
         model = opfnet.load_model(name)
         case, one = model.case, opfnet.generate(model.case, 1, p=0.1, split="test").scenarios
         chunks = [opfnet.sample(case, chunk_size(case), p=0.1, branch_outages=share) for share in (0, 1)]
-        calls = [(partial(model.predict_batch, make_batch(case, some)), len(some)) for some in (*chunks, one)]
+        calls = [(partial(model.as_start.predict_batch, make_batch(case, some)), len(some)) for some in (*chunks, one)]
         ways = {"method": "nn", "model": model}, {}, {"model": model}, {"model": model, "tolerance": 1e-3}
         calls += [(partial(opfnet.solve, case, one, **way), 1) for way in ways]
         row(name, *(round(1e6 * timed(call, 201)[1] / n) for call, n in calls))
@@ -112,12 +112,18 @@ def balancing():
     header("scenarios", "start", "prediction", "ac", "iterations", "qcac", "its cost error, %", *SCORES[:2])
     for label, share in (("intact", 0), ("single outages", 1)):
         exact = labelled(model.case, 8 * chunk_size(model.case), branch_outages=share).solution
-        solve, batch = partial(opfnet.solve, model.case, exact.scenarios, **QUIET), make_batch(model.case, exact.scenarios)
+        solve, batch = (
+            partial(opfnet.solve, model.case, exact.scenarios, **QUIET),
+            make_batch(model.case, exact.scenarios),
+        )
         for name, each in (("cold", None), ("network", model.balanced("none")), ("balanced", model.balanced("all"))):
             calls = partial(solve, model=each), partial(solve, method="qcac", model=each)
             (ac, for_ac), (qcac, for_qcac) = (least(call, len(exact)) for call in calls)
             alone = least(partial(each.predict_batch, batch), len(exact))[1] if each else ""
-            error, own = 100 * np.nanmedian(abs(qcac.cost / exact.cost - 1)), scores(each, exact)[:2] if each else ("", "")
+            error, own = (
+                100 * np.nanmedian(abs(qcac.cost / exact.cost - 1)),
+                scores(each, exact)[:2] if each else ("", ""),
+            )
             row(label, name, alone, for_ac, ac.iterations.mean(), for_qcac, error, *own)
 
 
@@ -181,7 +187,13 @@ def projection():
                 state = {name: getattr(guess, name) for name in ("vm", "va", "pg", "qg")}
                 broken = opfnet.nn.Violations(case)(exact.scenarios.given(), **state)
                 missed = broken["p_balance"].maximum(broken["q_balance"]).numpy() / case.base_mva
-                row(kind, n, label, *scores(each, exact)[:2], *(np.median(missed[:, at].max(axis=1)) for at in (empty, ~empty)))
+                row(
+                    kind,
+                    n,
+                    label,
+                    *scores(each, exact)[:2],
+                    *(np.median(missed[:, at].max(axis=1)) for at in (empty, ~empty)),
+                )
 
 
 def unlabelled():

@@ -128,6 +128,11 @@ class Model(Displayed):
     def decoder(self) -> Decoder:
         return self.outputs.decoder(network_of(self.case))
 
+    @cached_property
+    def as_start(self) -> Model:
+        """From the built-in network, balancing an outage costs a solver more time than it saves."""
+        return self.balanced("none") if self.balance == "outages" else self
+
     def on_gpu(self) -> Any:
         """Itself if torch has no GPU, or if its starts have gaps, which are filled on the host."""
         import torch
@@ -150,7 +155,7 @@ class Model(Displayed):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the torch modules: a copy of the network would no longer share the weights."""
-        return {name: value for name, value in vars(self).items() if name not in ("network", "projection")}
+        return {name: value for name, value in vars(self).items() if name not in ("network", "projection", "as_start")}
 
     def __repr__(self) -> str:
         weights = sum(values.size for values in self.layers.weights().values())

@@ -23,14 +23,17 @@ def neighbours(data: Dataset, examples: Examples, seed: int, progress: bool | No
     case, rows, random = data.case, examples.rows, np.random.default_rng([seed, 0, 1])
     count = int(np.clip(MOST_VALUES // (rows.targets.size + rows.features.size), 1, MOST))
     loads, mean = rows.batch.load, rows.batch.load.mean(axis=0, dtype=float)
-    if not np.ptp(loads, axis=0).any():
+    if not (n_varied := np.count_nonzero(np.ptp(loads, axis=0))):
         raise InputError("sensitivities: expected data in which the demand varies, as they are taken by the demand")
+    # So few scenarios span only some directions, so each demand then comes from a scenario of its own.
+    is_few = len(loads) < 2 * n_varied
 
     def parts() -> Iterator[Rows]:
         found = 0
         with progress_bar("sensitivities", len(data), progress) as advance:
             for batch, point in labelled(data, max(part_size(case) // count, 1)):
-                steps = NEAR * (loads[random.integers(len(loads), size=(batch.n, count))] - mean)
+                picks = random.integers(len(loads), size=(batch.n, count, len(mean) if is_few else 1))
+                steps = NEAR * (loads[picks, np.arange(len(mean))] - mean)
                 steps *= np.tile(batch.reference >= 0, 2)[:, None]
                 change = tangents(case, batch, point, steps)
                 exists = np.isfinite(change.injection).all(axis=(1, 2))[:, None, None]

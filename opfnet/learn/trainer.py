@@ -120,7 +120,9 @@ class Trainer:
         identity = {"identity": json.dumps([asdict(settings), features, shapes]), "targets": targets}
         state = Progress(learner, optimiser, checkpoint if self.epochs else None, identity)
         with watching(label, self.epochs, progress if self.epochs else False, state.history) as advance:
-            while state.epoch < self.epochs and state.epochs_since_best < (settings.patience or max(self.epochs // 3, 30)):
+            while state.epoch < self.epochs and state.epochs_since_best < (
+                settings.patience or max(self.epochs // 3, 30)
+            ):
                 state.end_epoch(self._epoch(optimiser, state.epoch), self._validate(self.held_out))
                 advance()
         learner.load_state_dict(state.best)

@@ -23,6 +23,10 @@ class Predictor(Protocol):
     def predict_batch(self, batch: Batch) -> tuple[Point, Array]:
         """The predicted optima, and whether each scenario is unlike the training data."""
 
+    @property
+    def as_start(self) -> Predictor:
+        """Itself, or one that leaves out what a solver does better."""
+
     def on_gpu(self) -> Predictor:
         """Itself, or one whose predictions are made on a GPU and stay there."""
 

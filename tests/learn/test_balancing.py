@@ -19,9 +19,7 @@ def test_a_model_that_never_saw_an_outage_predicts_single_ones():
     guess, bare = (opfnet.solve(model.case, exact.scenarios, method="nn", model=each) for each in models)
     assert np.median(guess.violation) < 0.01 and np.median(bare.violation) > 0.2
     assert np.median(abs(guess.cost / exact.cost - 1)) < 3e-4 and guess.extrapolating.all()
-    warm, less = (opfnet.solve(model.case, exact.scenarios, model=each) for each in models)
-    np.testing.assert_allclose(warm.cost, exact.cost, rtol=1e-5)
-    assert warm.iterations.mean() < less.iterations.mean()
+    np.testing.assert_equal(model.as_start.predict(exact.scenarios), models[1].predict(exact.scenarios))
 
 
 def test_only_the_chosen_scenarios_are_balanced_and_the_choice_is_saved(model14, tmp_path):

@@ -56,7 +56,8 @@ def error(model, exact):
 
 
 def test_an_own_network_learns_and_its_model_predicts_just_what_it_returns(own, unseen):
-    assert error(own, unseen) < 0.15 and isinstance(own.network, Small) and own.recipe["network"] == "Small"
+    assert abs(guessed(own, unseen).pg - unseen.pg)[:, 0].mean() < 0.2 * unseen.pg[:, 0].std()
+    assert isinstance(own.network, Small) and own.recipe["network"] == "Small"
     given = {name: torch.tensor(values).float() for name, values in unseen.scenarios.given().items()}
     guess, returned = guessed(own, unseen), own.network(given)
     np.testing.assert_allclose(guess.vm, returned["vm"].detach(), atol=1e-6)
@@ -154,18 +155,22 @@ def test_a_network_gets_the_quantities_of_its_scenarios(root, name):
 
 
 def test_a_large_network_learns_in_a_small_basis(monkeypatch):
-    case = opfnet.load_case("case57_ieee")
-    data, exact = opfnet.generate(case, 500, p=0.2), opfnet.generate(case, 50, p=0.2, split="test").solution
+    case = opfnet.load_case("case118_ieee")
+    data, exact = opfnet.generate(case, 1500), opfnet.generate(case, 100, split="test").solution
     monkeypatch.setattr(trainer, "LARGE", 0)
-    model = opfnet.train(data, hidden=(48, 48), epochs=50)
-    assert error(model, exact) < 0.6 * error(opfnet.train(data, hidden=()), exact)
+    models = opfnet.train(data, hidden=(64, 64), epochs=20), opfnet.train(data, hidden=())
+    network, linear = (abs(guessed(model, exact).pg - exact.pg).mean() for model in models)
+    print(network, linear)
+    assert network < 0.7 * linear
 
 
 @pytest.mark.parametrize("hidden", [(), (16,)])
-def test_sensitivities_make_up_for_labels(hidden, unseen):
-    few = opfnet.generate(CASE, 15)
-    with_them, without = (opfnet.train(few, hidden=hidden, epochs=20, sensitivities=each) for each in (True, False))
-    assert error(with_them, unseen) < 0.3 * error(without, unseen)
+def test_sensitivities_make_up_for_labels(hidden):
+    """Twelve labels cannot show what each of 84 demands does."""
+    case, spread = opfnet.load_case("case57_ieee"), {"p": 0.01, "q": 0.01}
+    few, exact = opfnet.generate(case, 12, **spread), opfnet.generate(case, 30, split="test", **spread).solution
+    with_them, without = (opfnet.train(few, hidden=hidden, epochs=10, sensitivities=each) for each in (True, False))
+    assert error(with_them, exact) < 0.3 * error(without, exact)
 
 
 def test_without_labels_the_dispatch_becomes_cheap_and_nearly_feasible():

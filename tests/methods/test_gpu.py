@@ -101,5 +101,7 @@ def test_starts_made_of_tensors_are_the_predictions():
 
 def test_the_dense_projection_is_the_factored_one():
     layer = opfnet.load_model("case300_ieee").projection
-    voltage = torch.randn(4, len(layer.factors.touched), dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
+    voltage = torch.randn(
+        4, len(layer.factors.touched), dtype=torch.complex128, generator=torch.Generator().manual_seed(0)
+    )
     np.testing.assert_allclose(layer.densely(voltage).numpy(), layer.project(voltage.numpy(), None), atol=1e-10)
