@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,17 +18,17 @@ from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.controls import Controls
 from opfnet.grid.injections import Injections
-from opfnet.grid.network import Network
-from opfnet.grid.rows import Rows
+from opfnet.grid.network import Network, network_of
+from opfnet.grid.rows import Rows, crowded_packs
 from opfnet.grid.tables import Array
 
 
 def row_packs(case: Case) -> Array:
     """(n, 4) rows, padded with -1, that the kernel eliminates as one node. They may limit nothing but injections.
 
-    A case has none, unless it was given them with its network.
+    A study may give a case others with its network.
     """
-    return np.zeros((0, 4), int)
+    return crowded_packs(network_of(case).rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +106,16 @@ class Tiling:
 
     def _injections(self) -> Injections:
         one, balances = self.one.injections, self._parts("load")
+        alike = ("segment_start", "segment_end", "second_share")
+        fields: dict[str, Any] = {name: np.tile(getattr(one, name), self.n) for name in alike}
+        fields |= {name: self._places(balances)[:, getattr(one, name)].ravel() for name in ("row", "second_row")}
         return replace(
             one,
             quantity=self._counted_on(one.quantity, one.dispatch.shape[0]),
             cost=np.tile(one.cost, (self.n, 1)),
             supply=self.repeated(one.supply, rows=balances),
             dispatch=self.repeated(one.dispatch),
-            **{name: self._places(balances)[:, getattr(one, name)].ravel() for name in ("row", "second_row")},
-            **{name: np.tile(getattr(one, name), self.n) for name in ("segment_start", "segment_end", "second_share")},
+            **fields,
         )
 
     def _rows(self) -> Rows:

@@ -12,9 +12,11 @@ from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.registry import names_of, require_method
+from opfnet.methods.steps import has_steps
 from opfnet.run.solving import prepare
+from opfnet.studies.horizon import Horizon, choose_horizon
 from opfnet.studies.linking import Linking, find_links, solvable, with_idle
-from opfnet.studies.rolling import Horizon, Rolling, choose_horizon
+from opfnet.studies.rolling import Rolling
 from opfnet.studies.tally import Digest, Tally, digest, digest_linked
 from opfnet.support.errors import InputError
 
@@ -42,7 +44,9 @@ class Plan:
 
     def without_storage(self) -> Plan:
         scenarios = with_idle(self.case, self.scenarios, self.linking.stores)
-        return replace(self, scenarios=scenarios, linking=self.linking.without_storage())
+        linking = self.linking.without_storage()
+        horizon = self.horizon if linking.kinds else Horizon(self.horizon.window, 0, True)
+        return replace(self, scenarios=scenarios, linking=linking, horizon=horizon)
 
     @property
     def description(self) -> str:
@@ -60,7 +64,8 @@ class Plan:
         pipeline = prepare(self.case, self.scenarios, **self.options)
         if not self.is_linked:
             return pipeline.stream(partial(digest, self.renewables, keep))
-        rolling = Rolling(self.case, self.scenarios, pipeline.method, self.linking, self.horizon)
+        in_steps = has_steps(self.case) and not self.options.get("continuous")
+        rolling = Rolling(self.case, self.scenarios, pipeline.method, self.linking, self.horizon, in_steps)
         return rolling.stream(partial(digest_linked, self.renewables, keep, self.linking.stores), pipeline.workers)
 
 

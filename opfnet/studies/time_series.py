@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,28 +21,27 @@ from opfnet.methods.registry import METHODS, require_method
 from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
 from opfnet.run.starting import require_model
-from opfnet.studies.labels import labelled, units_of
+from opfnet.studies.accounts import Accounts
+from opfnet.studies.labels import labelled
 from opfnet.studies.limits import Assumed, with_limits
-from opfnet.studies.linking import profile, ramp_excess
+from opfnet.studies.linking import profile, with_storage
 from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
-from opfnet.studies.shortfalls import SHORTFALLS
 from opfnet.studies.study import Study
-from opfnet.studies.tally import Tally, ratio
+from opfnet.studies.tally import Tally
 from opfnet.studies.time_series_cards import cards
-from opfnet.studies.time_series_tables import Stored, absent_tables, by_area, by_fuel, by_store, stored_in, with_storage
+from opfnet.studies.time_series_tables import absent_tables
 from opfnet.support.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TABLES = "periods buses generators branches prices dispatch loading storage stored charge discharge areas fuels".split()
-#: What the totals give of each row of these tables, as in "fuel.Coal.cost".
-HEADLINE = {
-    "storage": ("storage", ["discharged_mwh", "earnings"]),
-    "areas": ("area", ["load_mwh", "generation_mwh", "cost", "price"]),
-    "fuels": ("fuel", ["energy_mwh", "cost"]),
-}
+    from opfnet.studies.commitment import Commitment
+
+TABLES = (
+    "periods", "buses", "generators", "branches", "prices", "dispatch", "loading",
+    "storage", "stored", "charge", "discharge", "areas", "fuels",
+)  # fmt: skip
 KEPT = 200e6  #: bytes; a larger Solution is not kept, but solved again if it is asked for
 LARGEST = 8e9  #: bytes; a larger one is refused
 
@@ -55,6 +55,7 @@ def time_series(
     renewables: Any = None,
     hours: Any = None,
     during: Any = None,
+    commit: bool | Mapping[str, Any] = False,
     linked: bool = True,
     window: float | None = None,
     look_ahead: float | None = None,
@@ -74,6 +75,7 @@ def time_series(
     renewables: the units whose unused power is curtailment. By default, those whose pg_max the input changes.
     hours: how long a row lasts, or a weight for each row. By default it follows from the timestamps, else it is 1.
     during: the part of the profile to study: "2020-07-06/2020-07-12", a pair of times, or a slice of rows.
+    commit: first choose which units run. A mapping gives its `gap`, `must_run`, `window`, `look_ahead` or `time_limit`.
     linked: False dispatches each row on its own. Storage is then idle, and broken ramps are only counted.
     window, look_ahead: the hours that are kept of each linked problem, and those that it sees beyond them.
     saving: have `totals` give the `saving` of the storage too, which takes a second dispatch.
@@ -94,9 +96,14 @@ def time_series(
         require_model(options["model"], case)
         options["model"] = replace(options["model"], case=limited)
     limited = with_controls(limited, controls)
-    plan = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options)
+    plan, commitment = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options), None
+    if commit or isinstance(commit, Mapping):
+        from opfnet.studies.commitment import commit_units
+
+        commitment = commit_units(plan.case, plan.scenarios, lengths, commit, options.get("progress"))
+        plan = plan_dispatch(limited, commitment.scenarios, lengths, rows, linked, window, look_ahead, options)
     tally = plan.run(_solution_bytes(limited, len(scenarios)) <= KEPT)
-    return TimeSeries(limited, plan.scenarios, method, lengths, rows, assumed, tally, plan, bool(saving))
+    return TimeSeries(limited, plan.scenarios, method, lengths, rows, assumed, commitment, tally, plan, bool(saving))
 
 
 def _with_free_renewables(case: Case, scenarios: Scenarios, rows: Array) -> Scenarios:
@@ -122,6 +129,7 @@ class TimeSeries(Study):
     hours: Array  #: (n,) how long each row lasts
     renewable_rows: Array
     assumed: Assumed
+    commitment: Commitment | None  #: the units that run, if the study chose them
     _tally: Tally
     _plan: Plan
     _states_saving: bool
@@ -144,18 +152,20 @@ class TimeSeries(Study):
             )
         answers = self._tally.answers or self._plan.run(True).answers
         assert answers is not None
-        return Solution(self._plan.case, with_storage(self.case, self.scenarios, self._stored), self.method, answers)
+        stored, stores = self._accounts.stored, np.arange(len(self.case.storage))
+        loaded = with_storage(self.case, self.scenarios, stores, stored.discharge - stored.charge, stored.q)
+        return Solution(self._plan.case, loaded, self.method, answers)
 
     @cached_property
     def periods(self) -> pd.DataFrame:
         """A row for each row of the input. Powers are in MW, `cost` in the case's `cost_unit` and prices in $/MWh."""
-        periods = self._tally.periods().set_index(self._index)
+        periods = pd.DataFrame(self._tally.columns, self._index)
         periods.insert(0, "hours", self.hours)
-        periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._ramps[0])
+        periods.insert(periods.columns.get_loc("cause"), "ramp_excess", self._accounts.ramps[0])
         if len(self.case.storage):
             for k, name in enumerate(("charge", "discharge", "stored"), periods.columns.get_loc("losses")):
-                periods.insert(k, name, getattr(self._stored, name).sum(axis=1))
-        return periods
+                periods.insert(k, name, getattr(self._accounts.stored, name).sum(axis=1))
+        return periods.assign(**self.commitment.period_columns()) if self.commitment else periods
 
     @cached_property
     def buses(self) -> pd.DataFrame:
@@ -174,21 +184,7 @@ class TimeSeries(Study):
 
     @cached_property
     def generators(self) -> pd.DataFrame:
-        tally, units = self._tally, self.case.generators
-        available, curtailed = np.full((2, len(units)), np.nan)
-        available[self.renewable_rows], curtailed[self.renewable_rows] = tally.sum("available"), tally.sum("curtailed")
-        columns = {
-            "bus": self.case.buses.id[units.bus],
-            "energy_mwh": tally.sum("pg"),
-            "capacity_factor": ratio(tally.mean("pg"), units.pg_max),
-            "cost": tally.sum("cost"),
-            "revenue": tally.sum("revenue"),
-            "available_mwh": available,
-            "curtailed_mwh": curtailed,
-            "ramp_breaks": self._ramps[1],
-            "ramp_excess_max": self._ramps[2],
-        }
-        return labelled(units, columns)
+        return labelled(self.case.generators, self._accounts.units)
 
     @cached_property
     def branches(self) -> pd.DataFrame:
@@ -205,45 +201,45 @@ class TimeSeries(Study):
     @cached_property
     def storage(self) -> pd.DataFrame:
         """`earnings` are what a store gives less what it takes, at the prices of its bus."""
-        return by_store(self.case, self._stored, self.hours, self._tally.wide["price"])
+        return self._accounts.stores.frame()
 
     @cached_property
     def areas(self) -> pd.DataFrame:
-        return by_area(self, self._tally)
+        return self._accounts.areas.frame()
 
     @cached_property
     def fuels(self) -> pd.DataFrame:
-        return by_fuel(self)
+        return self._accounts.fuels.frame()
 
     @property
     def stored(self) -> pd.DataFrame:
         """MWh at the end of each period, with a column for each storage unit."""
-        return self._wide(self._stored.stored, self.case.storage)
+        return self._wide(self._accounts.stored.stored, self.case.storage)
 
     @property
     def charge(self) -> pd.DataFrame:
         """MW from the grid, likewise."""
-        return self._wide(self._stored.charge, self.case.storage)
+        return self._wide(self._accounts.stored.charge, self.case.storage)
 
     @property
     def discharge(self) -> pd.DataFrame:
         """MW into the grid."""
-        return self._wide(self._stored.discharge, self.case.storage)
+        return self._wide(self._accounts.stored.discharge, self.case.storage)
 
     @property
     def storage_q(self) -> pd.DataFrame:
         """MVAr into the grid. Where a generator stands for the store, it gives them, and these are 0."""
-        return self._wide(self._stored.q, self.case.storage)
+        return self._wide(self._accounts.stored.q, self.case.storage)
 
     @property
     def saving(self) -> float:
         """How much higher the cost is without the storage. The first use dispatches the periods again."""
-        return self._without_storage["cost"]
+        return self._accounts.without_storage["cost"]
 
     @property
     def served_by_storage(self) -> float:
         """MWh more that are unserved without it."""
-        return self._without_storage["unserved"]
+        return self._accounts.without_storage["unserved"]
 
     @property
     def prices(self) -> pd.DataFrame:
@@ -261,48 +257,13 @@ class TimeSeries(Study):
         return self._wide(self._tally.wide["loading"], self.case.branches)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
+        tables = {name: getattr(self, name) for name in TABLES if name not in absent_tables(self.case)}
+        return tables | {"commitment": self.commitment.running} if self.commitment else tables
 
     def totals(self) -> dict[str, Any]:
-        periods, status = self.periods, self.periods["status"]
-        decided = periods[status != "failed"]
-
-        def total(name: str) -> float:
-            return (decided["hours"] * decided[name]).sum(skipna=False, min_count=1)
-
-        priced = self.hours * periods["load"].where(periods["price"].notna())
-        energies = dict.fromkeys(("load", "losses", "available", "curtailed"), "MW")
-        energies |= {name: unit for name, (unit, _) in SHORTFALLS.items()}
-        checked = {} if METHODS[self.method].is_exact else {"exact_cost": total("exact_cost")}
-        return {
-            "case": self.case.name,
-            "method": self.method,
-            "periods": len(periods),
-            "hours": self.hours.sum(),
-            "cost": total("cost"),
-            "cost_unit": units_of(self.case).total,
-            **(checked and checked | {"violation": periods["violation"].max()}),
-            "price": ratio((priced * periods["price"]).sum(), priced.sum()).item(),
-            **{f"{name}_{unit.lower()}h": total(name) for name, unit in energies.items()},
-            "congested_hours": (decided["hours"] * (decided["congested_branches"] > 0)).sum(min_count=1),
-            "infeasible_hours": self.hours[status == "infeasible"].sum(),
-            "failed_hours": self.hours[status == "failed"].sum(),
-            "ramp_breaks": int(self._ramps[1].sum()),
-            "ramp_excess_max": self._ramps[2].max(initial=0),
-            "links": " and ".join(self.links),
-            **self._totals_by_element(),
-        }
-
-    def _totals_by_element(self) -> dict[str, Any]:
-        absent, totals = absent_tables(self.case), dict[str, Any]()
-        if "storage" not in absent:
-            totals = {name: self.storage[name].sum() for name in ("charged_mwh", "discharged_mwh")}
-            totals["storage_earnings"] = self.storage["earnings"].sum()
-            if self._states_saving:
-                totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
-        for table, (prefix, names) in HEADLINE.items():
-            rows = {} if table in absent else getattr(self, table)[names].to_dict("index")
-            totals |= {f"{prefix}.{id_}.{name}": row[name] for id_, row in rows.items() for name in names}
+        totals = self._accounts.totals(self.method)
+        if self._states_saving and len(self.case.storage):
+            totals |= {"storage_saving": self.saving, "served_by_storage_mwh": self.served_by_storage}
         return totals
 
     @property
@@ -328,6 +289,7 @@ class TimeSeries(Study):
             "cost, and those for prices give the MW that one more MW of demand adds to it."
         )
         how = self._plan.description or f"Each is dispatched on its own, by {kind}."
+        how += f" {self.commitment.description}" if self.commitment else ""
         return (
             f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. {how} "
             "Where load cannot be served, the cost is that of serving the rest, and there are no prices."
@@ -352,19 +314,8 @@ class TimeSeries(Study):
         return (pd.RangeIndex(len(self.hours)) if labels is None else pd.Index(labels)).rename("period")
 
     @cached_property
-    def _ramps(self) -> tuple[Array, Array, Array]:
-        return ramp_excess(self.case, self.scenarios, self.hours, self._tally.wide["pg"])
-
-    @cached_property
-    def _stored(self) -> Stored:
-        return stored_in(self.case, self._plan.linking, self._tally)
-
-    @cached_property
-    def _without_storage(self) -> dict[str, float]:
-        """The rise of each sum, over the periods that have a verdict both with storage and without."""
-        ours = self._tally.periods()
-        theirs = self._plan.without_storage().run(False).periods() if "storage" in self.links else ours
-        return {name: float((self.hours * (theirs[name] - ours[name])).sum()) for name in ("cost", "unserved")}
+    def _accounts(self) -> Accounts:
+        return Accounts(self.case, self._plan, self._tally, self.commitment)
 
     def _wide(self, values: Array, table: Table) -> pd.DataFrame:
         return pd.DataFrame(values, self._index, pd.Index(table.id, name=table.noun), copy=False)

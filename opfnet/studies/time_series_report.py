@@ -37,16 +37,16 @@ HEADERS = {
     "bus_from": "From bus", "bus_to": "To bus", "congested_hours": "At a limit, h", "loading_mean": "Mean loading, %",
     "loading_max": "Highest loading, %", "rating_value": "Value of the rating, {total}/MVA", "load": "Load, MW",
     "available_mwh": "Available, MWh", "energy_mwh": "Generated, MWh", "curtailed_mwh": "Curtailed, MWh",
-    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}", "capacity": "Capacity, MW",
+    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}",
     "revenue": "Revenue, {total}", "power": "Power, MW", "energy": "Energy, MWh", "charged_mwh": "Taken, MWh",
     "discharged_mwh": "Given, MWh", "earnings": "Earnings, {total}", "emissions_t": "Emissions, t",
     "load_mwh": "Load, MWh", "generation_mwh": "Generated, MWh", "storage_mwh": "From storage, net, MWh",
-    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}",
+    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}", "capacity": "Capacity, MW",
 }  # fmt: skip
 CAPTIONS = {
     "power": "Load and renewable power",
     "fuels": "Dispatch by fuel",
-    "storage": "Storage",
+    "storage": "All units together",
     "prices": "{Price} over time",
     "duration": "{Price} duration",
     "congestion": "Hours at a limit",
@@ -135,8 +135,9 @@ def sections(study: TimeSeries) -> list[Section]:
 def _storage_sections(study: TimeSeries, pictures: dict[str, Figure]) -> Iterator[Section]:
     if len(study.case.storage):
         text = (
-            "A unit earns what it gives less what it takes, at the prices of its bus. That is at most what it saves, "
-            "as it narrows the spread of prices that it lives on. A cycle is its whole range of energy, once."
+            "A unit earns what it gives less what it takes, at the prices of its bus. The saving is the cost "
+            "without all storage less that with it, and puts no price on unserved load. A cycle is a unit's whole "
+            "range of energy, once."
         )
         yield Section("Storage", text, study.storage.sort_values("earnings", ascending=False), pictures, rows=10)
 
@@ -180,7 +181,7 @@ def _stack(study: TimeSeries) -> Figure:
         axes.stackplot(times, below, colors=colours, lw=0)
     axes.plot(times, load.mean(), color=INK, lw=1.1, label="load")
     axes.set(ylabel="MW")
-    _legend(axes, 8)
+    _legend(axes, 10 if len(output.columns) < 10 else 6)
     return figure
 
 
@@ -256,6 +257,7 @@ def _grouped(axes: Axes, values: pd.Series | pd.DataFrame) -> tuple[Array, Any]:
         values = values.sort_index()
         times = values.index.tz_localize(None).to_numpy()
         axes.xaxis.axis_date()
+        axes.xaxis.get_offset_text().set(fontsize=8.5, color=INK)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     else:
         counts = values.index.dtype.kind in "iuf" and values.index.is_monotonic_increasing
@@ -273,4 +275,12 @@ def _group_size(n: int) -> int:
 
 
 def _legend(axes: Axes, columns: int = 3) -> None:
-    axes.legend(frameon=False, fontsize=8.5, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    axes.legend(
+        frameon=False,
+        fontsize=8.5,
+        ncols=columns,
+        columnspacing=1.2,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        borderaxespad=0,
+    )

@@ -10,9 +10,9 @@ import numpy as np
 
 from opfnet.discrete.commitment.formulation import Declared, formulate
 from opfnet.discrete.commitment.instance import Instance, Units, require_series
-from opfnet.discrete.commitment.mip import Mip
 from opfnet.discrete.commitment.plan import Plan
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.builder import Mip
 from opfnet.support.errors import InputError, require_count
 
 LIMIT = 9  #: units, as published
@@ -74,6 +74,12 @@ class Problem:
         """The MIP of the periods to come, in which only `candidates` may change. Its objective is the whole day's."""
         rows = self.rows(candidates)
         return formulate(self.rest, self.declared, rows, self.limit, self.reference.prices, self.past_cost)
+
+    def states(self, mip: Mip, plan: Plan, rows: Array) -> tuple[Array, Array]:
+        """The columns of `free` and `on` in `mip(rows)`, and their values for a plan."""
+        free = (plan.changed | (len(rows) <= self.limit))[rows, None]
+        columns = np.hstack([mip.columns["free"], mip.columns["on"]])
+        return columns.ravel(), np.hstack([free, free & plan.on[rows, self.start :]]).ravel()
 
     def plan(self, mip: Mip, x: Array, candidates: Any = None) -> Plan:
         """The plan of a solution of `mip(candidates)`."""

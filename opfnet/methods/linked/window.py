@@ -17,10 +17,11 @@ from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts,
 from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
+from opfnet.methods.linked.ramps import likely_to_bind
 
 NEARBY = WARM._replace(barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
-FEW = 32  #: units with ramps, up to which all get rows from the start
-NEAR = 0.7  #: of a ramp; once any is broken, a move of this size and those beside it get a row
+FROM_APART = NEARBY._replace(barrier=1e-2, floor=0.1)
+FEW = 32  #: units with ramps, up to which all get rows from the start, as a second round would cost more
 REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
 FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
 
@@ -53,6 +54,7 @@ class Window:
         for bound, energy in zip((self.batch.lower, self.batch.upper), links.energy_after, strict=True):
             bound[-1, period.entries[ENERGY]] = energy / self.energy_unit
         self.held = np.zeros((2, batch.n, len(links.stores)))  #: the range of each row of stored energy
+        self.kept = self.weights[:, None] * period.of_stores("efficiency")  #: the energy that a unit of charge gives
         self.energy_before = links.energy_before / self.energy_unit
         self.outside = np.stack([links.pg_before, links.pg_after]) / base
         self.moves = links.moves / base
@@ -60,7 +62,8 @@ class Window:
         self.ramps, limited = self.moves, np.isfinite(self.moves)  #: `moves` leaves out those between frozen periods
         self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
         self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
-        self.iterations, self._undirected, self._rewarded = 0, self.batch, self.batch.cost
+        self.given = self.batch  #: before any round narrows it
+        self.iterations, self._rewarded = 0, self.batch.cost
         self._joined: Joined | None = None
 
     def rises(self, injection: Array) -> Array:
@@ -68,8 +71,9 @@ class Window:
         pg = injection @ self.period.output.T
         return np.diff(np.vstack([self.outside[:1], pg, self.outside[1:]]), axis=0)
 
-    def keeps_ramps(self, injection: Array) -> bool:
-        return not (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any()
+    def too_fast(self, injection: Array) -> Array:
+        """(n + 1, n_gen)"""
+        return np.abs(self.rises(injection)) > self.moves + FEASIBLE
 
     def breaks_a_link(self, injection: Array) -> Array:
         """(n,) where a unit moves too fast, or a store's energy does not follow from what it took and gave."""
@@ -77,7 +81,7 @@ class Window:
         efficiency = self.period.of_stores("efficiency")
         drawn = self.weights[:, None] * (charge * efficiency + discharge / efficiency)
         gained = np.diff(energy, axis=0, prepend=self.energy_before[None]) + drawn
-        too_fast = (np.abs(self.rises(injection)) > self.moves + FEASIBLE).any(axis=1)
+        too_fast = np.logical_or.reduce(self.too_fast(injection), axis=1)
         too_fast[-2] |= too_fast[-1]
         return too_fast[:-1] | (np.maximum(self.held[0] - gained, gained - self.held[1]) > FEASIBLE).any(axis=1)
 
@@ -91,18 +95,17 @@ class Window:
     def settle(self, start: Found | None, sheds: bool) -> Found | None:
         """An optimum or, if it `sheds`, the least shortfall. None if the solvers reach neither."""
         found = self._solve(start, sheds)
-        while found is not None and (self.watch(found.point.injection) | self._choose_directions(found)):
+        while found is not None and (self.watch(found.point) | self._choose_directions(found)):
             found = self._solve(found, sheds)
         return found
 
-    def watch(self, injection: Array) -> bool:
-        """Give a row to each ramp that is broken, and to those that the units which step in are likely to break."""
-        size = np.abs(self.rises(injection))
-        if not ((size > self.moves + FEASIBLE) & ~self.watched).any():
+    def watch(self, point: Point) -> bool:
+        """Give a row to each ramp that is broken, and to those that are likely to break next."""
+        if not (self.too_fast(point.injection) & ~self.watched).any():
             return False
-        near = np.pad(size > NEAR * self.moves, ((1, 1), (0, 0)))
-        self.watched = self.watched | (near[:-2] | near[1:-1] | near[2:]) & np.isfinite(self.moves)
-        self._joined = None
+        size = np.nan_to_num(np.abs(self.rises(point.injection)))
+        likely = likely_to_bind(self.period, self.batch, point, size, self.moves)
+        self.watched, self._joined = self.watched | likely, None
         return True
 
     def freeze(self, periods: Array, injection: Array, keeps_energy: bool = True) -> None:
@@ -122,32 +125,33 @@ class Window:
         self.held[0, periods], self.held[1, periods] = -np.inf, np.inf
         self.moves = np.where((np.r_[True, periods] & np.r_[periods, True])[:, None], np.inf, self.moves)
 
-    def offer(self, periods: Array, power: Array) -> None:
-        """Let the stores take up to `power` (n, n_store) in these frozen periods, for a small reward."""
-        energy, efficiency = self.period.entries[ENERGY], self.period.of_stores("efficiency")
-        self.held[0, periods], self.held[1, periods] = 0.0, (power * efficiency * self.weights[:, None])[periods]
-        reward, cost = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
-        cost[:, energy, 1] = (np.diff(reward, append=0) / self.weights)[:, None]
-        self._rewarded = cost
+    def offer(self, periods: Array, room: Array) -> None:
+        """Let the stores gain up to `room` (n, n_store) in these frozen periods, for a small reward."""
+        self.held[0, periods], self.held[1, periods] = 0.0, room[periods]
+        reward, self._rewarded = REWARD * np.abs(self.batch.cost[:, :, 1]).max() * periods, self.batch.cost.copy()
+        self._rewarded[:, self.period.entries[ENERGY], 1] = (np.diff(reward, append=0) / self.weights)[:, None]
+
+    def limit_charge(self, most: Array) -> None:
+        """`most` (n, n_store) may be infinite."""
+        lower, into = self.batch.lower.copy(), self.period.entries[CHARGE]
+        lower[:, into] = np.maximum(lower[:, into], -most)
+        self.batch = self.batch._replace(lower=lower)
 
     def alternate(self, found: Found) -> Found:
         """At negative prices a full store gains by giving out power, so as to take in more. Try that schedule too."""
         period, price, before = self.period, self.period.prices(found.point), self.batch
-        is_chosen = self._open(self._undirected) & ~self._open(before)
+        is_chosen = self._open(self.given) & ~self._open(before)
         stores = np.flatnonzero((is_chosen & (price < -FREE * np.abs(price).max(initial=0))).any(axis=0))
-        lower, upper = (bound[:, period.entries] for bound in (self._undirected.lower, self._undirected.upper))
+        lower, upper = (bound[:, period.entries] for bound in (self.given.lower, self.given.upper))
         charges, rises = before.lower[:, period.entries[CHARGE]] < 0, np.zeros(price.shape)
         for k in stores:
-            power, bounds = (
-                np.stack([-lower[:, CHARGE, k], upper[:, DISCHARGE, k]]),
-                np.stack([lower, upper])[:, :, ENERGY, k],
-            )
-            efficiency = period.of_stores("efficiency")[k]
+            power = np.stack([-lower[:, CHARGE, k], upper[:, DISCHARGE, k]])
+            bounds, efficiency = np.stack([lower, upper])[:, :, ENERGY, k], period.of_stores("efficiency")[k]
             rises[:, k] = best_schedule(price[:, k], self.weights, power, efficiency, self.energy_before[k], bounds)
         turned = is_chosen & np.where(charges, rises < 0, rises > 0)
         if not turned.any():
             return found
-        self.batch = self._directed(self._undirected, is_chosen, charges ^ turned)
+        self.batch = self._directed(self.given, is_chosen, charges ^ turned)
         other = self.settle(found, sheds=False)
         if other is not None and other.cost < found.cost:
             return other
@@ -186,18 +190,15 @@ class Window:
         held = self.held.copy()
         held[:, 0] += self.energy_before
         lower, upper = np.r_[held[0].ravel(), middle - moves], np.r_[held[1].ravel(), middle + moves]
-        batch, answers = (
-            joined.batch(self.batch._replace(cost=self._rewarded), lower, upper),
-            Answers.blank(network_of(joined.case), 1),
-        )
-        is_cubic = batch.cost[:, :, 3:].any()
+        batch = joined.batch(self.batch._replace(cost=self._rewarded), lower, upper)
+        answers, is_cubic = Answers.blank(network_of(joined.case), 1), batch.cost[:, :, 3:].any()
         if sheds or not (self.with_ipopt or is_cubic):
             attempts = Attempts(joined.case, batch, answers, 1)
             for warm, settings in self._attempts(start, sheds):
                 point = attempts.cold if warm is None else joined.point(*warm[:3])
                 if not len(attempts.attempt(np.arange(1), point, settings)):
                     break
-        elif not sheds:
+        else:
             from opfnet.methods.ipopt import solve_with_ipopt
 
             solve_with_ipopt(joined.case, batch, answers, None if start is None else joined.point(*start[:3]))
@@ -208,4 +209,5 @@ class Window:
     def _attempts(self, start: Found | None, sheds: bool) -> list[tuple[Found | None, Settings]]:
         if sheds:
             return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
-        return [*([] if start is None else [(start, NEARBY)]), (None, for_size(COLD, self.period.case))]
+        warm = [] if start is None else [(start, FROM_APART if start.whole is None else NEARBY)]
+        return [*warm, (None, for_size(COLD, self.period.case))]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from opfnet.discrete.commitment.mip import Mip
 from opfnet.grid.tables import Array
+from opfnet.methods.mip.builder import Mip
 from opfnet.support.errors import extra
 from opfnet.support.parallel import checkpoint, uninterrupted
 
@@ -43,15 +45,28 @@ class Highs:
     def restrict(self, columns: Array, lower: Array, upper: Array) -> None:
         self._solver.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
 
+    def add_rows(self, matrix: sparse.csr_array, lower: Array, upper: Array) -> Array:
+        """Return their positions. The next solve of an LP goes on from the last basis."""
+        first = self._solver.getNumRow()
+        self._solver.addRows(len(lower), lower, upper, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
+        return first + np.arange(len(lower), dtype=np.int32)
+
+    def release(self, rows: Array) -> None:
+        """These rows no longer limit anything."""
+        self._solver.changeRowsBounds(len(rows), rows, np.full(len(rows), -np.inf), np.full(len(rows), np.inf))
+
     def start_from(self, columns: Array, values: Array) -> None:
         """HiGHS completes the other variables."""
         self._solver.setSolution(len(columns), columns.astype(np.int32), values.astype(float))
 
-    def solve(self) -> Answer:
+    def solve(self, until: float = np.inf) -> Answer:
+        """A MIP with a solution ends once `time.thread_time` reaches `until`, which others' work does not hasten."""
+
         def look_up(event: Any) -> None:
             checkpoint()
             self._advance(1)
-            event.interrupt(bool(interrupts))
+            is_late = time.thread_time() > until and event.data_out.mip_primal_bound < np.inf
+            event.interrupt(bool(interrupts) or is_late)
 
         checkpoint()
         with uninterrupted() as interrupts:
