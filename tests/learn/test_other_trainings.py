@@ -71,7 +71,7 @@ def test_its_model_works_wherever_a_model_does(own, unseen):
     np.testing.assert_allclose(opfnet.solve(CASE, draws, method="qcac", model=own).cost, unseen.cost[:8], rtol=2e-3)
     assert guessed(own.balanced("all"), unseen).violation.mean() < 0.5 * guessed(own, unseen).violation.mean()
     np.testing.assert_equal(pickle.loads(pickle.dumps(own)).predict(draws), own.predict(draws))
-    assert "Model of" in own._repr_html_()
+    assert "Small" in own._repr_html_() and len(opfnet.compare(CASE, draws, model=own, methods=["nn"]).table)
 
 
 def test_it_is_saved_as_weights_and_needs_its_module_to_open(own, model14, unseen, tmp_path):

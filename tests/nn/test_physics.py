@@ -67,6 +67,21 @@ def test_they_take_each_quantity_of_a_scenario(case):
     assert_as_the_checker(case, given, found)
 
 
+def test_reserves_follow_from_the_dispatch():
+    case = CASE.add("reserves", "spinning", generators=[1, 2], requirement=60).edit("generators", reserve_up_cost=2)
+    exact = opfnet.solve(case, opfnet.sample(case, 4, p=0.05))
+    values = tensors(**exact.scenarios.given()) | state_of(exact)
+    np.testing.assert_allclose(Cost(case)(values), exact.cost, rtol=1e-6)
+    assert Violations(case).worst(values).max() < 1e-6
+
+    def lacking(pg):
+        return Violations(case)(values, pg=pg)["rows"].sum(dim=1)
+
+    pg = torch.tensor([[320.0, 50, 0, 0, 0]] * 4, dtype=torch.float64, requires_grad=True)
+    np.testing.assert_allclose(lacking(pg).detach(), 60 - (340 - 320) - (59 - 50))
+    assert torch.autograd.grad(lacking(pg).sum(), pg)[0][0, :2].tolist() == pytest.approx([1, 1])
+
+
 def test_each_kind_is_in_the_users_units():
     found = opfnet.solve(CASE, opfnet.Scenarios(pd=CASE.pd))
     state, layer, first = state_of(found), Violations(CASE), np.eye(14)[0]
