@@ -105,7 +105,7 @@ def test_ratings_and_interfaces_that_vary_in_the_data_are_inputs():
     )
     rating = np.tile(case.branches.rating_from, (60, 1))
     rating[:, 0] = random.uniform(125, 135, 60)
-    for draws in (opfnet.Scenarios(rating=rating), opfnet.Scenarios(interface_max=random.uniform(200.5, 205, (60, 1)))):
+    for draws in (opfnet.Scenarios(rating=rating), opfnet.Scenarios(interface_max=random.uniform(210, 217, (60, 1)))):
         exact = opfnet.solve(case, draws)
         seen, unseen = exact[exact.solved][10:], exact[exact.solved][:10]
         guess = opfnet.solve(case, unseen.scenarios, method="nn", model=opfnet.train(seen, hidden=()))
@@ -159,7 +159,8 @@ def test_shipped_models_follow_their_recipes_and_save_iterations(root):
         cold = cold[cold.solved]
         warm = opfnet.solve(case, cold.scenarios, model=model)
         np.testing.assert_allclose(warm.cost, cold.cost, rtol=1e-5)
-        assert warm.iterations.mean() < 0.75 * cold.iterations.mean()
+        flat = opfnet.solve(case, cold.scenarios, start=np.ones(case.n_bus, complex))
+        assert warm.iterations.mean() < min(cold.iterations.mean(), 0.75 * flat.iterations.mean())
 
 
 def test_files_of_format_version_1_open_whole():

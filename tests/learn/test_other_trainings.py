@@ -160,7 +160,6 @@ def test_a_large_network_learns_in_a_small_basis(monkeypatch):
     monkeypatch.setattr(trainer, "LARGE", 0)
     models = opfnet.train(data, hidden=(64, 64), epochs=20), opfnet.train(data, hidden=())
     network, linear = (abs(guessed(model, exact).pg - exact.pg).mean() for model in models)
-    print(network, linear)
     assert network < 0.7 * linear
 
 
