@@ -7,7 +7,7 @@ share the island's mismatch by their weights. No bus needs a role, and the matri
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -53,6 +53,8 @@ class Pattern(NamedTuple):
 
 
 class Work(NamedTuple):
+    """The power flow's `factor` and `solve` read the first two."""
+
     blocks: Array
     steps: Array  #: by node: what its balances have to spare, and then its step
     voltage: Array
@@ -104,7 +106,7 @@ def balance(case: Case, batch: Batch, state: tuple[Array, Array, Array], rows: A
 
 @cached
 def _balance(
-    grid: Pattern, work: Work, batch: Batch, va: Array, vm: Array, made: Array, rows: Array, steps: int
+    grid: Pattern, work: Any, batch: Batch, va: Array, vm: Array, made: Array, rows: Array, steps: int
 ) -> None:
     kept = np.empty(va.shape[1]), np.empty(va.shape[1]), np.empty(made.shape[1])
     for k in rows:

@@ -193,7 +193,7 @@ class Trainer:
             yield features, targets
             errors = self._errors(rows) if self._n_near else None
             for which in range(self._n_near):
-                near = self._near(part, which)
+                near: Any = self._near(part, which)
                 # A slope between two close limits can be huge. Those that gradient descent missed most count less.
                 missed = (self._errors(near) - errors).norm(dim=1, keepdim=True) + 1e-9
                 per_step = (missed.median() / missed).clamp(max=1) / (NEAR * math.sqrt(self._n_near))

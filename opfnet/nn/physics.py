@@ -75,8 +75,8 @@ class Cost(_Branches):
     def forward(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Tensor:
         values = self.gather(values, named, self._needed)
         batch = self.problem(values)
-        voltages = (values["vm"], torch.deg2rad(values["va"])) if self._is_soft else (None, None)
-        return self.per_unit(batch, *voltages, self.injection(values, batch))
+        vm, va = (values["vm"], torch.deg2rad(values["va"])) if self._is_soft else (None, None)
+        return self.per_unit(batch, vm, va, self.injection(values, batch))
 
     def per_unit(self, batch: Any, vm: Any, va: Any, injection: Tensor) -> Tensor:
         total = torch.zeros_like(injection)

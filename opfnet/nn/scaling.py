@@ -36,7 +36,8 @@ class Scaling(torch.nn.Module):
         for name, table in (QUANTITIES | STATE).items():
             usual = nominal(case, name) if name in QUANTITIES else np.full(len(getattr(case, table)), name == "vm")
             values = np.ma.masked_invalid(np.clip(np.atleast_2d(columns.get(name, usual)).astype(float), -FAR, FAR))
-            mean, deviation = np.ma.filled(values.mean(axis=0), usual), np.ma.filled(values.std(axis=0), 0)
+            mean = np.where(values.count(axis=0), np.ma.filled(values.mean(axis=0), 0), usual)
+            deviation = np.ma.filled(values.std(axis=0), 0)
             for part, each in (("mean", mean), ("spread", _spread(name, mean, deviation))):
                 self.register_buffer(f"{name}_{part}", torch.tensor(each, dtype=torch.float32))
 
