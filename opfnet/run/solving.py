@@ -151,6 +151,7 @@ def prepare(
     # The number of lanes, and with it the last digits, depends on whether there are fewer than three scenarios.
     settings = [facts.name, case.controls, sorted(options.items()), bool(verify), bool(certify), device, min(n or 3, 3)]
     inputs = partial(_inputs, case, model, [*settings, is_stepped])
+    model = model if model is None or facts.needs_model else model.as_start
     if card := card_for(device, case, n or sys.maxsize, workers, scheduler):
         options, size, workers = options | {"card": card}, card.plan.chunk, card.plan.streams
         model = model and model.on_gpu()
