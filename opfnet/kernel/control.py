@@ -30,13 +30,14 @@ def begin(control: Record, scenario: int) -> None:
 
 
 @inlined
-def outcome(control: Record, settings: Settings) -> int:
+def outcome(control: Record, settings: Settings, n_limit: int) -> int:
     if not math.isfinite(control.gap + control.turnover):
         return STALLED
     # A marginal cost that the prices do not explain is a saving that may be left, as the gap is.
     gap = max(control.gap, 0.2 * control.unexplained) / _objective_size(control, settings)
     dual = control.dual / _price_size(control)
-    error = max(gap / GAP, control.primal / PRIMAL, dual / DUAL)
+    # The limits that are left out must not leave more of the gap to the others, whose duals would be less exact.
+    error = max(gap / GAP * n_limit / (n_limit - control.dormant), control.primal / PRIMAL, dual / DUAL)
     unpaid = control.primal * control.price / _objective_size(control, settings)  # what a violation may save
     if error < settings.leeway or _is_near(control, settings, max(gap, dual / DUAL_PER_GAP, unpaid)):
         return CONVERGED
@@ -77,10 +78,9 @@ def has_minimum(control: Record, n_node: int) -> bool:
 @inlined
 def choose_target(control: Record, settings: Settings, n_limit: int) -> None:
     """Mehrotra's rule, from how far the predictor got."""
-    counted = n_limit - control.dormant
-    barrier = control.barrier = control.gap / counted
+    barrier = control.mean = control.gap / (n_limit - control.dormant)
     target = barrier * min(1.0, control.affine / control.gap) ** 3
-    enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / counted
+    enough = 0.3 * max(GAP, 0.5 * min(settings.tolerance, WIDEST_GAP)) * _objective_size(control, settings) / n_limit
     # While the Hessian needs a shift the iterate is still travelling, and a barrier that collapses would jam the steps.
     while_shifted = min(barrier, 3 * control.shift * control.length**2)
     control.target = max(target, settings.leeway * enough, while_shifted)
@@ -92,7 +92,7 @@ def accept_step(control: Record, settings: Settings) -> None:
     """Of thousands of limits a few always block early. Stepping past those, which `advance` clips, saves iterations."""
     control.primal_step = min(1.0, settings.primal_overshoot * control.primal_step)
     control.dual_step = min(1.0, settings.dual_overshoot * control.dual_step)
-    control.barrier = max(control.target, (1 - min(control.primal_step, control.dual_step)) * control.barrier)
+    control.barrier = max(control.target, (1 - min(control.primal_step, control.dual_step)) * control.mean)
     control.iterations += 1
     if control.shift > 0:
         control.last_shift = control.shift

@@ -82,7 +82,7 @@ def _goes_on(problem: Problem, settings: Settings, work: Work, outputs: Any, tra
     control.primal_step = control.dual_step = control.target = control.damping = control.negative = 0.0
     if control.scenario == IDLE:
         return False
-    k, ended = int(control.scenario), outcome(control, settings)
+    k, ended = int(control.scenario), outcome(control, settings, problem.graph.n_limit)
     control.rounds += 1
     if ended != RUNNING:
         store(problem, work, outputs, k)

@@ -43,7 +43,7 @@ CONTROL: Layout = (
     "scenario", "iterations", "rounds", "fresh", "cost_scale",
     "gap", "primal", "dual", "price", "turnover", "elastic", "unexplained", "negative",
     "primal_step", "dual_step", "affine", "target", "damping", "shift", "last_shift", "length", "barrier",
-    "rejected", "best", "best_at", "dormant", "curb", "is_elastic",
+    "rejected", "best", "best_at", "mean", "dormant", "curb", "is_elastic",
 )  # fmt: skip
 
 

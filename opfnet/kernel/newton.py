@@ -18,7 +18,8 @@ def assemble(problem: Problem, settings: Settings, work: Work, any_fresh: bool) 
     """Take the last step, build the residuals and the matrix, and leave the iterate's measures in the control."""
     control = work.control[0]
     steps = control.primal_step, control.dual_step
-    barrier, zero = select(control.fresh > 0, settings.barrier, control.barrier), 0.0 * control.fresh
+    barrier = control.barrier = select(control.fresh > 0, settings.barrier, control.barrier)
+    zero = 0.0 * control.fresh
     move = Move(*steps, control.fresh, any_fresh, barrier, settings.floor, settings.least_kept, settings.dormant_below)
     control.curb, control.is_elastic = zero - settings.curb, zero + (1.0 if settings.elastic_price < math.inf else 0.0)
     control.gap = control.primal = control.dual = control.turnover = control.dormant = zero

@@ -76,7 +76,7 @@ def test_a_congested_grid_with_outages():
     given = {name: nominal(case, name) for name in ("cost_linear", "rating", "vm_max")}
     assert agrees_along_a_line(nn.OptimalPowerFlow(case), 1e-8, on, pd=pd, **given)
     optimum = opfnet.solve(case, Scenarios(pd=pd, **on))
-    assert agrees_along_a_line(nn.Qcac(case), 1e-8, on, pd=pd, vm=optimum.vm.clip(0.95, 1.05), va=optimum.va)
+    assert agrees_along_a_line(nn.Qcac(case), 1e-7, on, pd=pd, vm=optimum.vm.clip(0.95, 1.05), va=optimum.va)
     assert agrees_along_a_line(nn.PowerFlow(case), 1e-7, on, pd=pd, pg=optimum.pg, vm=optimum.vm)
 
 

@@ -40,6 +40,14 @@ def test_a_scenario_costs_what_its_own_case_does(case, hours, method, quantities
     np.testing.assert_allclose(together.rating_price, [each.rating_price for each in apart], 2e-2, 0.05)
 
 
+@pytest.mark.parametrize("method", ["ac", "soc", "dc"])
+def test_a_scenario_may_limit_an_interface_on_a_side_that_the_case_leaves_open(case, method):
+    solution = opfnet.solve(case, Scenarios(interface_min=[[-np.inf]], interface_max=[[np.inf]]), method=method)
+    open_ = case.edit("interfaces", p_max=np.inf)
+    limit = solution.interface_p[0, 0] - 3
+    assert opfnet.solve(open_, Scenarios(interface_max=[[limit]]), method=method).interface_p == pytest.approx(limit)
+
+
 def test_a_higher_rating_does_not_lift_the_angle_limit():
     case = opfnet.load_case("case30_ieee").edit("branches", 1, angle_max=5.2, angle_min=-30)
     lifted = Scenarios(rating=pd.DataFrame({1: [np.inf], 2: [np.inf]}))

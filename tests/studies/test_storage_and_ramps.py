@@ -94,7 +94,9 @@ def test_at_negative_prices_a_store_does_one_thing_at_a_time_and_the_best(small)
     case, loads = case.add("storage", bus=30, power=20, energy=25, efficiency=0.8), daily(small, 4, 0.1)
     best = min(optimum(case, loads, charges=np.c_[list(modes)])[0] for modes in product([True, False], repeat=4))
     study = run(case, loads)
-    assert optimum(case, loads)[0] < best - 10 and study.totals()["cost"] == pytest.approx(best, rel=1e-5)
+    # With a negative cost the voltages have several optima, of which Ipopt may find a dearer one than we do.
+    assert optimum(case, loads)[0] < best - 10 and study.totals()["cost"] <= best + 1e-5 * abs(best)
+    assert (study.charge.to_numpy() * study.discharge.to_numpy()).max() < 1e-2
     assert_lawful(study)
 
 

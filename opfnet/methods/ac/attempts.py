@@ -168,8 +168,9 @@ class Attempts:
         if start is not None:
             start, warm = _usable(start, self.cold, warm)
             stages.insert(0, (start, warm._replace(**RIGID)))
-        elif self.width > 1 and (similar := _is_similar(self.case, self.batch)).any():
-            if nominal := self.case.built(_nominal, self.width):
+        elif self.width > 1:
+            similar = _is_similar(self.case, self.batch)
+            if similar.any() and (nominal := self.case.built(_nominal, self.width)):
                 left = self.attempt(rows[similar], nominal, WARM._replace(**RIGID), tolerance)
                 rows = np.concatenate([rows[~similar], left])
         for start, settings in stages:

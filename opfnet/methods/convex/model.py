@@ -35,12 +35,16 @@ class Layout(NamedTuple):
     reference: Array
     has_lower: Array  #: (n_injection,)
     has_upper: Array
+    has_row_lower: Array  #: (n_row,)
+    has_row_upper: Array
     curved: Array  #: (n_injection,) the cost has a term above the square
 
     @classmethod
     def of(cls, scenario: Batch) -> Layout:
-        finite = np.isfinite(scenario.lower), np.isfinite(scenario.upper)
-        return cls(scenario.branch_on, scenario.reference, *finite, np.count_nonzero(scenario.cost[:, 3:], axis=1) > 0)
+        limits = scenario.lower, scenario.upper, scenario.row_lower, scenario.row_upper
+        lower, upper, row_lower, row_upper = map(np.isfinite, limits)
+        curved = np.count_nonzero(scenario.cost[:, 3:], axis=1) > 0
+        return cls(scenario.branch_on, scenario.reference, lower, upper, row_lower, row_upper, curved)
 
 
 class ConvexModel:
@@ -108,8 +112,8 @@ class ConvexModel:
             return
         value = rows.of_injections @ self.injection
         value = value + rows.of_flows[:, : flow.size] @ flow if rows.of_flows.nnz else value
-        for side, sign, limits in (("min", -1, rows.lower), ("max", 1, rows.upper)):
-            at = self.rows[f"row_{side}"] = np.flatnonzero(np.isfinite(limits))
+        for side, sign, holds in (("min", -1, self.layout.has_row_lower), ("max", 1, self.layout.has_row_upper)):
+            at = self.rows[f"row_{side}"] = np.flatnonzero(holds)
             if len(at):
                 self.constraints[f"row_{side}"] = sign * (value[at] - self.parameter(f"row_{side}", len(at))) <= 0
 
@@ -146,9 +150,8 @@ class ConvexModel:
             "free": free * 1.0,
             "step_min": np.where(free, scenario.lower - origin, -1)[layout.has_lower],
             "step_max": np.where(free, scenario.upper - origin, 1)[layout.has_upper],
-            # A row that does not hold is that of an idle unit, and its value is 0.
-            "row_min": np.nan_to_num(scenario.row_lower, neginf=-1.0)[self.rows.get("row_min", [])],
-            "row_max": np.nan_to_num(scenario.row_upper, posinf=1.0)[self.rows.get("row_max", [])],
+            "row_min": scenario.row_lower[layout.has_row_lower],
+            "row_max": scenario.row_upper[layout.has_row_upper],
             "load": scenario.load[self.rows["balance"]],
             "cost_0": cost[:, :1].sum(axis=0),
             "cost_1": cost[:, 1],
