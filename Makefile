@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
 
-.PHONY: demo test lint lowest lowest-setup setup
+.PHONY: demo docs test lint lowest lowest-setup setup
 
 demo: setup
 	$(BIN)/opfnet run case118_ieee__api --out out/demo
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 lint: setup
 	$(BIN)/ruff check .

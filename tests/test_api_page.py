@@ -1,4 +1,4 @@
-"""docs/api.md has an entry for every public name and command, and each entry names all its arguments."""
+"""Every public name, argument, column and option is documented. `make docs` builds the reference from the same texts."""
 
 import inspect
 import re
@@ -10,21 +10,23 @@ import typer
 import opfnet
 from opfnet.cli import app
 from opfnet.grid.sampling import Sampler
+from opfnet.grid.scenarios import QUANTITIES
 from opfnet.grid.tables import TABLES
 from opfnet.learn.training import Training
 from opfnet.methods.registry import METHODS
 from opfnet.report.network import draw_network
 
 DOCS = Path(__file__).parent.parent / "docs"
-ENTRIES = {
-    name: entry[0]
-    for entry in re.finditer(r"^(- `opfnet.*)(?:\n  .*)*", (DOCS / "api.md").read_text("utf-8"), re.M)
-    for name in re.findall(r"`(opfnet[ .][\w.-]+)", entry[1])
-}
+INDEX, _, SHARED = (DOCS / "api.md").read_text("utf-8").partition("## Shared arguments")
 COMMANDS = typer.main.get_command(app).commands
-DRAW = "report.network.draw_network"
-NEVER_CALLED = {"InputError", "Solution", "Model"}  #: by users
-TABLE_CLASSES = {kind.__name__ for kind in TABLES.values()}
+PUBLIC = {
+    **{f"opfnet.{name}": getattr(opfnet, name) for name in opfnet.__all__},
+    **{f"opfnet.nn.{name}": getattr(opfnet.nn, name) for name in opfnet.nn.__all__},
+    "opfnet.report.network.draw_network": draw_network,
+}
+PACKAGES = {f"opfnet.discrete.{name}" for name in ("commitment", "branching", "maxcut")}
+NEVER_CALLED = {opfnet.InputError, opfnet.Solution, opfnet.Model}  #: by users
+IN_THE_MANUAL = {opfnet.Scenarios, *TABLES.values()}  #: their arguments are columns, which have tests of their own
 
 
 def arguments(function):
@@ -32,55 +34,61 @@ def arguments(function):
     return {each.name for each in named if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)} - {"self"}
 
 
-#: What the functions take as **options.
-PASSED_ON = {
-    "sample": arguments(Sampler),
-    "train": arguments(Training),
-    "solve": {option for method in METHODS.values() for option in method.options},
-}
-
-
 def words(text):
-    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`(.*?)`", text))))
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
 
 
-def test_the_entries_are_the_public_names_and_the_commands():
-    expected = {f"opfnet.{name}" for name in [*opfnet.__all__, DRAW]} | {f"opfnet {name}" for name in COMMANDS}
-    assert ENTRIES.keys() == expected
-    assert [name for name, entry in ENTRIES.items() if ".md" not in entry] == [], "each links to its page"
+def first_cells(text):
+    return " ".join(re.findall(r"^\|(.*?)\|", text, re.M))
 
 
-@pytest.mark.parametrize("name", [*sorted(set(opfnet.__all__) - NEVER_CALLED - TABLE_CLASSES), DRAW])
-def test_every_argument_is_named(name):
-    function, entry = draw_network if name == DRAW else getattr(opfnet, name), ENTRIES[f"opfnet.{name}"]
-    expected = arguments(function) | PASSED_ON.get(name, set())
-    assert expected - words(entry) == set()
-    signature = re.sub(r"\*\*\w+|=(\".*?\"|[^,]*)", "", entry.split("`")[1].partition("(")[2])
-    assert set(re.findall(r"\w+", signature)) - expected == set(), "the page names arguments that are gone"
+def section(page, heading):
+    return (DOCS / page).read_text("utf-8").partition(f"{heading}\n")[2].partition("\n#")[0]
 
 
-@pytest.mark.parametrize("name", ["Case", "Solution", "Dataset", "Model"])
-def test_the_methods_shown_have_their_arguments(name):
-    methods = re.findall(r"`(\w+)\((.*?)\)`", ENTRIES[f"opfnet.{name}"])
-    assert methods
-    for method, shown in methods:
-        assert arguments(getattr(getattr(opfnet, name), method)) - set(re.findall(r"\w+", shown)) == set(), method
+def test_the_index_has_the_public_names_and_the_commands():
+    rows = re.findall(r"^\|.*`opfnet.*", INDEX, re.M)
+    listed = set(re.findall(r"`(opfnet[ .][\w.-]+)`", "\n".join(rows)))
+    assert listed == {*PUBLIC, *PACKAGES, *(f"opfnet {name}" for name in COMMANDS)}
+    assert [row for row in rows if ".md" not in row] == [], "each links to its page"
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstring_describes_every_argument(name):
+    public = PUBLIC[name]
+    text = inspect.cleandoc(public.__doc__ or "")
+    assert text and not text.startswith(f"{public.__name__}("), "a dataclass without a docstring shows its signature"
+    if public not in NEVER_CALLED | IN_THE_MANUAL:
+        entries = set(re.findall(r"\w+", " ".join(re.findall(r"^(\w+(?:, \w+)*): ", text, re.M))))
+        assert arguments(public) - entries - words(text) - words(first_cells(SHARED)) == set()
+
+
+@pytest.mark.parametrize(
+    ("options", "page"),
+    [
+        (arguments(Sampler), "solving.md"),
+        (arguments(Training), "training.md"),
+        ({option for method in METHODS.values() for option in method.options} - {"tolerance"}, "convex.md"),
+        ({"tolerance", "index", *QUANTITIES}, "solving.md"),
+    ],
+    ids=["sample", "train", "convex methods", "ac and Scenarios"],
+)
+def test_every_further_keyword_has_a_row(options, page):
+    assert options - words(first_cells((DOCS / page).read_text("utf-8"))) == set()
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_every_column_is_described(table):
-    section = (DOCS / "your-grid.md").read_text("utf-8").partition(f"### `{table}`")[2].partition("\n#")[0]
-    first_cells = " ".join(re.findall(r"^\|(.*?)\|", section, re.M))
+    text = section("your-grid.md", f"### `{table}`")
     shown = {
-        name: (bool(bold), bool(mark) or "whole table is †" in section)
-        for bold, name, mark in re.findall(r"(\*\*)?`(\w+)`(†)?", first_cells)
+        name: (bool(bold), bool(mark) or "whole table is †" in text)
+        for bold, name, mark in re.findall(r"(\*\*)?`(\w+)`(†)?", first_cells(text))
     }
     specs = {name: spec for name, spec in TABLES[table].specs().items() if name not in ("id", "name", "in_service")}
     assert shown == {name: (spec.default is None, not spec.is_identity) for name, spec in specs.items()}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_option_is_named(name):
-    options = {flag for option in COMMANDS[name].params for flag in (*option.opts, *option.secondary_opts)}
-    shown = {word for word in words(ENTRIES[f"opfnet {name}"]) if word.startswith("-")}
-    assert shown == {flag for flag in options if flag.startswith("-")}
+def test_every_option_has_help(name):
+    assert COMMANDS[name].help
+    assert [each.name for each in COMMANDS[name].params if not each.help] == []

@@ -1,7 +1,6 @@
-"""The Python examples of the README and the manual, and the notebooks, are run as they stand."""
+"""The Python examples of the README and the manual, and the notebooks, are run as they stand, in an empty folder."""
 
 import re
-import shutil
 from pathlib import Path
 
 import nbformat
@@ -15,7 +14,6 @@ PAGES = [page for page in PAGES if "```python" in (ROOT / page).read_text()]
 
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "cases", tmp_path / "cases")
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert examples
