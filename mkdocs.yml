@@ -39,6 +39,7 @@ plugins:
             separate_signature: true
             line_length: 100
             show_bases: false
+            show_if_no_docstring: true
             show_labels: false
             show_root_heading: true
             show_root_full_path: false
@@ -87,7 +88,8 @@ nav:
       - api.md
       - Commands: reference/commands.md
       - Python:
-          - reference/opfnet.md
+          - reference/functions.md
+          - reference/classes.md
           - reference/nn.md
           - reference/discrete.md
       - Formats:

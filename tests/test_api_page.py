@@ -1,4 +1,4 @@
-"""Every public name, argument, column and option is documented. `make docs` builds the reference from the same texts."""
+"""Every public name, argument, column and option is documented. `make docs` makes the reference from these."""
 
 import inspect
 import re

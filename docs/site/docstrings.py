@@ -19,11 +19,34 @@ class Conventions(griffe.Extension):
         if any(str(decorator.value) == "field" for decorator in func.decorators):
             func.parent.set_member(func.name, griffe.Attribute(func.name, lineno=func.lineno, docstring=func.docstring))
 
-    def on_object(self, *, obj: griffe.Object, **_: Any) -> None:
-        if obj.docstring and (obj.is_function or obj.is_class):
-            obj.docstring.value = ENTRY.sub(_item, obj.docstring.value)
+    def on_function(self, *, func: griffe.Function, **_: Any) -> None:
+        if func.docstring:
+            func.docstring.value = _with_list(func.docstring.value)
+
+    def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
+        """List the fields under the class's own text, as a heading for each would bury its methods."""
+        text = _with_list(cls.docstring.value) if cls.docstring else ""
+        lineage = [*reversed(cls.mro()), cls]
+        fields = {name: meaning for each in lineage for name, meaning in _fields(each).items()}
+        if all(each.name != "Table" for each in lineage):  # the manual has their columns
+            rows = [f"| `{name}` | {meaning} |" for name, meaning in fields.items() if meaning]
+            others = [f"`{name}`" for name, meaning in fields.items() if not meaning]
+            text += "\n\n| Field | Meaning |\n|---|---|\n" + "\n".join(rows) if rows else ""
+            text += f"\n\n{'Further fields' if rows else 'Fields'}: {', '.join(others)}." if others else ""
+        cls.docstring = griffe.Docstring(text, parent=cls)
 
 
-def _item(entry: re.Match[str]) -> str:
-    names = ", ".join(f"`{name}`" for name in entry[1].split(", "))
-    return f"\n- {names}: {' '.join(entry[2].split())}\n"
+def _fields(cls: griffe.Class) -> dict[str, str]:
+    """Take the class's own attributes out of its members, once, and give the meaning of each public one."""
+    rows = cls.extra["fields"]
+    for name, member in list(cls.members.items()):
+        if not member.is_alias and member.is_attribute:
+            cls.del_member(name)
+            meaning = " ".join(member.docstring.value.split()).replace("|", "&#124;") if member.docstring else ""
+            if not name.startswith("_"):
+                rows[name] = meaning
+    return rows
+
+
+def _with_list(text: str) -> str:
+    return ENTRY.sub(lambda entry: f"\n- `{entry[1].replace(', ', '`, `')}`: {' '.join(entry[2].split())}\n", text)

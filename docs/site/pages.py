@@ -1,5 +1,6 @@
 """The pages of the site that are not files in docs/: the README, the changelog and the reference."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -9,28 +10,26 @@ from mkdocs.structure.files import File, Files
 
 import opfnet
 from opfnet.cli import app
+from opfnet.grid.tables import TABLES
 
 ROOT = Path(__file__).parents[2]
 SHARED = "The arguments that many calls share are [described once](../api.md#shared-arguments)."
-#: Classes that users meet without naming them, and the one function that is imported from its module.
-FURTHER = {
-    "Options of sample and generate": "opfnet.grid.sampling.Sampler",
-    "Options of train": "opfnet.learn.training.Training",
-    "What every study has": "opfnet.studies.study.Study",
-    "What compare returns": "opfnet.report.comparison.Comparison",
-    "What formulate returns": "opfnet.run.formulating.Formulation",
+COLUMNS = "Each takes its [columns](../your-grid.md#the-tables) as keywords, and has the methods of `Table`."
+COMMANDS = typer.main.get_command(app).commands
+HOMES = {
+    **{f"opfnet.{name}": f"{opfnet._HOMES[name]}.{name}" for name in opfnet.__all__},
+    **{f"opfnet.nn.{name}": f"opfnet.nn.{opfnet.nn._HOMES[name]}.{name}" for name in opfnet.nn.__all__},
+    **{f"opfnet.discrete.{name}": f"opfnet.discrete.{name}" for name in ("commitment", "branching", "maxcut")},
     "opfnet.report.network.draw_network": "opfnet.report.network.draw_network",
 }
-HOMES = {
-    "opfnet": {f"opfnet.{name}": f"{opfnet._HOMES[name]}.{name}" for name in sorted(opfnet.__all__, key=str.lower)},
-    "nn": {f"opfnet.nn.{name}": f"opfnet.nn.{opfnet.nn._HOMES[name]}.{name}" for name in opfnet.nn.__all__},
-    "discrete": {
-        f"opfnet.discrete.{name}": f"opfnet.discrete.{name}" for name in ("commitment", "branching", "maxcut")
-    },
+#: Classes that users meet without naming them.
+UNNAMED = {
+    "The options of `sample` and `generate`": "opfnet.grid.sampling.Sampler",
+    "The options of `train`": "opfnet.learn.training.Training",
+    "What every study has": "opfnet.studies.study.Study",
+    "What `compare` returns": "opfnet.report.comparison.Comparison",
+    "What `formulate` returns": "opfnet.run.formulating.Formulation",
 }
-HOMES["opfnet"] |= FURTHER
-HOMES["discrete"]["opfnet.discrete.branching.training"] = "opfnet.discrete.branching.training"
-COMMANDS = typer.main.get_command(app).commands
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -38,15 +37,37 @@ def on_files(files: Files, config: Any) -> Files:
         "index.md": (ROOT / "README.md").read_text("utf-8").replace("](LICENSE)", "](LICENSE.txt)"),
         "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text("utf-8"),
         "LICENSE.txt": (ROOT / "LICENSE").read_text("utf-8"),
-        "reference/commands.md": "\n\n".join(["# Commands", *map(_command, COMMANDS)]),
+        **{f"reference/{name}.md": "\n\n".join(parts) for name, parts in _reference().items()},
+        **{f"notebooks/{path.name}": path.read_text("utf-8") for path in ROOT.glob("notebooks/*.ipynb")},
     }
-    for page, homes in HOMES.items():
-        title = page if page == "opfnet" else f"opfnet.{page}"
-        texts[f"reference/{page}.md"] = "\n\n".join([f"# {title}", SHARED, *map(_from_docstring, homes.items())])
-    texts |= {f"notebooks/{path.name}": path.read_text("utf-8") for path in ROOT.glob("notebooks/*.ipynb")}
     for name, text in texts.items():
         files.append(File.generated(config, name, content=text))
     return files
+
+
+def _reference() -> dict[str, list[str]]:
+    tables = [kind.__name__ for kind in TABLES.values()]
+    functions = [name for name in opfnet.__all__ if name.islower()]
+    classes = [name for name in opfnet.__all__ if name not in (*functions, *tables)]
+    packages = [*(home for home in HOMES if ".discrete." in home), "opfnet.discrete.branching.training"]
+    return {
+        "commands": ["# Commands", *map(_command, COMMANDS)],
+        "functions": ["# Functions", SHARED, *map(_entry, [*functions, "report.network.draw_network"])],
+        "classes": [
+            "# Classes",
+            *map(_entry, classes),
+            f"## The tables of a case\n\n{COLUMNS}",
+            *(_entry(name, heading_level=3, members=False, merge_init_into_class=False) for name in tables),
+            _entry("opfnet.grid.columns.Table", heading_level=3, merge_init_into_class=False),
+            *(f"## {title}\n\n{_entry(home, heading_level=3)}" for title, home in UNNAMED.items()),
+        ],
+        "nn": ["# opfnet.nn", SHARED, *(_entry(f"nn.{name}") for name in opfnet.nn.__all__)],
+        "discrete": ["# opfnet.discrete", *map(_entry, packages)],
+    }
+
+
+def _entry(name: str, **options: Any) -> str:
+    return f"::: {HOMES.get(f'opfnet.{name}', name)}\n    options: {json.dumps(options)}"
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
@@ -60,13 +81,7 @@ def _linked(code: re.Match[str]) -> str:
     name = code[1]
     if name.removeprefix("opfnet ") in COMMANDS:
         return f"[{code[0]}](reference/commands.md#{name.replace(' ', '-')})"
-    home = next((homes[name] for homes in HOMES.values() if name in homes), None)
-    return code[0] if home is None else f"[{code[0]}][{home}]"
-
-
-def _from_docstring(entry: tuple[str, str]) -> str:
-    title, home = entry
-    return f"::: {home}\n    options: {{heading: {title}, toc_label: {title.removeprefix('opfnet.')}}}"
+    return f"[{code[0]}][{HOMES[name]}]" if name in HOMES else code[0]
 
 
 def _command(name: str) -> str:
