@@ -49,8 +49,7 @@ def with_interface(case):
 
 
 def speed():
-    columns = "Taps", "Saved by taps", "One, ms", "Ipopt, ms", "Ratio", "Cost difference"
-    header("Case", *columns, "In a batch, ms", "With neither, ms", "Ratio")
+    header("Case", "Taps", "Saved by taps", "Cost beside Ipopt's", "× Ipopt's speed", "Time in a batch")
     for name, spread, n in LARGE:
         plain = opfnet.load_case(name)
         saved = 1 - opfnet.solve(with_taps(plain), controls="taps").cost / opfnet.solve(plain).cost
@@ -61,9 +60,8 @@ def speed():
         draws = opfnet.sample(plain, n, p=spread, q=spread, seed=0)
         draws = draws[opfnet.solve(plain, draws, **QUIET).solved & opfnet.solve(case, draws, **QUIET).solved]
         each, without = (best_time(lambda: opfnet.solve(c, draws, **QUIET), 3)[1] for c in (case, plain))  # noqa: B023
-        single = 1e3 * one, round(1e3 * slow), slow / one, ours.cost / theirs.cost - 1
-        batch = 1e3 * each / len(draws), 1e3 * without / len(draws), each / without
-        row(f"`{name}`", len(network_of(case).controls), f"{saved:.2%}", *single, *batch)
+        ratios = f"{ours.cost / theirs.cost - 1:.0e}", round(slow / one), f"{each / without:.1f}"
+        row(f"`{name}`", len(network_of(case).controls), f"{saved:.2%}", *ratios)
 
 
 def enumerated(case):
@@ -96,27 +94,25 @@ def small_cases():
 
 
 def enumeration():
-    header("Case", "Controls", "Settings", "Feasible", "Within 0.05%", "Best, $/h", "Ours", "Continuous", "ms")
+    header("Case", "Controls", "Settings", "Feasible", "Within 0.05%", "Best, $/h", "Ours", "Continuous")
     for case, controls in small_cases():
         costs = enumerated(case := with_controls(case, controls))
-        (ours, seconds), best = best_time(lambda: opfnet.solve(case), 3), np.nanmin(costs)  # noqa: B023
+        ours, best = opfnet.solve(case), np.nanmin(costs)
         counts = len(costs), np.isfinite(costs).sum(), (costs <= 1.0005 * best).sum()
         shares = (f"{cost / best - 1:+z.3%}" for cost in (ours.cost, ours.continuous_cost))
-        row(f"`{case.name}`", controls.replace(",", ", "), *counts, f"{best:,.1f}", *shares, 1e3 * seconds)
+        row(f"`{case.name}`", controls.replace(",", ", "), *counts, f"{best:,.1f}", *shares)
 
 
 def large():
-    header(
-        "Case", "steps of a tap", "above continuous", "worst of 8 draws", "one, ms", "continuous, ms", "in a batch, ms"
-    )
+    header("Case", "Steps of a tap", "Above continuous", "Worst of 8 draws", "Time over continuous")
     for (name, spread, _), step in itertools.product(LARGE, (0.00625, 0.025)):
         case = with_controls(with_taps(opfnet.load_case(name), step), "taps")
         draws = opfnet.sample(case, 8, p=spread, q=spread, seed=0)
         relaxed = best_time(lambda: opfnet.solve(case, continuous=True), 3)[1]  # noqa: B023
         ours, one = best_time(lambda: opfnet.solve(case), 2)  # noqa: B023
-        many, all_ = best_time(lambda: opfnet.solve(case, draws, **QUIET), 1)  # noqa: B023
+        many = opfnet.solve(case, draws, **QUIET)
         shares = (f"{np.max(s.cost / s.continuous_cost - 1):.3%}" for s in (ours, many))
-        row(f"`{name}`", round(0.2 / step), *shares, round(1e3 * one), 1e3 * relaxed, round(1e3 * all_ / len(draws)))
+        row(f"`{name}`", round(0.2 / step), *shares, f"{one / relaxed:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The figures of docs/convex.md. Everything is timed on one core.
 
-python benchmarks/convex.py congested   accuracy on case118_ieee__api, with the shipped model
-python benchmarks/convex.py speed       the kernel beside Clarabel and Ipopt on that case, with and without outages
+python benchmarks/convex.py speed       the kernel beside Clarabel and Ipopt on case118_ieee__api, and with outages
 python benchmarks/convex.py rounds      one round and rounds="auto", on feasible and infeasible draws
 python benchmarks/convex.py normal      repaired gaps for loads times Normal(1, 0.1), beside arXiv 2501.05623
 python benchmarks/convex.py bounds      SOC and SDP on the PGLib cases of up to 10,000 buses, beside BASELINE.md
@@ -55,15 +54,6 @@ def baseline(most=300):
             yield cells[1].removeprefix("pglib_opf_"), float(cells[7])
 
 
-def congested(n, seed):
-    case, model = opfnet.load_case("case118_ieee__api"), opfnet.load_model("case118_ieee__api")
-    draws, drawn = feasible_draws(case, n, seed)
-    table = opfnet.compare(case, draws, model=model, drawn=drawn, time_budget=None).table
-    print(f"{n} feasible draws of {drawn}; errors in percent")
-    columns = ["cost_error_median", "cost_error_worst", "repaired_gap_median", "repaired_gap_worst"]
-    show(table[[*columns, "correlation_p", "correlation_q", "failures"]])
-
-
 def timed(case, draws, repeats=3, **options):
     """The solution, and the least ms of the whole call for each scenario."""
     seconds = []
@@ -83,13 +73,14 @@ def speed(n, seed):
     for method in ("ac", "qcac", "tangent", "soc", "dc"):
         options = {"method": method, "model": model if method in ("qcac", "tangent") else None}
         (ours, ms), (other, with_outage) = timed(case, draws, **options), timed(case, outages, **options)
-        rows[method] = {"ms": ms, "x Ipopt": ipopt / ms, "iterations": ours.iterations.mean()}
+        rows[method] = {"x Ipopt": ipopt / ms, "iterations": ours.iterations.mean()}
         rows[method] |= {
             "with an outage": with_outage / ms,
             "fell back, %": 50 * sum((each.engine != "block").mean() for each in (ours, other)),
         }
         if method != "ac":
-            conic, rows[method]["Clarabel, ms"] = timed(case, draws[:n], 2, solver="clarabel", **options)
+            conic, slow = timed(case, draws[:n], 2, solver="clarabel", **options)
+            rows[method]["x Clarabel"] = slow / ms
             switched = timed(case, outages[:20], 1, solver="clarabel", **options)[0]
             differences = np.r_[ours.cost[:n] / conic.cost, other.cost[:20] / switched.cost] - 1
             rows[method]["cost difference"] = np.nanmax(np.abs(differences))
@@ -233,16 +224,15 @@ def sizes(n, seed):
     for name, many, few, spread in (("case1354_pegase", 128, 4, 0.1), ("case9241_pegase", 16, 2, 0.02)):
         case = opfnet.load_case(name)
         draws = feasible_draws(case, many, seed, p=spread, q=spread)[0]
-        rows[name, "ac"] = {"ms": timed(case, draws, 1)[1]}
+        exact = timed(case, draws, 2)[1]
         for method in ("qcac", "soc", "dc"):
             (ours, ms), (conic, slow) = (
                 timed(case, draws, 2, method=method),
                 timed(case, draws[:few], 2, method=method, solver="clarabel"),
             )
             rows[name, method] = {
-                "ms": ms,
-                "Clarabel, ms": slow,
-                "ratio": slow / ms,
+                "time over ac's": ms / exact,
+                "x Clarabel": slow / ms,
                 "fell back": np.sum(ours.engine != "block"),
             }
             rows[name, method]["cost difference"] = np.abs(ours.cost[:few] / conic.cost - 1).max()
@@ -250,9 +240,7 @@ def sizes(n, seed):
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (congested, speed, rounds, normal, bounds, starts, flowgates, memory, sizes)
-    }
+    parts = {part.__name__: part for part in (speed, rounds, normal, bounds, starts, flowgates, memory, sizes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--draws", type=int, default=100)

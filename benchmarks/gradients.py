@@ -33,7 +33,7 @@ def passes(layer, plain, scenarios):
 
 
 def times():
-    header("Layer", "Case", "Plain solve, ms", "Forward, ms", "Backward, ms", "Backward / forward")
+    header("Layer", "Case", "Forward / plain solve", "Backward / forward")
     for kind, options in (("OptimalPowerFlow", {}), ("Qcac", {"method": "qcac"}), ("PowerFlow", None)):
         for name, n in BATCHES.items():
             case = opfnet.load_case(name)
@@ -43,17 +43,17 @@ def times():
                 run = opfnet.power_flow if options is None else opfnet.solve
                 return run(case, scenarios, workers=1, progress=False, **options or {})
 
-            best = 1e3 / n * np.min([passes(layer, plain, scenarios) for _ in range(4)][1:], axis=0)
-            row(f"`{kind}`", name, *best, round(best[2] / best[1], 2))
+            best = np.min([passes(layer, plain, scenarios) for _ in range(4)][1:], axis=0)
+            row(f"`{kind}`", name, f"{best[1] / best[0]:.1f}", f"{best[2] / best[1]:.2f}")
 
 
 def errors():
     """Of dpg/dpd at up to 118 buses, relative to its largest entry."""
-    header("Case", "Differences of the layer", "Differences of `solve`", "Time for the whole matrix, ms")
+    header("Case", "Differences of the layer", "Differences of `solve`")
     for name in ("case118_ieee", "case118_ieee__api", "case1354_pegase"):
         case = opfnet.load_case(name)
         solution, buses = opfnet.solve(case), np.arange(0, case.n_bus, 1 if case.n_bus < 200 else 40)
-        ours, took = min((seconds(lambda: solution.sensitivity("pg")) for _ in range(3)), key=lambda run: run[1])  # noqa: B023
+        ours = solution.sensitivity("pg")
         moved = STEP * np.eye(case.n_bus)[buses]
         pd, qd = case.pd + np.vstack([moved, -moved]), np.tile(case.qd, (2 * len(buses), 1))
         found = (
@@ -61,11 +61,7 @@ def errors():
             opfnet.solve(case, opfnet.Scenarios(pd=pd, qd=qd)).pg,
         )
         slopes = [np.subtract(*np.split(pg, 2)).T / (2 * STEP) for pg in found]
-        row(
-            name,
-            *(f"{np.abs(each - ours[:, buses]).max() / np.abs(slopes[0]).max():.0e}" for each in slopes),
-            1e3 * took,
-        )
+        row(name, *(f"{np.abs(each - ours[:, buses]).max() / np.abs(slopes[0]).max():.0e}" for each in slopes))
 
 
 if __name__ == "__main__":

@@ -73,8 +73,10 @@ def timed(case):
 
 def main(names):
     header("Limits", *(f"{what}, {name}" for name in names for what in ("Single", "Batch")), "Optimal")
-    for cells in zip(*(timed(opfnet.load_case(name)) for name in names), strict=True):
-        row(cells[0][0], *(ms for each in cells for ms in each[1:3]), f"{min(each[3] for each in cells):.0%}")
+    plain, *others = zip(*(timed(opfnet.load_case(name)) for name in names), strict=True)
+    for cells in others:
+        ratios = (f"{ours[k] / base[k]:.1f}" for ours, base in zip(cells, plain, strict=True) for k in (1, 2))
+        row(cells[0][0], *ratios, f"{min(each[3] for each in cells):.0%}")
 
 
 if __name__ == "__main__":

@@ -44,11 +44,10 @@ UNTUNED = [
 def reactive(compare=False):
     plans = {"search": "Search"} | ({"qcac": "QCAC", "soc": "SOC"} if compare else {})
     plans |= {"rounded": "Rounded", "all off": "All off"}
-    header("Case", "Bus: steps × MVAr", "Best, $/h", "Choices within 0.5%", *plans.values(), "Time")
-    opfnet.reactive_dispatch(opfnet.load_case(SHUNTS[0][0]), SHUNTS[0][1], progress=False)  # loads the compiled code
+    header("Case", "Bus: steps × MVAr", "Best, $/h", "Choices within 0.5%", *plans.values())
     for name, shunts in SHUNTS:
         case = opfnet.load_case(name)
-        study, seconds = best_time(partial(opfnet.reactive_dispatch, case, shunts, compare=compare, progress=False), 1)
+        study = opfnet.reactive_dispatch(case, shunts, compare=compare, progress=False)
         costs = enumerated(study.continuous.solution.case)
         best, methods = np.nanmin(costs), study.methods.loc[list(plans)]
         excess = [
@@ -57,7 +56,7 @@ def reactive(compare=False):
         ]
         stated = ", ".join(f"{bus}: {steps} × {mvar}" for bus, mvar, steps in shunts)
         near = f"{np.sum(costs <= 1.005 * best)} of {len(costs)}"
-        row(f"`{name}`", stated, f"{best:,.1f}", near, *excess, f"{seconds:.2g} s")
+        row(f"`{name}`", stated, f"{best:,.1f}", near, *excess)
 
 
 def year_of(case):

@@ -25,6 +25,7 @@ _HOMES = {
     "train": "opfnet.learn.training",
     "solve": "opfnet.run.solving",
     "load_case": "opfnet.io.cases",
+    "example": "opfnet.io.examples",
     "compare": "opfnet.report",
     "formulate": "opfnet.run.formulating",
     "to_pyomo": "opfnet.run.pyomo",

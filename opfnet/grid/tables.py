@@ -12,6 +12,8 @@ from opfnet.grid.limit_tables import Constraints, EmissionCaps, Interfaces, Rese
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Buses(Table):
+    """The demand, the shunt and the voltage limits at each node of the grid."""
+
     noun = "bus"
     pd: Array = column(0.0)  #: MW
     qd: Array = column(0.0)  #: MVAr

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from opfnet.io.examples import input_path
 from opfnet.support.errors import InputError
 from opfnet.support.files import PathLike, note_input
 
@@ -16,7 +17,7 @@ MAX_BYTES = 500_000_000
 def reading(source: PathLike, suffixes: Collection[str]) -> Iterator[Path]:
     """Yield the path of a file of a known kind and size, and put its name in front of any refusal."""
     try:
-        path = Path(source).expanduser()
+        path = input_path(source)
         size = path.stat().st_size
         if not path.is_file():
             raise InputError("expected a file, got a folder or a device")

@@ -44,7 +44,7 @@ def train(
     progress: bool | None = None,
     **options: Any,
 ) -> Model:
-    """Train on a data set, its file, or the exact solution of your own scenarios; or on a case, without labels.
+    """Train on `data`: a data set, its file, or the exact solution of your scenarios; or a case, without labels.
 
     The options are the fields of `Training`: seed, hidden, epochs, and so on.
     scenarios: with a case, what to train on, or a function that draws anew for each epoch from a seed.

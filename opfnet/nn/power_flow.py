@@ -27,7 +27,10 @@ State = namedtuple("State", ("pg", "qg", "vm", "va", *FLOWS, *MARKS))  # type: i
 
 
 class PowerFlow(Solver):
-    """The state that follows from demand and set points, with gradients in both. Options are as for `power_flow`."""
+    """The state that follows from demand and set points, with gradients in both.
+
+    slack, q_limits: as for `power_flow`.
+    """
 
     output, own = State, {"pg": "generators", "qg": "generators", "vm": "buses"}
     constant = tuple(name for name in QUANTITIES if name not in ("pd", "qd"))

@@ -57,7 +57,7 @@ def draw_network(
     ax: Axes | None = None,
     title: str = "",
 ) -> Figure:
-    """Draw the buses and branches. Squares are buses with a generator, and what is NaN is grey.
+    """Draw the buses and branches under a `title`. Squares are buses with a generator, and what is NaN is grey.
 
     bus_values: (n_bus,) in the order of the case's rows. `bus_label` says what they are; by default prices.
     loading: (n_branch,) percent of the rating.

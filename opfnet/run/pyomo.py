@@ -68,7 +68,7 @@ def to_pyomo(case: Case, scenario: Scenarios | None = None) -> pyo.ConcreteModel
 
 
 def solve_pyomo(model: pyo.ConcreteModel, **options: Any) -> Solution:
-    """Solve a model from `to_pyomo` with Ipopt, and load the values and duals into it. `options` are Ipopt's.
+    """Solve a `model` from `to_pyomo` with Ipopt, and load the values and duals into it. `options` are Ipopt's.
 
     The status is "optimal" only if the answer is also an optimum of the case itself at the model's demand.
     Where your constraints bind or your objective leads elsewhere, it is "approximate".

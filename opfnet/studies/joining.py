@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 from opfnet.grid.case import Case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
+from opfnet.io.examples import input_path
 from opfnet.io.tables.columns import table_of
 from opfnet.io.tables.labels import readings_of
 from opfnet.io.tables.words import as_words
@@ -25,7 +25,7 @@ SERIES = "DAY_AHEAD_*.csv"  #: the profiles in a folder of RTS-GMLC
 def tables_of(loads: Any, availability: Any) -> tuple[list[Any], list[Any]]:
     """Each as a list. A folder, given as the loads, has tables of both."""
     loads, availability = _listed(loads), _listed(availability)
-    if len(loads) == 1 and isinstance(loads[0], str | os.PathLike) and (folder := Path(loads[0]).expanduser()).is_dir():
+    if len(loads) == 1 and isinstance(loads[0], str | os.PathLike) and (folder := input_path(loads[0])).is_dir():
         files = sorted(folder.glob(SERIES))
         loads = [file for file in files if "load" in as_words(file.stem).split()]
         if not loads:

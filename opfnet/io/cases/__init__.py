@@ -6,13 +6,13 @@ import json
 import os
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from opfnet.grid.case import Case, minimising_losses
 from opfnet.io.cases import pglib
 from opfnet.io.cases.matpower import files as matpower
 from opfnet.io.cases.matpower.ppc import case_from_tables
+from opfnet.io.examples import input_path
 from opfnet.io.sources import damaged, reading, text_of
 from opfnet.support.errors import InputError, require_choice
 from opfnet.support.files import PathLike
@@ -25,7 +25,7 @@ def load_case(
 ) -> Case:
     """Read a PGLib name, a file (.m, .json, .raw), a folder of RTS-GMLC's tables, a pandapower net or a PYPOWER dict.
 
-    A Case passes through.
+    source: any of those, or an example's name, such as "example:three_bus.m". A Case passes through.
     With `objective="losses"` every MW generated costs 1, whatever the source says, so the optimum has the least losses.
     `encoding` is that of a file, by default UTF-8. A byte that it lacks shows in a name as in M<0xFC>nchen.
     """
@@ -35,7 +35,7 @@ def load_case(
 
 
 def _read(source: object, encoding: str | None) -> Case:
-    if isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source)):
+    if isinstance(source, str | os.PathLike) and os.path.isfile(input_path(source)):
         return _read_file(source, encoding)
     case = _read_other(source)
     if encoding is not None:
@@ -56,10 +56,10 @@ def _read_other(source: object) -> Case:
     typed = os.fspath(source)
     if pglib.plain_name(typed) in pglib.files():
         return _read_pglib(pglib.plain_name(typed))
-    if os.path.isdir(os.path.expanduser(typed)):
+    if os.path.isdir(folder := input_path(typed)):
         from opfnet.io.cases import rts_gmlc
 
-        return rts_gmlc.read_case(Path(typed).expanduser())
+        return rts_gmlc.read_case(folder)
     close = pglib.suggestions(typed)
     hint = f"did you mean {' or '.join(close)}?" if close else "an example is case118_ieee"
     raise InputError(f"case: expected a file or a PGLib name, got {typed!r}; {hint}")

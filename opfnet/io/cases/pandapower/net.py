@@ -33,7 +33,7 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
 
 
 def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
-    """Fill the `res_*` tables and `res_cost` of the net that the solution's case was read from, as `runopp` does.
+    """Fill the `res_*` tables and `res_cost` of the `net` that the solution's case was read from, as `runopp` does.
 
     scenario: a position or a label, if the solution has several. The net's other tables stay as they are.
     """
