@@ -43,8 +43,11 @@ PREDICTED = WARM._replace(barrier=3e-5)
 #: A quick attempt has rigid balances, and leaves out a rating until the flow is above 71% of it.
 RIGID: dict[str, Any] = {"elastic_price": np.inf, "dormant_below": -0.5}
 QUICK = COLD._replace(**RIGID, barrier=0.4, floor=0.6, primal_overshoot=2.0, dual_overshoot=3.5, patience=15)
-SIMILAR = 0.08  #: of the whole demand; a scenario that is no further from the case starts at the case's optimum
-FEW_CHANGES = 3  #: of costs or of upper limits, as by the outage of a unit
+FROM_NOMINAL = WARM._replace(**RIGID, barrier=2e-4, max_iterations=20)
+# In a batch, a scenario starts at the case's own optimum if it differs from the case by no more than these three.
+SIMILAR = 0.08  #: of the whole demand
+CONGESTED = 0.025  #: of the demand's worth, for the changes in load times how far their prices are from the median
+FEW_CHANGES = 3  #: costs or upper limits, as by the outage of a unit
 TINY_PRICE = 0.03  #: of the dearest marginal cost
 MAGNIFIED = (30.0, 300.0)  #: weights of the cost for such prices
 
@@ -169,10 +172,8 @@ class Attempts:
             start, warm = _usable(start, self.cold, warm)
             stages.insert(0, (start, warm._replace(**RIGID)))
         elif self.width > 1:
-            similar = _is_similar(self.case, self.batch)
-            if similar.any() and (nominal := self.case.built(_nominal, self.width)):
-                left = self.attempt(rows[similar], nominal, WARM._replace(**RIGID), tolerance)
-                rows = np.concatenate([rows[~similar], left])
+            similar, nominal = _near_nominal(self.case, self.batch, self.width)
+            rows = np.concatenate([rows[~similar], self.attempt(rows[similar], nominal, FROM_NOMINAL, tolerance)])
         for start, settings in stages:
             is_open = self.trace.outcome[rows] != DOUBTFUL
             rows = np.concatenate([rows[~is_open], self.attempt(rows[is_open], start, settings, tolerance)])
@@ -218,15 +219,19 @@ def _prepare(case: Case, width: int) -> Point:
     return cold
 
 
-def _is_similar(case: Case, batch: Batch) -> Array:
-    """(n,) Further off, or with other costs or limits on units, the case's optimum is no better than a cold start."""
+def _near_nominal(case: Case, batch: Batch, width: int) -> tuple[Array, Point]:
+    """The scenarios, (n,), for which the case's own optimum is a better start than the cold one, and that optimum."""
     base, n_bus = make_batch(case), batch.reference.shape[1]
-    demand = base.load[0, :n_bus]
-    similar = np.abs(batch.load[:, :n_bus].sum(axis=1) - demand.sum()) <= SIMILAR * np.abs(demand).sum()
+    size, change = np.abs(base.load[0, :n_bus]), batch.load[:, :n_bus] - base.load[0, :n_bus]
+    similar = np.abs(change.sum(axis=1)) <= SIMILAR * size.sum()
     for ours, usual in ((batch.cost, base.cost), (batch.upper, base.upper)):
         if ours is not usual:
             similar &= np.count_nonzero((ours != usual).reshape(len(ours), -1), axis=1) <= FEW_CHANGES
-    return similar
+    if not similar.any() or (nominal := case.built(_nominal, width)) is None:
+        return np.zeros(batch.n, bool), case.built(cold_start)
+    price = nominal.price[0, :n_bus]
+    congestion = (np.abs(change) * np.abs(price - np.median(price))).sum(axis=1)
+    return similar & (congestion <= CONGESTED * (np.abs(price) @ size)), nominal
 
 
 def _nominal(case: Case, width: int) -> Point | None:

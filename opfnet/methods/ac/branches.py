@@ -30,7 +30,7 @@ class Terms(NamedTuple):
     a: Real  #: the gradient of the Lagrangian
     o: Real
     t: Real
-    aa: Real  #: its Hessian, with the rating condensed
+    aa: Real  #: its Hessian
     ao: Real
     at: Real
     oo: Real
@@ -55,16 +55,17 @@ def assemble_branches(problem: Problem, work: Work, move: Move) -> None:
         h, was_awake = larger(h_near, h_far), switch.awake
         awake = switch.awake = select(h > move.dormant_below, 1.0, was_awake)
         primal, n_awake = larger(h, primal), n_awake + awake
-        if in_any_lane(awake > 0):
-            branch, own = work.branches[b], _waking(move, was_awake)
-            n, of_near = with_rating(n, branch.near, h_near, at_near, awake, own)
-            f, of_far = with_rating(f, branch.far, h_far, at_far, awake, own)
-            gap += of_near + of_far
-
         # Without the curvature of its rating's barrier, nothing would hold back the flow of a stiff branch.
         in_its_place = (1 - awake) * switch.per_near * (n.mutual_p * n.mutual_p + n.mutual_q * n.mutual_q)
-        spring = stiffening(control.shift, n.t + f.t, n.a - f.a) + DORMANT_CURVATURE * move.barrier * in_its_place
-        _scatter(problem, work, data, n, f, spring)
+        spring = DORMANT_CURVATURE * move.barrier * in_its_place
+        _scatter(problem, work, data, n, f, spring + stiffening(control.shift, n.t + f.t, n.a - f.a))
+        # Added afterwards, the zeros of a dormant lane change none of its digits, whatever the other lanes hold.
+        if in_any_lane(awake > 0):
+            branch, own = work.branches[b], _waking(move, was_awake)
+            of_near, near_gap = rating_terms(n, branch.near, h_near, at_near, awake, own)
+            of_far, far_gap = rating_terms(f, branch.far, h_far, at_far, awake, own)
+            _add_ratings(problem, work, data, of_near, of_far, control.shift)
+            gap += near_gap + far_gap
         longest = larger(larger(on * abs(near.step.u - far.step.u), abs(near.step.v - far.step.v)), longest)
     control.gap, control.primal = gap, primal
     control.dormant += 2 * (len(work.branches) - n_awake)
@@ -93,6 +94,24 @@ def _scatter(problem: Problem, work: Work, data: Record, n: Terms, f: Terms, spr
     if not data.is_first:
         by_va, by_vm, by_p, by_q = by_va + block.u.all, by_vm + block.v.all, by_p + block.p.all, by_q + block.q.all
     block.u.all, block.v.all, block.p.all, block.q.all = by_va, by_vm, by_p, by_q
+
+
+@inlined
+def _add_ratings(problem: Problem, work: Work, data: Record, n: Terms, f: Terms, shift: Real) -> None:
+    spring, block, zero = stiffening(shift, n.t + f.t, n.a - f.a), work.blocks[data.block], 0.0 * shift
+    angle, by_near, by_far = n.aa + f.aa + spring, n.ao - f.at, n.at - f.ao
+    work.nodes[data.near.node].residual.all += quad(n.a - f.a, n.o + f.t, zero, zero)
+    work.nodes[data.far.node].residual.all += quad(f.a - n.a, f.o + n.t, zero, zero)
+    add_corner(diagonal(problem, work, data.near.node), angle, by_near, n.oo + f.tt + spring)
+    add_corner(diagonal(problem, work, data.far.node), angle, -by_far, f.oo + n.tt + spring)
+    block.u.all -= quad(angle, by_near, zero, zero)
+    block.v.all += quad(by_far, n.ot + f.ot - spring, zero, zero)
+
+
+@inlined
+def add_corner(block: Record, uu: Real, uv: Real, vv: Real) -> None:
+    block.u.all += quad(uu, uv, 0.0, 0.0)
+    block.v.all += quad(0.0, vv, 0.0, 0.0)
 
 
 @inlined
@@ -140,8 +159,8 @@ def beyond(t: Terms, per_rating: Real, allowed: tuple) -> Real:
 
 
 @inlined
-def with_rating(t: Terms, end: Record, h: Real, allowed: tuple, awake: Real, move: Move) -> tuple[Terms, Real]:
-    """Advance the rating and condense it into the terms, in the lanes where it is `awake`. Also return its s·z."""
+def rating_terms(t: Terms, end: Record, h: Real, allowed: tuple, awake: Real, move: Move) -> tuple[Terms, Real]:
+    """Advance the rating of a flow `t`. Return what condensing it adds, and its s·z: both 0 unless it is `awake`."""
     z, weight, product = advance(end.limit, h, move)
     z, weight, twice = awake * z, awake * weight, 2 * end.per_rating * allowed[2]
     end.limit.z, end.limit.inverse = z, awake * end.limit.inverse
@@ -154,12 +173,12 @@ def with_rating(t: Terms, end: Record, h: Real, allowed: tuple, awake: Real, mov
     round_ = bend * (t.mutual_p * t.mutual_p + t.mutual_q * t.mutual_q)
     weighted_angle, weighted_own = weight * by_angle, weight * by_own
     return Terms(
-        t.p, t.q, t.mutual_p, t.mutual_q, t.p_by_own, t.q_by_own, t.a + across, t.o + own, t.t + along,
-        t.aa + (round_ - along + weighted_angle * by_angle),
-        t.ao + (across + bend * (t.mutual_p * t.q_by_own - t.mutual_q * t.p_by_own) + weighted_angle * by_own),
-        t.at + (across + weighted_angle * by_other),
-        t.oo + (own - along + bend * (t.p_by_own * t.p_by_own + t.q_by_own * t.q_by_own) + weighted_own * by_own),
-        t.ot + (along + bend * (t.mutual_p * t.p_by_own + t.mutual_q * t.q_by_own) + weighted_own * by_other),
+        t.p, t.q, t.mutual_p, t.mutual_q, t.p_by_own, t.q_by_own, across, own, along,
+        round_ - along + weighted_angle * by_angle,
+        across + bend * (t.mutual_p * t.q_by_own - t.mutual_q * t.p_by_own) + weighted_angle * by_own,
+        across + weighted_angle * by_other,
+        own - along + bend * (t.p_by_own * t.p_by_own + t.q_by_own * t.q_by_own) + weighted_own * by_own,
+        along + bend * (t.mutual_p * t.p_by_own + t.mutual_q * t.q_by_own) + weighted_own * by_other,
         round_ + weight * by_other * by_other,
     ), awake * product  # fmt: skip
 

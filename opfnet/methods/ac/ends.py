@@ -12,7 +12,7 @@ from opfnet.kernel.limits import Aim, Move, Reach, follow, push
 from opfnet.kernel.memory import Record, Work
 from opfnet.kernel.nodes import couple, diagonal
 from opfnet.kernel.problem import Problem
-from opfnet.methods.ac.branches import Terms, beyond, flow_terms, stiffening, with_rating
+from opfnet.methods.ac.branches import Terms, add_corner, beyond, flow_terms, rating_terms, stiffening
 
 
 @inlined
@@ -26,7 +26,8 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
         allowed = of_current * stretch, (1 - data.limits_current) * stretch, 1 / stretch
         t = flow_terms(data.end, prices, _lifted(work, data, end.on))
         h = beyond(t, end.rating.per_rating, allowed)
-        t, product = with_rating(t, end.rating, h, allowed, 1.0, move)
+        more, product = rating_terms(t, end.rating, h, allowed, 1.0, move)
+        t = _together(t, more)
         control.gap, control.primal = control.gap + product, larger(h, control.primal)
         spring = stiffening(control.shift, t.t, t.a)
         _add_buses(problem, work, data, t, spring)
@@ -34,6 +35,14 @@ def assemble_ends(problem: Problem, work: Work, move: Move) -> None:
             _add_control(problem, work, end, data, t, spring, 2 * allowed[0])
         if data.is_soft:
             _add_stretch(problem, work, end, data, allowed)
+
+
+@inlined
+def _together(t: Terms, more: Terms) -> Terms:
+    return Terms(
+        t.p, t.q, t.mutual_p, t.mutual_q, t.p_by_own, t.q_by_own, t.a + more.a, t.o + more.o, t.t + more.t,
+        t.aa + more.aa, t.ao + more.ao, t.at + more.at, t.oo + more.oo, t.ot + more.ot, t.tt + more.tt,
+    )  # fmt: skip
 
 
 @inlined
@@ -63,8 +72,8 @@ def _add_buses(problem: Problem, work: Work, data: Record, t: Terms, spring: Rea
     own.residual.all += quad(t.a, t.o, zero, zero)
     other.residual.all += quad(-t.a, t.t, zero, zero)
     priced.residual.all += quad(zero, zero, t.p, q * t.q)
-    _add_corner(diagonal(problem, work, data.end.node), aa, t.ao, t.oo + spring)
-    _add_corner(diagonal(problem, work, data.other), aa, -t.at, t.tt + spring)
+    add_corner(diagonal(problem, work, data.end.node), aa, t.ao, t.oo + spring)
+    add_corner(diagonal(problem, work, data.other), aa, -t.at, t.tt + spring)
     couple(work, data.own_other, (-aa, -t.ao, zero, zero), (t.at, t.ot - spring, zero, zero))
     couple(work, data.priced_own, (zero, zero, -t.mutual_q, q * t.mutual_p), (zero, zero, t.p_by_own, q * t.q_by_own))
     couple(work, data.priced_other, (zero, zero, t.mutual_q, -q * t.mutual_p), (zero, zero, t.mutual_p, q * t.mutual_q))
@@ -89,7 +98,7 @@ def _add_control(problem: Problem, work: Work, end: Record, data: Record, t: Ter
         ka, ko, kk = t.at, t.ot - spring, t.tt + spring
         kt = kk
     work.nodes[data.control].residual.all += quad(sign * t.a, k, zero, zero)
-    _add_corner(diagonal(problem, work, data.control), aa, sign * ka, kk)
+    add_corner(diagonal(problem, work, data.control), aa, sign * ka, kk)
     couple(work, data.own_control, (sign * aa, sign * t.ao, zero, zero), (ka, ko, zero, zero))
     couple(work, data.other_control, (-sign * aa, sign * t.at, zero, zero), (-ka, kt, zero, zero))
     by_shift = zero, zero, -sign * t.mutual_q, sign * q * t.mutual_p
@@ -109,13 +118,6 @@ def _add_stretch(problem: Problem, work: Work, end: Record, data: Record, allowe
     couple(work, data.other_stretch, nothing, (-by_angle, weighted * rating.by_other, zero, zero))
     if data.is_controlled:
         couple(work, data.control_stretch, nothing, (_shift_sign(data) * by_angle, weighted * end.by_tap, zero, zero))
-
-
-@inlined
-def _add_corner(block: Record, uu: Real, uv: Real, vv: Real) -> None:
-    block.u.u += uu
-    block.u.v += uv
-    block.v.v += vv
 
 
 @inlined
