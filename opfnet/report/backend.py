@@ -1,4 +1,4 @@
-"""The one way in for `_repr_html_` and `plot` of the packages below this one, which look this module up by name.
+"""The one way in for the displays, plots and reports of the packages below this one, which look it up by name.
 
 Types go by their names, so that showing a Case does not import torch for the sake of Model.
 """
@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from opfnet.report import displays
+from opfnet.report.changes import Changes, of_solutions
+from opfnet.results.solution import Solution
 from opfnet.support.errors import InputError
+from opfnet.support.files import PathLike, written
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +29,15 @@ DISPLAYS: dict[str, Callable] = {
 def html(obj: object) -> str:
     """What a notebook shows."""
     return _for_type(obj, DISPLAYS)(obj).fragment()
+
+
+def page(solution: Solution, path: PathLike | None = None) -> str:
+    """A solution's report, which is also written to `path` if one is given."""
+    return written(displays.report_of(solution).page(), path)
+
+
+def compare(after: Solution, before: Solution) -> Changes:
+    return of_solutions(after, before)
 
 
 def plot(obj: object, **options: Any) -> Figure:

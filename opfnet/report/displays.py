@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from opfnet.grid.case import Case
 from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.tables import Array, Table
 from opfnet.report.document import Card, Document, Section, figure
-from opfnet.report.wording import CELLS, LOST, cost_label, label, price_unit
+from opfnet.report.headings import RATES, eased_in
+from opfnet.report.presenting import presented
+from opfnet.report.voltages import voltage_section
+from opfnet.report.wording import CELLS, LOST, cost_label, price_unit
 from opfnet.results.frames import AT_RATING, descriptions
+from opfnet.results.names import element_name
 from opfnet.results.solution import STATUS_NAMES, Solution
 
 if TYPE_CHECKING:
@@ -31,30 +36,6 @@ MEANINGS = {
     "converged": "A power flow at given set points. The violation tells how far it breaks the limits.",
     "infeasible": "No dispatch was found that serves all the load within the limits.",
     "failed": "The solver ended with neither an answer nor a verdict.",
-}
-EASED_IN = {"rating": "MVA", "angle": "degree", "vm": "p.u.", "p": "MW", "pg": "MW", "qg": "MVAr"}
-EASED_IN |= {
-    "capability": "MVA",
-    "limit": "t/h",
-    "requirement": "MW",
-    "reserve": "MW",
-    "lower": "unit",
-    "upper": "unit",
-}
-#: What the columns of a solution's tables are called on the page.
-HEADINGS = {
-    "bus_from": "from bus",
-    "bus_to": "to bus",
-    "pd": "demand, MW",
-    "pg": "output, MW",
-    "qg": "output, MVAr",
-    "p_from": "flow at the from end, MW",
-    "loading": "loading, %",
-    "unserved": "unserved, MW",
-    "surplus": "surplus, MW",
-    "surplus_q": "surplus, MVAr",
-    "size": "size, MVA",
-    "violation": "violation, p.u.",
 }
 #: For each quantity of scenarios, what is shown of each scenario.
 TOTALS = {
@@ -118,18 +99,38 @@ def of_solution(solution: Solution) -> Document:
     if np.all(solution.solved):
         cards.append(Card(figure(row["cost"]), f"{cost}, a lower bound" if row["status"] == "bound" else cost))
         cards += _span(solution.price, price_unit(case)) + _span(solution.vm, "voltage, p.u.", "{:.3f}".format)
-        cards += _span(row["violation"], "worst violation, p.u.")
+        cards += _span((solution.p_from + solution.p_to).sum(), "MW of losses")
+        if row["status"] != "optimal":
+            cards += _span(row["violation"], "worst violation, p.u.")
         outputs = _of_rows(case, case.generators, pg=solution.pg, qg=solution.qg)
         sections = [_ranked("Largest outputs", outputs, "pg")]
         flows = _of_rows(case, case.branches, p_from=solution.p_from, loading=solution.loading).query("loading > 0")
         sections.append(_ranked("Most loaded branches", flows, "loading"))
+        if len(flows):
+            worst = element_name(case, "branch", flows["loading"].idxmax())
+            cards.append(Card(f"{flows['loading'].max():.0f}%", f"the highest loading, of {worst}"))
     elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
         cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], f"{cost} for what is served")
         sections = _reasons(solution)
     if row["status"] == "optimal":
         sections.append(_limits(solution, "price", f"{case.cost_unit} saved"))
     text = MEANINGS[row["status"]] + (" The scenario is unlike the model's training data." * bool(row["extrapolating"]))
-    return Document(title, text, cards, _filled(sections))
+    text += f" {np.ravel(solution.reason)[0]}" * (row["status"] == "infeasible")
+    return Document(title, text, cards, presented(case, sections))
+
+
+def report_of(solution: Solution) -> Document:
+    """The display with a map and, for one scenario, the voltages."""
+    document = of_solution(solution)
+    if not len(solution):
+        return document
+    picture = solution.plot()
+    picture.axes[0].set_title("", loc="left")
+    caption = "The network" if len(solution) == 1 else "The mean at each bus, and the highest loading"
+    sections = [Section(figures={caption: picture}), *document.sections]
+    if len(solution) == 1 and np.isfinite(solution.vm).any():
+        sections += presented(solution.case, [voltage_section(solution.case, np.ravel(solution.vm))])
+    return replace(document, sections=sections)
 
 
 def of_dataset(data: Dataset) -> Document:
@@ -194,12 +195,9 @@ def _of_batch(solution: Solution, title: str) -> Document:
     sections = [
         Section("Ranges", note, ranges),
         _ranked("Branches at their rating", congested, "% of the solved", note),
-        Section(
-            "First scenarios",
-            table=first.dropna(axis=1, how="all").rename(columns=HEADINGS | {"cost": _cost_heading(case)}),
-        ),
+        Section("First scenarios", table=first, headings=RATES),
     ]
-    return Document(title, text, cards, _filled(sections))
+    return Document(title, text, cards, presented(case, sections))
 
 
 def _congestion(solved: Solution) -> pd.DataFrame:
@@ -210,8 +208,7 @@ def _congestion(solved: Solution) -> pd.DataFrame:
 def _of_rows(case: Case, table: Table, **values: Array) -> pd.DataFrame:
     """Values of one scenario, beside what their rows are called and where they are."""
     described = {name: column for name, column in descriptions(table).items() if name in ("name", "fuel")}
-    buses = np.array(list(map(label, case.buses.id, case.buses.name)))
-    ends = {name: buses[rows] for name, rows in table.columns().items() if name in ENDS}
+    ends = {name: case.buses.id[rows] for name, rows in table.columns().items() if name in ENDS}
     numbers = {name: np.ravel(column) for name, column in values.items()}
     return pd.DataFrame(described | ends | numbers, pd.Index(table.id, name=table.noun))
 
@@ -236,23 +233,16 @@ def _reasons(solution: Solution) -> list[Section]:
 def _limits(solution: Solution, worth: str, gain: str) -> Section:
     """A row for each kind of limit, since their worths are in different units."""
     binding = solution.binding.sort_values(worth, ascending=False)
-    if "name" in binding:
-        binding = binding.assign(id=list(map(label, binding["id"], binding["name"])))
     kinds = binding.groupby(["element", "limit"])
-    table = kinds.agg(**{"count": ("id", "size"), "first": ("id", "first"), worth: (worth, "first")})
-    table["unit"] = [f"{gain} per {EASED_IN[limit.partition('_')[0]]}" for _, limit in table.index]
-    return Section("Limits that bind", "How many of each kind, and the one worth most.", table)
+    table = kinds.agg(count=("id", "size"), id=("id", "first"), worth=(worth, "first")).reset_index()
+    table["unit"] = [f"{gain} per {eased_in(limit)}" for limit in table["limit"]]
+    words = {"count": "How many", "element": "The one worth most", "worth": "Worth of easing it"}
+    return Section("Limits that bind", "", table[["limit", "count", "element", "id", "worth", "unit"]], headings=words)
 
 
 def _ranked(title: str, table: pd.DataFrame, by: str, text: str = "") -> Section:
     """The largest rows first."""
-    return Section(
-        title, text, table.sort_values(by, ascending=False, kind="stable").rename(columns=HEADINGS), rows=ROWS
-    )
-
-
-def _filled(sections: list[Section]) -> list[Section]:
-    return [section for section in sections if section.table is not None and len(section.table)]
+    return Section(title, text, table.sort_values(by, ascending=False, kind="stable"), rows=ROWS)
 
 
 def _span(values: Any, label: str, spell: Any = figure) -> list[Card]:

@@ -15,7 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PROSE = 40  #: characters; a column with a longer text wraps
+PROSE = 48  #: characters; a column with a longer text wraps
+HELD = 2000  #: rows of each table that a page holds, to sort and to filter
 
 
 class Card(NamedTuple):
@@ -32,8 +33,10 @@ class Section:
     text: str = ""
     table: pd.DataFrame | None = None  #: a named index is shown too, and two levels of columns as groups
     figures: Mapping[str, Figure] = field(default_factory=dict)  #: by caption; their widths decide how many share a row
-    rows: int = 20  #: of the table, at most
+    rows: int = 20  #: of the table that show at first
     formats: Mapping[Any, Callable[[float], str]] = field(default_factory=dict)  #: of some columns of fractions
+    headings: Mapping[str, str] = field(default_factory=dict)  #: of columns that mean something else than usual
+    names: Mapping[str, str] = field(default_factory=dict)  #: in place of the labels in the column `outage`
     marked: Hashable = None  #: the label of a row that stands out
     terms: Mapping[str, str] = field(default_factory=dict)  #: definitions, after the table
 
@@ -46,12 +49,12 @@ class Document:
     sections: Sequence[Section] = ()
 
     def fragment(self) -> str:
-        """For a notebook."""
-        return _fill("document.html", document=self)
+        """For a notebook, without a script."""
+        return _fill("document.html", document=self, held=0)
 
     def page(self) -> str:
         """One page that needs no other file and no network."""
-        return _fill("page.html", title=self.title, body=self.fragment())
+        return _fill("page.html", title=self.title, body=_fill("document.html", document=self, held=HELD))
 
 
 def _fill(template: str, **values: Any) -> str:
@@ -115,6 +118,8 @@ def _columns(table: pd.DataFrame, formats: Mapping[Any, Callable[[float], str]])
 
 
 def _texts(values: pd.Series | pd.Index) -> list[str]:
+    if values.dtype == bool:
+        return ["yes" if value else "no" for value in values]
     return ["–" if missing else text for text, missing in zip(values.astype(str), values.isna(), strict=True)]
 
 

@@ -17,6 +17,7 @@ from opfnet.grid.tables import Array
 INK, BLUE, ORANGE, GREY = "#1d2733", "#1f66b3", "#c8600f", "#8793a1"
 MAX_POINTS = 20_000  #: more only slow the drawing down
 DPI = 170
+LONGEST_LABEL = 42  #: characters
 
 
 class Picture(Figure):
@@ -61,9 +62,14 @@ def bars(values: Series, unit: str) -> Figure:
     """A labelled bar for each value, from the top down."""
     figure, axes = canvas(4.8, 3.0)
     axes.barh(range(len(values)), values, color=BLUE, height=0.7)
-    axes.set_yticks(range(len(values)), [str(label)[:40] for label in values.index], parse_math=False)
+    axes.set_yticks(range(len(values)), list(map(shortened, values.index)), parse_math=False)
     axes.set(xlabel=unit, ylim=(max(len(values), 6) - 0.5, -0.5))
     return figure
+
+
+def shortened(label: object) -> str:
+    text = " ".join(str(label).split())
+    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
 def loss_curves(history: Mapping[str, Sequence[float]]) -> Figure:

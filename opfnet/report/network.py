@@ -20,9 +20,10 @@ from scipy.spatial import KDTree
 from opfnet.grid.case import Case
 from opfnet.grid.sampling import require_case
 from opfnet.grid.tables import Array, Table
+from opfnet.report.callouts import draw_callouts
 from opfnet.report.document import figure
 from opfnet.report.figures import GREY, INK, canvas
-from opfnet.report.positions import positions_of
+from opfnet.report.positions import positions_of, stretch_of
 from opfnet.report.wording import price_unit
 from opfnet.results.frames import AT_RATING
 from opfnet.support.errors import InputError
@@ -56,6 +57,8 @@ def draw_network(
     positions: Any = None,
     ax: Axes | None = None,
     title: str = "",
+    centred: bool = False,
+    extremes: bool = False,
 ) -> Figure:
     """Draw the buses and branches. Squares are buses with a generator, and what is NaN is grey.
 
@@ -65,6 +68,8 @@ def draw_network(
     positions: x and y by bus id or name, as a mapping or a DataFrame with two columns; or "topology". By default the
         case's own coordinates if its buses have them, and else the topology.
     ax: axes of your own to draw in.
+    centred: colour the values by their sign, as for changes.
+    extremes: on a grid too large for all names, name the bus with the lowest value besides that with the highest.
     """
     values = _column("bus_values", bus_values, require_case(case).buses)
     percent, outages = _column("loading", loading, case.branches), _mask(marked, case.n_branch)
@@ -74,11 +79,13 @@ def draw_network(
     elif not isinstance(ax, Axes):
         raise InputError(f"ax: expected matplotlib Axes, got {type(ax).__name__}")
     size, per_unit = _frame(ax, points)
-    bus_scale, branch_scale = _bus_scale(values), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
+    bus_scale, branch_scale = _bus_scale(values, centred), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
     keys = _draw_links(ax, case, points, percent, branch_scale, outages, size)
     keys = _draw_buses(ax, case, points, values, bus_scale, size) + keys
     if case.n_bus <= LABELLED:
         _draw_names(ax, case, points, size, per_unit)
+    else:
+        draw_callouts(ax, case, points, per_unit, values, percent, centred or extremes)
     bus_label = f"price, {price_unit(case)}" if bus_label is None else bus_label
     bars = [(bus_scale, values, bus_label), (branch_scale, percent, "loading, % of rating")]
     _draw_bars(ax, [bar for bar in bars if not np.isnan(bar[1]).all()])
@@ -103,9 +110,12 @@ def colour_range(values: Array) -> tuple[float, float]:
     return (low, high) if high - low > noise else (low - 100 * noise, high + 100 * noise)
 
 
-def _bus_scale(values: Array) -> ScalarMappable:
+def _bus_scale(values: Array, centred: bool) -> ScalarMappable:
     """A few amounts among grey buses, such as lost load, are measured from zero and get only strong colours."""
     known, (low, high) = values[~np.isnan(values)], colour_range(values)
+    if centred:
+        most = max(-low, high)
+        return ScalarMappable(Normalize(-most, most), colormaps["RdBu_r"].with_extremes(bad=NO_VALUE))
     few = 0 < len(known) < FEW * len(values) and known.min() > 0
     colours = ListedColormap(colormaps["YlGnBu"](np.linspace(0.4 if few else 0.06, 0.95, 256)))
     return ScalarMappable(Normalize(0 if few else low, high), colours.with_extremes(bad=NO_VALUE))
@@ -133,22 +143,23 @@ def _mask(marked: Any, n_branch: int) -> Array:
     return np.isin(np.arange(n_branch), rows)
 
 
-def _frame(axes: Axes, points: Array) -> tuple[float, float]:
-    """Fit the axes around the buses. Return the diameter that markers have room for, and a unit of x, in points."""
+def _frame(axes: Axes, points: Array) -> tuple[float, Array]:
+    """Fit the axes around the buses. Return the diameter that markers have room for, and the units, in points."""
     low, high = points.min(axis=0), points.max(axis=0)
     margin = 0.03 * (high - low).max() or 1.0
     if len(points) < 10:
         margin *= 4
     axes.update_datalim([low - margin, high + margin])
     axes.margins(0)
-    axes.set_aspect("equal", adjustable="datalim")
+    stretch = np.array([1, stretch_of(points)])
+    axes.set_aspect(stretch[1], adjustable="datalim")
     axes.set_axis_off()
     room = np.array(axes.bbox.size) * 72 / axes.figure.dpi
-    distinct = np.unique(points, axis=0)
+    distinct = np.unique(points, axis=0) * stretch
     nearest = np.quantile(KDTree(distinct).query(distinct, 2)[0][:, 1], 0.3, method="lower")
     least = np.clip(0.3 * np.sqrt(room.prod() / len(points)), 1.5, 5)  # below this, no colour can be told
-    per_unit = float((room / (high - low + 2 * margin)).min())
-    return float(np.clip(0.72 * nearest * per_unit, least, LARGEST_MARKER)), per_unit
+    per_unit = float((room / ((high - low + 2 * margin) * stretch)).min())
+    return float(np.clip(0.72 * nearest * per_unit, least, LARGEST_MARKER)), per_unit * stretch
 
 
 def _draw_links(
@@ -180,7 +191,7 @@ def _draw_links(
             axes.add_collection(lines, autolim=False)
             keys.append(Line2D([], [], label=name, marker="X" if name == "outage" else "", ms=9, mec="white", **style))
     middles = paths[kind == "outage"][:, 1:3].mean(axis=1)
-    axes.plot(*middles.T, "X", color=MAGENTA, ms=11, mec="white", mew=0.8, zorder=5)
+    axes.plot(*middles.T, "X", color=MAGENTA, ms=np.clip(1.6 * size, 6, 11), mec="white", mew=0.5, zorder=5)
     return keys
 
 
@@ -233,7 +244,7 @@ def _draw_ids(axes: Axes, ids: Array, points: Array, dark: Array, size: float) -
             axes.annotate(id_, (x, y), above, textcoords="offset points", size=min(size / 2, 8), color=INK, **style)
 
 
-def _draw_names(axes: Axes, case: Case, points: Array, size: float, per_unit: float) -> None:
+def _draw_names(axes: Axes, case: Case, points: Array, size: float, per_unit: Array) -> None:
     """Below the markers, buses with a generator first. One that would cover another name or a bus is left out."""
     buses, centres = case.buses, points * per_unit
     named = np.flatnonzero((buses.name != "") & (buses.name != buses.id.astype(str)) & ~buses.is_inner)

@@ -6,11 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array, eye_array
+from scipy.sparse.csgraph import laplacian
+from scipy.sparse.linalg import spsolve
 
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.report.layout import bus_positions
 from opfnet.support.errors import InputError
+
+PLACED = 0.3  #: of the buses; with fewer coordinates than these, a map would say less than the topology
+PULL = 1e-9
 
 
 def positions_of(case: Case, positions: Any) -> Array:
@@ -19,10 +25,22 @@ def positions_of(case: Case, positions: Any) -> Array:
         return bus_positions(case)
     if positions is not None:
         return _given(case, positions)
-    own = _with_inner_buses(case, np.column_stack([case.buses.x, case.buses.y]))
-    # Some programs write 0, 0 for every bus that was never placed.
-    is_map = np.isfinite(own).all() and np.ptp(own, axis=0).any()
-    return own if is_map else bus_positions(case)
+    own = np.column_stack([case.buses.x, case.buses.y])
+    placed = np.isfinite(own).all(axis=1) & own.any(axis=1)
+    if not placed.any():
+        return bus_positions(case)
+    # Some programs write 0, 0 for every bus that was never placed. It is a place if it lies near the others.
+    placed |= ~own.any(axis=1) & (np.abs(own[placed]).min(axis=0) <= 2 * np.ptp(own[placed], axis=0).max()).all()
+    if placed[~case.buses.is_inner].mean() < PLACED or not np.ptp(own[placed], axis=0).any():
+        return bus_positions(case)
+    return _amid_neighbours(case, own, ~placed)
+
+
+def stretch_of(points: Array) -> float:
+    """How much longer a unit of y is than one of x. Degrees of longitude shrink towards the poles."""
+    (west, south), (east, north) = points.min(axis=0), points.max(axis=0)
+    is_degrees = max(-west, east) <= 180 and max(-south, north) <= 75 and north - south < min(abs(south), abs(north))
+    return 1 / np.cos(np.radians((south + north) / 2)) if is_degrees else 1.0
 
 
 def _given(case: Case, positions: Any) -> Array:
@@ -36,17 +54,22 @@ def _given(case: Case, positions: Any) -> Array:
     for row, point in by_row.items():
         with suppress(TypeError, ValueError):
             points[row, 0], points[row, 1] = point
-    points = _with_inner_buses(case, points)
-    for row in np.flatnonzero(~np.isfinite(points).all(axis=1)).tolist():
+    lacking = ~np.isfinite(points).all(axis=1)
+    for row in np.flatnonzero(lacking & ~case.buses.is_inner).tolist():
         raise InputError(f"positions: expected a finite x and y for bus {case.buses.id[row]}, got {by_row.get(row)!r}")
+    return _amid_neighbours(case, points, lacking)
+
+
+def _amid_neighbours(case: Case, points: Array, lacking: Array) -> Array:
+    """Each bus without a place, such as a star point, lies at the mean of its neighbours, placed or not."""
+    if not lacking.any():
+        return points
+    fused = np.flatnonzero(case.buses.fused_to >= 0)
+    ends = np.r_[case.branches.bus_from, fused], np.r_[case.branches.bus_to, case.buses.fused_to[fused]]
+    links = coo_array((np.ones(len(ends[0])), ends), (case.n_bus, case.n_bus))
+    rows, known = laplacian(links + links.T).tocsr()[lacking], points[~lacking]
+    # A faint pull to the corner of the map places an island in which no bus has a place.
+    matrix = rows[:, lacking] + PULL * eye_array(lacking.sum())
+    points = points.copy()
+    points[lacking] = spsolve(matrix.tocsc(), PULL * known.min(axis=0) - rows[:, ~lacking] @ known)
     return points
-
-
-def _with_inner_buses(case: Case, points: Array) -> Array:
-    """A bus that a reader added, such as a star point, has no place of its own. It lies amid its neighbours."""
-    placed, ends = np.isfinite(points).all(axis=1), np.stack([case.branches.bus_from, case.branches.bus_to])
-    bus, neighbour = ends.ravel(), ends[::-1].ravel()
-    pulls = (case.buses.is_inner & ~placed)[bus] & placed[neighbour]
-    total, count = np.zeros_like(points), np.bincount(bus[pulls], minlength=case.n_bus)[:, None]
-    np.add.at(total, bus[pulls], points[neighbour[pulls]])
-    return np.where(count, total / np.maximum(count, 1), points)

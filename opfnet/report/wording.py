@@ -8,11 +8,6 @@ LOST = 1e-4  #: MW; less is the solver's tolerance
 CELLS = 500_000  #: scenarios times columns that are looked at in one go
 
 
-def label(id_: object, name: str) -> str:
-    """A row's id, and its name where that says more."""
-    return name if str(id_) in name.split() else f"{id_} {name}".strip()
-
-
 def cost_label(case: Case) -> str:
     """Where losses are minimised, the objective is all that the units generate."""
     return "MW generated" if case.objective == "losses" else case.cost_unit

@@ -17,7 +17,12 @@ from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.registry import METHODS
+from opfnet.report.changes import Compared
 from opfnet.report.document import Card, Section, figure
+from opfnet.report.headings import RATES
+from opfnet.report.presenting import row_labels
+from opfnet.report.voltages import CAUSES, voltage_section
+from opfnet.results.names import element_name
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.run.solving import prepare, solve
@@ -126,18 +131,27 @@ class Contingencies(Study):
             else f"The case is {self.base.status} before any outage. {explain(self.base)['reason'][0]} {text}"
         )
 
+    _COMPARED = Compared(
+        {"totals": ("infeasible", "base_cost"), "outages": ("cost", "status", "unserved")},
+        {"outages": RATES, "totals": {name: f"{name.title()} outages" for name in ("optimal", "infeasible")}},
+    )
+
+    @property
+    def _grid(self) -> Case:
+        return self.base.case
+
     def highlights(self) -> list[Card]:
         outages, status, case = self.outages, self.outages["status"], self.base.case
         before, rise = ("generated ", "more losses") if case.objective == "losses" else ("", "dearer")
         cards = [
+            Card(f"{(status == 'infeasible').sum():,}", f"of {len(outages):,} outages cannot be withstood"),
             Card(f"{figure(self.base.cost)} {case.cost_unit}", f"{before}before any outage")
             if self.base.solved
             else Card(self.base.status, "before any outage"),
-            Card(f"{(status == 'infeasible').sum():,}", f"infeasible, of {len(outages):,} outages"),
         ]
         for column, (unit, what) in (SHORTFALLS | {"cost_increase": (case.cost_unit, rise)}).items():
             if (most := outages[column].max()) > 0:
-                worst = self._labels[outages[column].argmax()]
+                worst = element_name(case, *outages.index[outages[column].argmax()])
                 cards.append(Card(f"{figure(most)} {unit}", f"{what} at most, without {worst}"))
         if unknown := outages.loc[status == "infeasible", "unserved"].isna().sum():
             cards.append(Card(f"{unknown:,}", "infeasible by an unknown amount"))
@@ -145,21 +159,12 @@ class Contingencies(Study):
             cards.append(Card(f"{failed:,}", "without a verdict"))
         return cards + self.assumed.cards()
 
-    @property
-    def _labels(self) -> list[str]:
-        """As in "branch 7 (A12)"."""
-        names = self.outages.get("name", [""] * len(self.outages))
-        return [
-            f"{element} {id_}" + (f" ({name})" if name else "")
-            for (element, id_), name in zip(self.outages.index, names, strict=True)
-        ]
-
     def figures(self) -> dict[str, Figure]:
         from opfnet.report.figures import bars
         from opfnet.report.network import draw_network
 
         case, outages = self.base.case, self.outages
-        named, units = outages.set_axis(self._labels), units_of(case)
+        named, units = outages.set_axis(row_labels(case, outages)), units_of(case)
         ranked = ("unserved", "unserved", "MW"), ("surplus", "surplus", "MW"), ("cost", "cost_increase", units.rate)
         pictures = {
             name: bars(named[column][named[column] > 0].nlargest(12), unit)
@@ -172,13 +177,10 @@ class Contingencies(Study):
         return pictures | {"network": network}
 
     def sections(self) -> list[Section]:
-        dearest, units = "Dearest re-dispatch", "Costs are in $/h and prices in $/MWh."
+        dearest = "Dearest re-dispatch"
         costs = ["cost", "cost_increase", "redispatch", "price_max"]
         if self.base.case.objective == "losses":
-            dearest, units = (
-                "Highest losses",
-                "The cost is the MW generated, so it rises by the added losses.",
-            )
+            dearest = "Highest losses"
             costs.remove("price_max")
         captions = {
             "unserved": "Most load lost",
@@ -188,25 +190,36 @@ class Contingencies(Study):
         }
         outages, feasible = self.outages, self.outages["status"] == "optimal"
         where, amounts = outages.loc[:, "rank":"flow"].columns[1:], occurring(outages)
-        largest = {f"{name}_max": (name, "max") for name in amounts}
+        largest = {name: (name, "max") for name in amounts}
         causes = outages[~feasible].groupby("cause").agg(outages=("rank", "size"), **largest)
-        body = [
+        return [
             Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()}),
-            Section("Causes", "The kind of limit that weighs most.", causes.sort_values("outages", ascending=False)),
+            Section(
+                "Causes",
+                "By the kind of limit that weighs most. An amount is the largest of any one outage.",
+                causes.sort_values("outages", ascending=False),
+            ),
             Section(
                 "Outages that cannot be withstood",
-                "The worst first. Powers are in MW and MVAr, and the flow is what the element carried before.",
+                "The worst first.",
                 outages.loc[~feasible, [*where, *amounts, "cause", "reason"]],
-                rows=500,
+                headings={"element": "Outage"},
             ),
+            *self._voltage_sections(),
             Section(
                 dearest,
-                f"{units} The re-dispatch is the MW by which units rise in all.",
+                "The re-dispatch is the MW by which units rise in all.",
                 outages.loc[feasible, [*where, *costs]],
-                rows=30,
+                headings=RATES | {"element": "Outage"},
             ),
         ]
-        return [section for section in body if section.table is None or len(section.table)]
+
+    def _voltage_sections(self) -> Iterator[Section]:
+        """The state after the worst outage that fails for its voltages, which is solved again."""
+        for element, id_ in self.outages.index[self.outages["cause"].isin(CAUSES)][:1]:
+            after = self.solution(**{element.lower().replace(" ", "_"): id_})
+            when = f"without {element_name(self.base.case, element, id_)}, once the least load is shed"
+            yield voltage_section(self.base.case, np.ravel(after.vm), when=when)
 
 
 def _without(case: Case, kind: str, rows: Array) -> Scenarios:

@@ -19,7 +19,9 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.registry import METHODS
 from opfnet.methods.steps import in_whole_steps
+from opfnet.report.changes import Compared
 from opfnet.report.document import Card, Section, figure
+from opfnet.report.headings import RATES
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.run.solving import solve
@@ -182,6 +184,15 @@ class ReactiveDispatch(Study):
             return f"No whole steps of the shunts serve the load, {fractions}."
         return f"No method found steps that pass the AC check.{note}"
 
+    _COMPARED = Compared(
+        {"totals": ("cost",), "shunts": ("on", "q"), "buses": ("vm", "price"), "generators": ("qg", "pg")},
+        {"totals": RATES},
+    )
+
+    @property
+    def _grid(self) -> Case:
+        return self.case
+
     def highlights(self) -> list[Card]:
         if not self.solved:
             reason = explain(self.solution)["reason"][0] or "no steps pass the AC check"
@@ -194,9 +205,10 @@ class ReactiveDispatch(Study):
             cost = Card(f"{self.cost:,.2f}", "$/h, checked with the AC equations")
             saving = Card(f"{before.cost - self.cost:z,.2f}", f"$/h saved against {name}")
         return [
-            cost,
             saving if before.solved else Card(before.status, f"with {name}"),
+            cost,
             Card(on, "steps on, as at present" if np.array_equal(self.steps, self.equipment.present) else "steps on"),
+            Card(f"{np.nanmin(self.solution.vm):.3f} to {np.nanmax(self.solution.vm):.3f}", "voltage, p.u."),
             *self.assumed.cards(),
         ]
 
@@ -219,22 +231,22 @@ class ReactiveDispatch(Study):
         return {
             "steps": plots.steps(self.shunts),
             "voltages": plots.voltages(self.case, states if self.solved else {"least load lost": self.solution}),
-            "network": draw_network(self.case, self.solution.vm, self.solution.loading, bus_label="voltage, p.u."),
+            "network": draw_network(
+                self.case, self.solution.vm, self.solution.loading, bus_label="voltage, p.u.", extremes=True
+            ),
         }
 
     def sections(self) -> list[Section]:
         figures = self.figures()
-        shunts = {"mvar": "MVAr a step", "q": "MVAr injected", "vm": "voltage, p.u."}
-        cost, unit = "generated" if self.case.objective == "losses" else "AC cost", self.case.cost_unit
-        methods = {"cost": f"{cost}, {unit}", "excess": "above the answer, %", "predicted": f"predicted, {unit}"}
-        methods |= {"timed_out": "timed out", "time": "search, s"}
+        shunts = {name: f"Steps: {name}" for name in ("continuous", *self.plans)}
+        methods = {"excess": "Above the answer, %", "predicted": "Predicted, {rate}", "time": "Search, s"}
         return [
             Section(
                 "Shunts",
                 "A negative step is a reactor. The last columns are the steps that each method chose.",
-                self.shunts.rename(columns=shunts),
+                self.shunts,
                 {"Steps by method": figures["steps"], "Voltages and their limits": figures["voltages"]},
-                rows=100,
+                headings=shunts,
             ),
             Section(
                 "Methods",
@@ -242,7 +254,8 @@ class ReactiveDispatch(Study):
                 "still save."
                 + " SOC predicts a lower bound, which barely depends on the steps."
                 * ("soc" in self.plans),
-                self.methods.rename(columns=methods),
+                self.methods,
+                headings=RATES | methods,
             ),
             Section("Network", figures={"Voltages and loading": figures["network"]}),
         ]

@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
+from opfnet.report.changes import Compared, Side
 from opfnet.report.document import Card, Section, figure
+from opfnet.report.headings import LIMITS, RATES, eased_in
+from opfnet.report.presenting import row_labels
+from opfnet.report.voltages import CAUSES, voltage_section
 from opfnet.results.binding import binding_limits
 from opfnet.results.frames import has_soft_limits, scenario_index
+from opfnet.results.names import element_name
 from opfnet.results.reasons import explain
 from opfnet.studies.bids import Redispatched
 from opfnet.studies.labels import labelled, units_of
@@ -25,6 +31,7 @@ if TYPE_CHECKING:
 OF_UNITS = ("pg_", "qg_")  #: limits that bind in any dispatch, and cause no change
 TRACE = 2e-6  #: of the largest output; an interior point leaves every unit about so far off its schedule
 SHOWN = 12  #: bars in a figure
+OF_LIMITS = {"hours": "Binds, h", "price": "Saved by easing it one unit, {rate}", "value": "Saved in all, {total}"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,18 +138,35 @@ class Redispatch(Study):
             "or storage, and optima and verdicts are local."
         )
 
+    _COMPARED = Compared(
+        {
+            "totals": ("cost", "up_mwh", "down_mwh", "infeasible"),
+            "limits": ("value", "hours"),
+            "generators": ("cost", "up_mwh", "down_mwh"),
+            "periods": ("cost", "status"),
+        },
+        {"periods": RATES, "limits": OF_LIMITS, "totals": {"infeasible": "Infeasible periods"}},
+    )
+
+    def _side(self) -> Side:
+        return super()._side()._replace(totals=self.totals() | {"hours": self.hours.sum()})
+
+    @property
+    def _grid(self) -> Case:
+        return self.solution.case
+
     def highlights(self) -> list[Card]:
         totals, money = self.totals(), units_of(self.solution.case).total
         cards = [
-            Card(f"{figure(totals['cost'])} {money}", "for the bids"),
-            Card(f"{figure(totals['up_mwh'])} MWh", "up"),
-            Card(f"{figure(totals['down_mwh'])} MWh", "down"),
+            Card(f"{figure(totals['cost'])} {money}", "is what the redispatch costs, at the bids"),
+            Card(f"{figure(totals['up_mwh'])} MWh", "raised"),
+            Card(f"{figure(totals['down_mwh'])} MWh", "lowered"),
             Card(f"{totals['units_moved']:,}", "units move"),
         ]
         if self._has_other_costs:
             cards.append(Card(f"{figure(totals['other_cost'])} {money}", "of other costs"))
         for element, id_, limit in self.limits.index[:1]:
-            cards.append(Card(f"{element} {id_}", f"has the weightiest limit, its {limit}"))
+            cards.append(Card(element_name(self._grid, element, id_), f"is the main cause, by its {LIMITS[limit][0]}"))
         cards = cards if totals["optimal"] else []
         for status in (status for status in ("infeasible", "failed") if totals[status]):
             cards.append(Card(f"{totals[status]:,}", f"of {totals['periods']:,} periods {status}, and in no sum"))
@@ -151,23 +175,31 @@ class Redispatch(Study):
     def figures(self) -> dict[str, Figure]:
         from opfnet.report.figures import bars
 
-        units = self.generators.set_axis(self.solution.case.generators.called(np.arange(len(self.generators))))
+        units = self.generators.set_axis(row_labels(self._grid, self.generators))
         moved = {name: units[f"{name}_mwh"][units[f"{name}_mwh"] > 0].nlargest(SHOWN) for name in ("up", "down")}
         pictures = {name: bars(values, "MWh") for name, values in moved.items() if len(values)}
-        return pictures | {"network": self.solution.plot()}
+        network = self.solution.plot()
+        network.axes[0].set_title("", loc="left")
+        return pictures | {"network": network}
 
     def sections(self) -> list[Section]:
         captions = {"up": "Raised most", "down": "Lowered most", "network": "After the change"}
+        captions["network"] += ": the mean at each bus, and the highest loading" * (len(self.hours) > 1)
         periods, units = self.periods, self.generators
         volume, solved = units["up_mwh"] + units["down_mwh"], periods["status"] == "optimal"
+        limits = self.limits.assign(unit=[eased_in(limit) for *_, limit in self.limits.index])
+        dearest = periods[solved].sort_values("cost", ascending=False).iloc[:, :6].drop(columns="status")
         body = [
-            Section("Limits that cause it", "Price and value are of easing by one MVA, MW, p.u. or t/h.", self.limits),
+            Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()}),
+            Section("Limits that cause it", "The weightiest first.", limits, headings=OF_LIMITS),
             Section("Units that move", "The most first.", units.iloc[np.argsort(-volume)[: (volume > 0).sum()]]),
-            Section("Dearest periods", "MW, and cost by the hour.", periods[solved].nlargest(10, "cost").iloc[:, :6]),
+            Section("Dearest periods", "", dearest[: len(dearest) * (len(periods) > 1)], rows=10, headings=RATES),
             Section("Periods that no bids can mend", "", periods.loc[~solved, "unserved":]),
         ]
-        overview = Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()})
-        return [overview, *(section for section in body if section.table is not None and len(section.table))]
+        if periods["cause"].isin(CAUSES).any() or "vm_min" in limits.index.get_level_values("limit"):
+            vm = np.atleast_2d(self.solution.vm)
+            body.append(voltage_section(self._grid, np.fmin.reduce(vm), np.fmax.reduce(vm), "after the change"))
+        return body
 
     @cached_property
     def _change(self) -> Array:

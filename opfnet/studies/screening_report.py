@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,11 +14,15 @@ from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.methods.flow.outages import Before, Outage
 from opfnet.methods.flow.roles import Rule
+from opfnet.report.changes import Compared, Side
 from opfnet.report.document import Card, Section, figure
+from opfnet.report.presenting import row_labels
+from opfnet.results.names import element_name
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import Dispatch
 from opfnet.run.power_flow import flows_at
 from opfnet.studies.limits import Assumed
+from opfnet.studies.outage_names import outage_names
 from opfnet.studies.outages import KINDS, one_outage
 from opfnet.studies.screening_limits import NAMES, Limits
 from opfnet.studies.screening_tally import Failure, Islanding, Tally, worst_first
@@ -164,6 +168,28 @@ class Screening(Study):
             f"The limits are {self._setup.limits.text.rstrip('.')}."
         )
 
+    _COMPARED = Compared(
+        {
+            "totals": ("violating", "loading_max", "vm_min", "unsolved"),
+            "elements": ("value", "outage"),
+            "outages": ("loading_max", "vm_min", "status"),
+        },
+        {"elements": {"value": "Worst value, % or p.u.", "outage": "Worst outage"}},
+    )
+
+    def _side(self) -> Side:
+        """A bus may break both of its limits."""
+        tables = {"elements": self.elements.set_index("limit", append=True), "outages": self.outages}
+        return super()._side()._replace(tables=tables, names=self._names)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return outage_names(self._setup.case, self._setup.labels, self._setup.outages)
+
+    @property
+    def _grid(self) -> Case:
+        return self._setup.case
+
     def highlights(self) -> list[Card]:
         tally, (tried, violating, islanding, unsolved) = self._tally, (self._tally.counts_by_outage[1:] > 0).sum(axis=0)
         cards = [Card(f"{violating:,}", f"of {tried:,} outages break a limit")]
@@ -176,8 +202,9 @@ class Screening(Study):
                 )
         for (element, id_), row in self.elements.groupby("limit", sort=False).head(1).iterrows():  # type: ignore[misc]
             value = f"{figure(row['value'])}%" if row["limit"] == "rating" else f"{row['value']:.3f} p.u."
-            cause = "with no outage" if row["outage"] == self._setup.labels[0] else f"without {row['outage']}"
-            cards.append(Card(value, f"at {element} {id_}, {cause}"))
+            outage = self._names.get(row["outage"], row["outage"])
+            cause = "with no outage" if row["outage"] == self._setup.labels[0] else f"without {outage}"
+            cards.append(Card(value, f"at {element_name(self._grid, element, id_)}, {cause}"))
         others = (
             (islanding, "outages cut buses off"),
             (unsolved, "outages leave no power flow"),
@@ -190,8 +217,7 @@ class Screening(Study):
         from opfnet.report.network import draw_network
 
         case, elements, worst, pictures = self._setup.case, self.elements, self._tally.worst, {}
-        labels = [f"{element} {id_}" for element, id_ in elements.index]
-        excess = (elements["value"] - elements["bound"]).abs().set_axis(labels)
+        excess = (elements["value"] - elements["bound"]).abs().set_axis(row_labels(case, elements))
         is_rating = (elements["limit"] == "rating").to_numpy()
         for name, some, unit in (
             ("overloads", is_rating, "percent above the rating"),
@@ -202,7 +228,9 @@ class Screening(Study):
         measures = np.where(self._tally.times_broken > 0, worst["measure"], np.nan)
         loading, low, high = np.split(measures, [case.n_branch, case.n_branch + case.n_bus])
         vm = np.where(np.isnan(low), high, -low)
-        return pictures | {"network": draw_network(case, vm, 100 * loading, bus_label="voltage beyond a limit, p.u.")}
+        return pictures | {
+            "network": draw_network(case, vm, 100 * loading, bus_label="voltage beyond a limit, p.u.", extremes=True)
+        }
 
     def sections(self) -> list[Section]:
         captions = {
@@ -215,40 +243,42 @@ class Screening(Study):
             dict.fromkeys(("value", "bound", "before", "vm_min", "vm_max"), "{:.3f}".format),
         )
         is_rating, outages = elements["limit"] == "rating", self.outages
+        worst = {"outage": "Worst outage", "period": "Worst period"}
+        counts = {"violating": "Periods that break a limit", "unsolved": "Periods without a power flow"}
+        counts["islanding"] = "Periods with buses cut off" if self._is_series else "Cuts buses off"
         body = [
             Section("Overview", figures={captions[name]: picture for name, picture in self.figures().items()}),
             Section(
                 "Overloads",
-                "Each branch at its worst, in percent, and how many power flows overload it.",
+                "Each branch at its worst.",
                 elements[is_rating].drop(columns=["limit", "bound"]),
-                rows=100,
+                headings=worst | {"value": "Highest loading, %", "before": "Before the outage, %"},
             ),
             Section(
                 "Voltages",
-                "Each bus at its worst, in p.u.",
+                "Each bus at its worst.",
                 elements[~is_rating].drop(columns=["bus_from", "bus_to"]),
-                rows=100,
                 formats=exact,
+                headings=worst
+                | {"value": "Voltage, p.u.", "bound": "Limit, p.u.", "before": "Before the outage, p.u."},
             ),
             Section(
                 "Outages that break a limit",
                 "The highest loading first.",
                 outages[outages["status"] == "violating"].drop(columns="status"),
-                rows=30,
                 formats=exact,
+                headings=counts,
             ),
-            Section(
-                "No power flow", "Voltages may collapse, or the units cannot cover the loss.", self.unsolved, rows=100
-            ),
-            Section("Islanding", "The MW of load and generation that trip.", self.islanding, rows=50),
+            Section("No power flow", "Voltages may collapse, or the units cannot cover the loss.", self.unsolved),
+            Section("Islanding", "The MW of load and generation that trip.", self.islanding),
             Section(
                 "Worst periods",
                 "By the outages that break a limit.",
-                self.periods.nlargest(20 * self._is_series, "violating"),
+                self.periods.nlargest(len(self.periods) * self._is_series, "violating"),
                 formats=exact,
             ),
         ]
-        return [section for section in body if section.table is None or len(section.table)]
+        return [replace(section, names=self._names) for section in body]
 
     @property
     def _is_series(self) -> bool:

@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from opfnet.grid.case import Case
+from opfnet.report.changes import Compared
 from opfnet.report.document import Card, Section, figure
+from opfnet.report.headings import RATES
+from opfnet.report.presenting import row_labels
+from opfnet.report.voltages import voltage_section
 from opfnet.results.solution import Solution
 from opfnet.studies.labels import units_of
 from opfnet.studies.limits import Assumed
+from opfnet.studies.outage_names import outage_names
 from opfnet.studies.screening_limits import Limits
 from opfnet.studies.secure_search import Search
 from opfnet.studies.secure_tables import STATUSES, limit_table, outage_table
@@ -127,6 +133,25 @@ class SecureDispatch(Study):
             "Every outage was checked at this dispatch with the full AC equations. Optima and verdicts are local."
         )
 
+    _COMPARED = Compared(
+        {
+            "totals": ("cost", "security_cost", "base_cost"),
+            "outages": ("loading", "status"),
+            "generators": ("pg", "vm"),
+            "buses": ("price", "vm"),
+            "branches": ("loading", "p_from"),
+        },
+        {"totals": RATES, "outages": {"loading": "Highest loading, %"}},
+    )
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return outage_names(self._grid, self.terms.labels, self._search.outcomes.outages)
+
+    @property
+    def _grid(self) -> Case:
+        return self.solution.case
+
     def highlights(self) -> list[Card]:
         if not self.solution.solved:
             return [Card(self.base.status, "before any outage")]
@@ -155,9 +180,7 @@ class SecureDispatch(Study):
     def _moves(self) -> pd.DataFrame:
         size = self.generators["change"].abs()
         moved = size > max(MOVED * size.max(), 1e-4 * self.solution.case.base_mva)
-        return self.generators.assign(label=self.solution.case.generators.called(slice(None)))[moved].iloc[
-            np.argsort(-size[moved].to_numpy(), kind="stable")
-        ]
+        return self.generators[moved].iloc[np.argsort(-size[moved].to_numpy(), kind="stable")]
 
     def figures(self) -> dict[str, Figure]:
         from opfnet.report.figures import bars
@@ -172,11 +195,11 @@ class SecureDispatch(Study):
             )
         }
         if len(moves := self._moves[:12]):
-            pictures["dispatch"] = bars(moves["change"].set_axis("generator " + moves["label"]), "MW")
+            pictures["dispatch"] = bars(moves["change"].set_axis(row_labels(self._grid, moves)), "MW")
         rated = self.limits.query("state == 'binds' and unit in ('MVA', 'MW')")
         if len(rated):
             worth = rated.groupby("outage")["price"].sum().nlargest(12)
-            pictures["outages"] = bars(worth, f"{units.rate} saved for each MVA of easing")
+            pictures["outages"] = bars(worth.rename(self._names), f"{units.rate} saved for each MVA of easing")
         return pictures
 
     def sections(self) -> list[Section]:
@@ -186,39 +209,42 @@ class SecureDispatch(Study):
             "network": "The secure dispatch; dashed branches are outages that bind or are not survived",
         }
         pictures, outages, limits = self.figures(), self.outages, self.limits
-        where, rate = list(outages.loc[:, :"flow"]), units_of(self.solution.case).rate
+        where = list(outages.loc[:, :"flow"])
         state = list(outages.loc[:, "loading":"cut_off"])[:-1]
-        body = [
+        outage = {"element": "Outage", "loading": "Highest loading, %"}
+        by_voltage = limits["limit"].isin(["vm_min", "vm_max"]).any()
+        return [
             Section("Overview", figures={text: pictures[name] for name, text in captions.items() if name in pictures}),
             Section(
                 "Outages that are not survived",
-                "The dispatch is not made dearer for these. The flow is the MW that the element carried, and "
-                "unserved is the least MW that would be lost with every unit free to move.",
+                "The dispatch is not made dearer for these. Unserved is the least that would be lost with every unit "
+                "free to move.",
                 outages.loc[outages["status"].isin(STATUSES[:2]), [*where, "status", "unserved", "reason"]],
-                rows=500,
+                headings=outage,
             ),
             Section(
                 "Limits that bind after an outage",
-                f"The price is the {rate} that easing the limit by one of its units would save.",
+                "",
                 limits[limits["state"] == "binds"].drop(columns="state"),
-                rows=50,
+                headings={"price": "Saved by easing it one unit, {rate}"},
+                names=self._names,
             ),
+            *([voltage_section(self._grid, self.solution.vm, when="before an outage")] if by_voltage else []),
             Section(
                 "Units that move",
-                "The change is in MW, from the optimum that ignores outages. The voltage is the one to set, in p.u.",
-                self._moves.drop(columns=["label", "pg_price", "qg_price"]),
-                rows=30,
+                "The change is from the optimum that ignores outages. The voltage is the one to set.",
+                self._moves.drop(columns=["pg_price", "qg_price"]),
             ),
             Section(
                 "Outages that cut off load",
                 "No dispatch can prevent that. The MW cut off trip, and the rest of the grid is held to its limits.",
                 outages.loc[outages["cut_off"] > 0, [*where, "cut_off"]].sort_values("cut_off", ascending=False),
-                rows=30,
+                headings=outage,
             ),
             Section(
                 "The closest of the outages that are survived",
-                "The highest loading is in percent of the rating that holds after an outage, and voltages are in p.u.",
+                "Loading is in percent of the rating that holds after an outage.",
                 outages.loc[outages["secure"], [*where, *state]].sort_values("loading", ascending=False),
+                headings=outage,
             ),
         ]
-        return [section for section in body if section.table is None or len(section.table)]

@@ -1,90 +1,29 @@
-"""What every study gives: tables, plots, a report and a folder of files."""
+"""What every study gives: tables, plots, a report, a folder of files, and its changes from another."""
 
 from __future__ import annotations
 
-import re
-from abc import ABC, abstractmethod
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from abc import abstractmethod
+from typing import ClassVar, Self
 
-from opfnet.report.document import Card, Document, Section
-from opfnet.results.folders import claim
-from opfnet.results.layouts import FORMATS, REPORT
-from opfnet.results.writing import table_writer
-from opfnet.support.errors import require_choice
-from opfnet.support.files import PathLike, written
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
+from opfnet.report.changes import Changes, Compared, Side, changes_between
+from opfnet.report.reported import Reported
+from opfnet.support.errors import InputError
 
 
-class Study(ABC):
-    """A subclass imports matplotlib only in `figures`, since that takes longer than many a study."""
-
-    @property
-    @abstractmethod
-    def title(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def description(self) -> str:
-        """The report's first paragraph."""
+class Study(Reported):
+    _COMPARED: ClassVar[Compared] = Compared({"totals": ("cost",)})
 
     @property
     @abstractmethod
     def solved(self) -> bool:
         """Whether the command exits with 0."""
 
-    @abstractmethod
-    def tables(self) -> dict[str, DataFrame]:
-        """By the name of their files. A named index is written too."""
+    def compare(self, before: Self) -> Changes:
+        """What changed since `before`, a study of the same kind: in the totals, and for each element by its id."""
+        if type(before) is not type(self):
+            raise InputError(f"before: expected a {type(self).__name__} like this one, got {type(before).__name__}")
+        return changes_between(before._side(), self._side())
 
-    @abstractmethod
-    def figures(self) -> dict[str, Figure]:
-        """The plots, by a short name."""
-
-    @abstractmethod
-    def highlights(self) -> list[Card]: ...
-
-    @abstractmethod
-    def sections(self) -> list[Section]:
-        """The body of the report."""
-
-    @abstractmethod
-    def totals(self) -> dict[str, Any]:
-        """The headline results as plain numbers, texts and lists. The command's `--json` prints them."""
-
-    def plot(self, name: str | None = None) -> Figure:
-        """One of `figures`; by default the first."""
-        figures = self.figures()
-        return figures[next(iter(figures)) if name is None else require_choice("plot", name, figures)]
-
-    def to_html(self, path: PathLike | None = None) -> str:
-        """Return the report, and write it to `path` if one is given."""
-        return written(self._document().page(), path)
-
-    def save(self, directory: PathLike, format: str = "csv") -> list[Path]:
-        """Write the tables, as CSV or Parquet, and report.html into a folder. Return their paths.
-
-        They replace the results of an earlier study of this kind, and no other file.
-        """
-        format, tables = require_choice("format", format, FORMATS), self.tables()
-        kind = re.sub(r"\B(?=[A-Z])", " ", type(self).__name__).lower()
-        with (
-            claim(directory, kind, [*(f"{name}.{format}" for name in tables), REPORT]) as folder,
-            table_writer(folder, format) as append,
-        ):
-            self.to_html(folder.staging / REPORT)
-            return [*(append(name, frame) for name, frame in tables.items()), folder.path / REPORT]
-
-    def _document(self) -> Document:
-        return Document(self.title, self.description, self.highlights(), self.sections())
-
-    def _repr_html_(self) -> str:
-        return self._document().fragment()
-
-    def __repr__(self) -> str:
-        cards = self.highlights()
-        width = max(len(card.value) for card in cards)
-        return "\n".join([self.title, *(f"  {card.value:>{width}}  {card.label}" for card in cards)])
+    def _side(self) -> Side:
+        tables = {name: table for name, table in self.tables().items() if name in self._COMPARED.columns}
+        return Side(self.title, self._grid, self.totals(), tables, self._COMPARED)

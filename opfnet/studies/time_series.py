@@ -29,7 +29,7 @@ from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
 from opfnet.studies.study import Study
 from opfnet.studies.tally import Tally
-from opfnet.studies.time_series_cards import cards
+from opfnet.studies.time_series_cards import COMPARED, cards
 from opfnet.studies.time_series_tables import absent_tables
 from opfnet.support.errors import InputError
 
@@ -294,6 +294,12 @@ class TimeSeries(Study):
             f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. {how} "
             "Where load cannot be served, the cost is that of serving the rest, and there are no prices."
         ) + (losses if self.case.objective == "losses" else "")
+
+    _COMPARED = COMPARED
+
+    @property
+    def _grid(self) -> Case:
+        return self.case
 
     def highlights(self) -> list[Card]:
         return cards(self)

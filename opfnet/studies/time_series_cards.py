@@ -7,11 +7,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opfnet.grid.checker import FEASIBLE
+from opfnet.report.changes import Compared
 from opfnet.report.document import Card, figure, money
+from opfnet.report.headings import RATES
+from opfnet.results.names import element_name
 from opfnet.studies.shortfalls import SHORTFALLS
 
 if TYPE_CHECKING:
     from opfnet.studies.time_series import TimeSeries
+
+COMPARED = Compared(
+    {
+        "totals": ("cost", "price", "congested_hours", "curtailed_mwh", "unserved_mwh", "losses_mwh"),
+        "branches": ("congested_hours", "loading_max"),
+        "generators": ("energy_mwh", "curtailed_mwh"),
+        "buses": ("price_mean", "unserved_mwh"),
+        "storage": ("discharged_mwh", "earnings"),
+        "fuels": ("energy_mwh", "cost"),
+        "areas": ("generation_mwh", "price"),
+        "periods": ("cost", "unserved"),
+    },
+    {"periods": RATES, "totals": {"price": "Mean {word}, {price}"}},
+)
 
 
 def cards(study: TimeSeries) -> list[Card]:
@@ -19,7 +36,7 @@ def cards(study: TimeSeries) -> list[Card]:
     cards = [
         *_cost_cards(study, totals),
         *_storage_cards(study, totals),
-        Card(_hours(totals["congested_hours"]), "with a branch at its limit"),
+        Card(_hours(totals["congested_hours"]), f"with a branch at its limit{_most_congested(study)}"),
     ]
     if totals["available_mwh"] > 0:
         share = totals["curtailed_mwh"] / totals["available_mwh"]
@@ -31,6 +48,11 @@ def cards(study: TimeSeries) -> list[Card]:
         most = figure(totals["ramp_excess_max"])
         cards.append(Card(f"{totals['ramp_breaks']:,}", f"times a unit breaks its ramp limit, by up to {most} MW"))
     return cards + study.assumed.cards()
+
+
+def _most_congested(study: TimeSeries) -> str:
+    hours = study.branches["congested_hours"]
+    return f", most of all {element_name(study.case, 'branch', hours.idxmax())}" if hours.any() else ""
 
 
 def _cost_cards(study: TimeSeries, totals: dict[str, Any]) -> list[Card]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +16,10 @@ from opfnet.grid.tables import Array
 from opfnet.report.document import Section
 from opfnet.report.figures import BLUE, GREY, INK, ORANGE, bars, canvas
 from opfnet.report.network import colour_range, draw_network
-from opfnet.results.reasons import branch_names
-from opfnet.studies.labels import Units, units_of
+from opfnet.report.presenting import row_labels
+from opfnet.report.voltages import CAUSES, voltage_section
+from opfnet.results.frames import NEAR
+from opfnet.studies.labels import units_of
 from opfnet.studies.shortfalls import SHORTFALLS, occurring
 from opfnet.studies.time_series_tables import absent_tables, fuels_of
 
@@ -33,16 +34,6 @@ FUELS = {
     "hydro": "#4a8fd0", "wind": "#7cc4b0", "solar": "#f2cf4a", "storage": "#d1569b", "other": "#b9c2cc",
 }  # fmt: skip
 SPARE = "#6b8e23", "#3d5a80", "#c9a0dc", "#b08968", "#00a6a6", "#ef8a8a"
-HEADERS = {
-    "bus_from": "From bus", "bus_to": "To bus", "congested_hours": "At a limit, h", "loading_mean": "Mean loading, %",
-    "loading_max": "Highest loading, %", "rating_value": "Value of the rating, {total}/MVA", "load": "Load, MW",
-    "available_mwh": "Available, MWh", "energy_mwh": "Generated, MWh", "curtailed_mwh": "Curtailed, MWh",
-    "ramp_breaks": "Times", "ramp_excess_max": "Largest excess, MW", "cost": "Cost, {total}",
-    "revenue": "Revenue, {total}", "power": "Power, MW", "energy": "Energy, MWh", "charged_mwh": "Taken, MWh",
-    "discharged_mwh": "Given, MWh", "earnings": "Earnings, {total}", "emissions_t": "Emissions, t",
-    "load_mwh": "Load, MWh", "generation_mwh": "Generated, MWh", "storage_mwh": "From storage, net, MWh",
-    "unserved_mwh": "Unserved, MWh", "price": "Mean price, {price}", "capacity": "Capacity, MW",
-}  # fmt: skip
 CAPTIONS = {
     "power": "Load and renewable power",
     "fuels": "Dispatch by fuel",
@@ -65,9 +56,8 @@ def figures(study: TimeSeries) -> dict[str, Figure]:
         pictures["storage"] = _storage(study)
     if periods["price"].notna().any():
         pictures |= {"prices": _prices(periods, unit.price), "duration": _duration(periods, unit.price)}
-    hours = branches["congested_hours"].set_axis(branch_names(case))
-    if (hours > 0).any():
-        pictures["congestion"] = bars(hours[hours > 0].nlargest(10), "hours")
+    if len(hours := branches["congested_hours"][branches["congested_hours"] > 0].nlargest(10)):
+        pictures["congestion"] = bars(hours.set_axis(row_labels(case, hours)), "hours")
     for name in ("unserved", "surplus"):
         if (periods[name] > 0).any():
             pictures[name], axes = canvas(9.6, 1.8)
@@ -92,7 +82,7 @@ def sections(study: TimeSeries) -> list[Section]:
     unsolved = periods[periods["cause"] != ""].sort_values(list(SHORTFALLS), ascending=False)
     ramping = units[units["ramp_breaks"] > 0].sort_values("ramp_excess_max", ascending=False)
     grouping = f"Lines are means over {_group_size(len(periods))} periods at a time, and bands the range within them."
-    body = [
+    return [
         Section("Over time", grouping if len(periods) > MOST_STEPS else "", figures=shown("fuels", "power", "prices")),
         *_storage_sections(study, shown("storage")),
         *_totals_sections(study),
@@ -111,6 +101,7 @@ def sections(study: TimeSeries) -> list[Section]:
             shown("unserved", "surplus"),
             rows=10,
         ),
+        *_voltage_sections(study),
         Section(
             "Ramps that are broken",
             "Their limits in the input, or a period that cannot be served, make these units move faster than they can."
@@ -129,7 +120,13 @@ def sections(study: TimeSeries) -> list[Section]:
             rows=10,
         ),
     ]
-    return [_in_words(section, unit) for section in body if section.table is None or len(section.table)]
+
+
+def _voltage_sections(study: TimeSeries) -> Iterator[Section]:
+    """Where a voltage limits what can be served, or sinks to its limit."""
+    low, high, buses = study.buses["vm_min"].to_numpy(), study.buses["vm_max"].to_numpy(), study.case.buses
+    if study.periods["cause"].isin(CAUSES).any() or ((low < buses.vm_min + NEAR) & (buses.vm_min < buses.vm_max)).any():
+        yield voltage_section(study.case, low, high, "in any period")
 
 
 def _storage_sections(study: TimeSeries, pictures: dict[str, Figure]) -> Iterator[Section]:
@@ -147,15 +144,6 @@ def _totals_sections(study: TimeSeries) -> Iterator[Section]:
         if name not in absent_tables(study.case):
             table = getattr(study, name)
             yield Section(title, table=table.loc[:, (table != 0).any()])
-
-
-def _in_words(section: Section, unit: Units) -> Section:
-    if section.table is None:
-        return section
-    shortfalls = {name: f"{what.capitalize()}, {of}" for name, (of, what) in SHORTFALLS.items()}
-    words = {name: text.format(total=unit.total, price=unit.price) for name, text in HEADERS.items()} | shortfalls
-    table = section.table.rename(columns=lambda name: words.get(name, name.replace("_", " ").capitalize()))
-    return replace(section, table=table.rename_axis(str(table.index.name).capitalize()))
 
 
 def _stack(study: TimeSeries) -> Figure:

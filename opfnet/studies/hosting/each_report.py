@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.methods.flow.roles import Rule
+from opfnet.report.changes import Compared, Side
 from opfnet.report.document import Card, Section, figure
 from opfnet.studies.hosting.gauges import Limit
 from opfnet.studies.hosting.search import FAILED, NO_FLOW, OTHERS, Found
@@ -28,7 +30,7 @@ UNSOLVED = {
     OTHERS[NO_FLOW]: "there is no power flow{} even without a new unit; power_flow says why",
     OTHERS[FAILED]: "the solver reached no verdict on some buses{}, which count as 0 MW",
 }
-LISTED = 2000  #: buses in the report
+HEADINGS = {"period": "Worst period", "periods": "Periods broken", "buses": "Buses limited", "limit": "Limited by"}
 
 
 class Broken(NamedTuple):
@@ -126,6 +128,19 @@ class BusCapacities(Study):
         voltages = "within their reactive limits" if self.rule.q_limits else "whatever reactive power that takes"
         return f"{text} start from their set points, and {others}. They hold their voltages {voltages}."
 
+    _COMPARED = Compared(
+        {"totals": ("least", "median", "most"), "capacities": ("capacity", "limit")},
+        {"totals": {"median": "Median capacity, MW", "broken": "Limits broken without a new unit"}},
+    )
+
+    def _side(self) -> Side:
+        sizes = {"least": self.capacity.min(), "median": self.capacity.median(), "most": self.capacity.max()}
+        return super()._side()._replace(totals=sizes | self.totals())
+
+    @property
+    def _grid(self) -> Case:
+        return self.sites.case
+
     def highlights(self) -> list[Card]:
         buses, capacity = self.sites.case.buses, self.capacity.to_numpy()
         for limit, period in zip(self._found.limit, self._found.period, strict=True):
@@ -170,13 +185,9 @@ class BusCapacities(Study):
 
     def sections(self) -> list[Section]:
         figures, order = self.figures(), self.buses.sort_values("capacity", kind="stable")
-        headers = {"capacity": "capacity, MW", "period": "worst period", "periods": "periods broken"}
-        headers |= {"least": "least capacity, MW", "most": "most capacity, MW", "buses": "buses limited"}
-        headers |= {"element_id": "its id", "element_name": "its name"}
-        headers |= {"area_name": "area name", "zone_name": "zone name"}
 
         def shown(table: pd.DataFrame) -> pd.DataFrame:
-            return table.assign(limit=table["limit"].replace(WORDS)).rename(columns=headers)
+            return table.assign(limit=table["limit"].replace(WORDS))
 
         broken = "They are broken without a new unit. A bus that makes one worse has no capacity."
         return [
@@ -187,9 +198,12 @@ class BusCapacities(Study):
                 shown(self.limits),
                 {"Buses in the order of their capacity": figures["ranking"]},
                 rows=8,
+                headings=HEADINGS,
             ),
-            *([Section("Limits that are broken already", broken, shown(self.broken))] if self._broken else []),
-            Section("Buses", "The weakest come first.", shown(order), rows=LISTED),
+            Section(
+                "Limits that are broken already", broken, shown(self.broken), headings=HEADINGS | {"limit": "Limit"}
+            ),
+            Section("Buses", "The weakest come first.", shown(order), headings=HEADINGS),
         ]
 
     def totals(self) -> dict[str, Any]:

@@ -16,7 +16,10 @@ from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.methods.ac.analysis import cold_start
+from opfnet.report.changes import Compared
 from opfnet.report.document import Card, Section
+from opfnet.report.headings import LIMITS, eased_in
+from opfnet.results.names import element_name
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.run.formulating import formulate
@@ -164,10 +167,16 @@ class HostingCapacity(Study):
             f"(--each) answers. The branches lose {losses:,.3g} MW at this local optimum of the exact AC problem."
         )
 
+    _COMPARED = Compared({"totals": ("capacity",), "buses": ("pv", "vm"), "branches": ("loading", "p_from")})
+
+    @property
+    def _grid(self) -> Case:
+        return self.case
+
     def highlights(self) -> list[Card]:
         if not self.solved:
             return [Card(self.status, explain(self.solution)["reason"][0]), *self.sites.assumed.cards()]
-        error, used = self.methods["error"], (self.buses["pv"] > USED * self.buses["cap"]).sum()
+        used = (self.buses["pv"] > USED * self.buses["cap"]).sum()
         vm = self.solution.vm[~self.case.buses.is_inner]
         low, high = np.nanmin(vm), np.nanmax(vm)
         advice = ", which no grid allows: set vm_min and vm_max" if max(1 - low, high - 1) > PLAUSIBLE else ""
@@ -176,9 +185,18 @@ class HostingCapacity(Study):
             Card(f"{used:,} of {len(self.sites.rows):,}", "buses get PV there; the others are not full (see --each)"),
             Card(f"{low:.2f}–{high:.2f}", "p.u. of voltage" + advice),
             self._loading_card(),
-            *(Card(f"{error[m]:+z.2f}%", f"error of {m.upper()}") for m in ("qcac", "soc") if np.isfinite(error[m])),
+            *self._limit_cards(),
             *self.sites.assumed.cards(),
         ]
+
+    def _limit_cards(self) -> list[Card]:
+        """A card for each kind of limit that holds the PV back, but for those of the other units."""
+        limits = self.limits[~self.limits["limit"].str.startswith(("pg_", "qg_"))]
+        cards = []
+        for limit, rows in limits.groupby("limit"):
+            first, others = element_name(self.case, *rows[["element", "id"]].iloc[0]), len(rows) - 1
+            cards.append(Card(LIMITS[str(limit)][0], f"binds at {first}" + f" and {others:,} more" * bool(others)))
+        return cards
 
     def _loading_card(self) -> Card:
         closed = self.solution.batch.branch_on[0]
@@ -210,24 +228,28 @@ class HostingCapacity(Study):
             return [
                 Section("The nearest state", "The one in which the least power is missing or left over.", None, shown)
             ]
-        methods = {"capacity": "capacity, MW", "error": "error, %", "violation": "violation, p.u.", "time": "time, s"}
-        buses = {"cap": "cap, MW", "pv": "PV placed, MW", "vm": "voltage, p.u.", "qcac": "QCAC, MW", "soc": "SOC, MW"}
+        limits = self.limits.assign(unit=self.limits["limit"].map(eased_in))
         return [
             Section("The best placement", NO_CAPACITY, figures={"PV and loading": figures["network"]}),
             Section(
-                "Methods",
-                "SOC is an upper bound. It can spend PV on losses that do not exist, which its violation shows.",
-                self.methods.rename(columns=methods),
-                {"QCAC by round": figures["rounds"], "Voltages and their limits": figures["voltages"]},
+                "Limits that bind",
+                "" if len(limits) else "None but the caps.",
+                limits if len(limits) else None,
+                {"Voltages and their limits": figures["voltages"]},
+                headings={"gain": "More PV by easing it one unit, MW"},
             ),
             Section(
-                "Limits that bind",
-                "The gain is in MW of PV for each MW, MVA, p.u. or degree by which a limit is eased."
-                if len(self.limits)
-                else "None but the caps.",
-                self.limits,
+                "Buses",
+                f"Those with the most PV come first. {NO_CAPACITY}",
+                self._ranked().drop(columns=["qcac", "soc"]),
             ),
-            Section("Buses", f"Those with the most PV come first. {NO_CAPACITY}", self._ranked().rename(columns=buses)),
+            Section(
+                "How the convex methods compare",
+                "SOC is an upper bound. It can spend PV on losses that do not exist, which its violation shows.",
+                self.methods,
+                {"QCAC by round": figures["rounds"]},
+                headings={"error": "Error, %"},
+            ),
         ]
 
     def _ranked(self) -> pd.DataFrame:
