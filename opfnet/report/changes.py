@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.report.document import Card, Section, figure
+from opfnet.report.document import Card, Section, digits, figure
 from opfnet.report.headings import RATES, heading
-from opfnet.report.matching import BOTH, IDENTITY, matched, matched_totals, moved_elements
+from opfnet.report.matching import BOTH, IDENTITY, edits_between, matched, matched_totals, require_same_grid
 from opfnet.report.presenting import row_labels
 from opfnet.report.reported import Reported
 from opfnet.results.solution import Solution
@@ -55,19 +56,22 @@ class Side(NamedTuple):
     tables: Mapping[str, pd.DataFrame]
     compared: Compared
     names: Mapping[str, str] = {}  #: of outages, by their labels
+    caveat: str = ""  #: what its sums leave out
 
 
 def changes_between(before: Side, after: Side) -> Changes:
-    moved = moved_elements(before.case, after.case) if before.case and after.case else []
+    if before.case and after.case:
+        require_same_grid(before.case, after.case)
     span = next((name for name in SPANS if name in after.totals), None)
     if span and not np.isclose(before.totals[span], after.totals[span]):
         raise InputError(f"before: expected {after.totals[span]:,g} {span} in both, got {before.totals[span]:,g}")
     tables = {"totals": matched_totals(before.totals, after.totals)}
-    for name, table in ({**before.tables, **after.tables}).items():
+    either = {**before.tables, **after.tables}
+    for name, table in ((name, either[name]) for name in after.compared.columns if name in either):
         both = matched(before.tables.get(name, table[:0]), after.tables.get(name, table[:0]))
         if name != "periods" or (both["present"] == BOTH).any():  # two years share no timestamp
             tables[name] = both
-    return Changes(before, after, tables, moved)
+    return Changes(before, after, tables)
 
 
 def of_solutions(after: Solution, before: Solution) -> Changes:
@@ -99,7 +103,12 @@ class Changes(Reported):
     _before: Side
     _after: Side
     _tables: dict[str, pd.DataFrame]
-    moved: list[str]  #: the elements that have the same id in both, but other buses
+
+    @cached_property
+    def edits(self) -> pd.DataFrame:
+        """What differs between the two cases: a row for each element and `field`, with its value before and after."""
+        old, new = self._before.case, self._after.case
+        return edits_between(old, new) if old and new else pd.DataFrame()
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._tables[require_choice("table", name, self._tables)]
@@ -118,9 +127,9 @@ class Changes(Reported):
     @property
     def description(self) -> str:
         sides = {"Before": self._before, "After": self._after}
-        text = " ".join(f"{word}: {side.title}." for word, side in sides.items())
-        moved = f" Other buses than before: {', '.join(self.moved)}." * bool(self.moved)
-        return f"{text} A change is after less before, and elements are matched by id.{moved}"
+        texts = [f"{word}: {side.title}." for word, side in sides.items()] * (self._before.title != self._after.title)
+        texts.append("A change is after less before, and elements are matched by id.")
+        return " ".join(texts + [f"{word}, {side.caveat}." for word, side in sides.items() if side.caveat])
 
     def highlights(self) -> list[Card]:
         cards, totals = [], self["totals"]
@@ -129,7 +138,7 @@ class Changes(Reported):
             spell = "{:,.0f}".format if before % 1 == after % 1 == 0 else figure
             old, new = ("none" if np.isnan(value) else spell(value) for value in (before, after))
             if not _differs(totals.loc[[name], "before"], totals.loc[[name], "after"]).any():
-                cards.append(Card("no change", f"in {what}: {new} {unit}".strip()))
+                cards.append(Card("no change", f"in {what}: {new} {unit}".strip().replace(" %", "%")))
             elif np.isfinite(change):
                 share = f" ({percent:+.3g}%)" if abs(percent) < 1000 and unit != "%" else ""
                 value = f"{'+' * int(change > 0)}{spell(change)} {'points' if unit == '%' else unit}".strip()
@@ -142,7 +151,7 @@ class Changes(Reported):
         from opfnet.report.figures import bars
         from opfnet.report.network import draw_network
 
-        pictures, case = {}, self._after.case
+        pictures, maps, case = {}, {}, self._after.case
         for name in list(self._tables)[1:]:
             column, rows = self._after.compared.columns[name][0], self._changed(name)
             what, unit = self._words(name, column)
@@ -154,20 +163,26 @@ class Changes(Reported):
                 )
                 if case and change.index.names == ["bus"] and name != "shunts":
                     values = self[name][f"{column}_change"].rename(str).reindex(case.buses.id.astype(str))
-                    pictures["network"] = draw_network(case, values, bus_label=label, centred=True)
-        return pictures
+                    maps["network"] = draw_network(case, values, bus_label=label, centred=True)
+        return pictures | maps
 
     def sections(self) -> list[Section]:
         pictures, totals = self.figures(), self["totals"]
         totals = totals[(totals[["before", "after"]].fillna(0) != 0).any(axis=1) & ~totals.index.isin(SPANS)]
         totals = totals[~totals.index.str.contains(".", regex=False)]  # those of areas and fuels have their tables
         labels = [heading(name, self._grid, self._after.compared.headings.get("totals", {})) for name in totals.index]
-        formats = dict.fromkeys(totals, _precisely) | {"percent": figure}
+        formats = dict.fromkeys(totals, digits) | {"percent": lambda value: figure(round(value, 3))}
         shown = totals.set_axis(pd.Index(labels, name="total"))
-        sections = [Section("Totals", table=shown, rows=40, formats=formats, headings={"percent": "Change, %"})]
-        if "network" in pictures:
-            sections.append(Section("Map", figures={"The change at each bus": pictures["network"]}))
-        return sections + [self._section(name, pictures) for name in list(self._tables)[1:] if len(self[name])]
+        sections = [
+            Section(
+                "Totals", table=shown, rows=40, formats=formats, headings={"change": "Change", "percent": "Change, %"}
+            )
+        ]
+        edits = Section("What differs in the case", table=self.edits, rows=10)
+        if pictures:
+            captions = {name: name.capitalize() for name in pictures} | {"network": "The change at each bus"}
+            sections.append(Section("The largest changes", figures={captions[k]: pictures[k] for k in pictures}))
+        return [edits, *sections, *(self._section(name) for name in list(self._tables)[1:] if len(self[name]))]
 
     @property
     def _grid(self) -> Case | None:
@@ -177,8 +192,12 @@ class Changes(Reported):
     def _names(self) -> dict[str, str]:
         return {**self._before.names, **self._after.names}
 
-    def _section(self, name: str, pictures: dict[str, Figure]) -> Section:
-        rows, title, words = self._changed(name), name.capitalize(), {"present": "Listed in"}
+    def _section(self, name: str) -> Section:
+        rows, title, words = (
+            self._changed(name),
+            name.capitalize(),
+            {"present": self._after.compared.headings.get(name, {}).get("present", "Listed")},
+        )
         if rows.empty:
             return Section(title, f"None of the {len(self[name]):,} changed.")
         for column in self._after.compared.columns[name]:
@@ -190,8 +209,7 @@ class Changes(Reported):
         columns = [*rows.columns.intersection(IDENTITY), *["present"] * int(is_mixed), *list(words)[1:]]
         table = rows.filter(columns)
         text = f"{len(rows):,} of {len(self[name]):,} changed, the most first."
-        shown = {"The largest changes": pictures[name]} if name in pictures else {}
-        return Section(title, text, table, shown, rows=10, headings=words, names=self._names)
+        return Section(title, text, table, rows=10, headings=words, names=self._names)
 
     def _changed(self, name: str) -> pd.DataFrame:
         """The rows in which a column that is shown differs. Those that have no change in numbers come first."""
@@ -218,7 +236,3 @@ def _differs(before: pd.Series, after: pd.Series) -> np.ndarray:
     pair = np.array([side.to_numpy(float, na_value=np.nan) for side in (before, after)])
     noise = max(NOISE * np.abs(pair).max(where=np.isfinite(pair), initial=0), TINY)
     return ~np.isclose(pair[0], pair[1], rtol=0, atol=noise, equal_nan=True)
-
-
-def _precisely(value: float) -> str:
-    return f"{value:z,.0f}" if abs(value) >= 1e5 else "–" if np.isnan(value) else f"{round(value, 5):z,.5g}"

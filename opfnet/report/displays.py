@@ -15,7 +15,7 @@ from opfnet.grid.scenarios import QUANTITIES, Scenarios
 from opfnet.grid.tables import Array, Table
 from opfnet.report.document import Card, Document, Section, figure
 from opfnet.report.headings import RATES, eased_in
-from opfnet.report.presenting import presented
+from opfnet.report.presenting import in_plain_words, presented
 from opfnet.report.voltages import voltage_section
 from opfnet.report.wording import CELLS, LOST, cost_label, price_unit
 from opfnet.results.frames import AT_RATING, descriptions
@@ -108,14 +108,15 @@ def of_solution(solution: Solution) -> Document:
         sections.append(_ranked("Most loaded branches", flows, "loading"))
         if len(flows):
             worst = element_name(case, "branch", flows["loading"].idxmax())
-            cards.append(Card(f"{flows['loading'].max():.0f}%", f"the highest loading, of {worst}"))
+            others = f" and {full - 1:,} more" if (full := (flows["loading"] >= AT_RATING).sum()) > 1 else ""
+            cards.append(Card(f"{flows['loading'].max():.0f}%", f"the highest loading, of {worst}{others}"))
     elif row["status"] == "infeasible" and not np.isnan(row["unserved"]):
         cards += _span(row["unserved"], "MW unserved") + _span(row["served_cost"], f"{cost} for what is served")
         sections = _reasons(solution)
     if row["status"] == "optimal":
         sections.append(_limits(solution, "price", f"{case.cost_unit} saved"))
     text = MEANINGS[row["status"]] + (" The scenario is unlike the model's training data." * bool(row["extrapolating"]))
-    text += f" {np.ravel(solution.reason)[0]}" * (row["status"] == "infeasible")
+    text += f" {in_plain_words(case, np.ravel(solution.reason)[0])}" * (row["status"] == "infeasible")
     return Document(title, text, cards, presented(case, sections))
 
 
@@ -237,7 +238,13 @@ def _limits(solution: Solution, worth: str, gain: str) -> Section:
     table = kinds.agg(count=("id", "size"), id=("id", "first"), worth=(worth, "first")).reset_index()
     table["unit"] = [f"{gain} per {eased_in(limit)}" for limit in table["limit"]]
     words = {"count": "How many", "element": "The one worth most", "worth": "Worth of easing it"}
-    return Section("Limits that bind", "", table[["limit", "count", "element", "id", "worth", "unit"]], headings=words)
+    return Section(
+        "Limits that bind",
+        "",
+        table[["limit", "count", "element", "id", "worth", "unit"]],
+        formats={"worth": figure},
+        headings=words,
+    )
 
 
 def _ranked(title: str, table: pd.DataFrame, by: str, text: str = "") -> Section:

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -70,6 +71,13 @@ def figure(value: float) -> str:
     return f"{value + 0:,.0f}" if abs(value) >= 99.95 or not value else f"{value:#.3g}"
 
 
+def digits(value: float) -> str:
+    """Five significant digits, for a column whose rows are in different units."""
+    if math.isnan(value):
+        return "–"
+    return (f"{value:z,.0f}" if abs(value) >= 1e4 else f"{round(value, 4):z,.5g}").replace("inf", "∞")
+
+
 def money(value: float) -> str:
     return f"{figure(value / 1e6)} M$" if abs(value) >= 1e7 else f"{figure(value)} $"
 
@@ -118,9 +126,15 @@ def _columns(table: pd.DataFrame, formats: Mapping[Any, Callable[[float], str]])
 
 
 def _texts(values: pd.Series | pd.Index) -> list[str]:
-    if values.dtype == bool:
-        return ["yes" if value else "no" for value in values]
-    return ["–" if missing else text for text, missing in zip(values.astype(str), values.isna(), strict=True)]
+    return ["–" if missing else _text(value) for value, missing in zip(values, values.isna(), strict=True)]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, pd.Timestamp) and not value.second and not value.microsecond:
+        return value.isoformat(" ", "minutes")
+    return f"{value:.8g}".replace("inf", "∞") if isinstance(value, float) else str(value)
 
 
 def _numbers(values: pd.Series | pd.Index) -> list[str]:

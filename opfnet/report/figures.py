@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from pandas import Series
 
 from opfnet.grid.tables import Array
@@ -63,6 +63,8 @@ def bars(values: Series, unit: str) -> Figure:
     figure, axes = canvas(4.8, 3.0)
     axes.barh(range(len(values)), values, color=BLUE, height=0.7)
     axes.set_yticks(range(len(values)), list(map(shortened, values.index)), parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.set(xlabel=unit, ylim=(max(len(values), 6) - 0.5, -0.5))
     return figure
 

@@ -24,10 +24,10 @@ HEADINGS = {
     "missing_q": "Missing, MVAr", "overload": "Above ratings, MVA", "size": "Size, MVA",
     # Sums over time
     "cost": "{Cost}, {total}", "revenue": "Revenue, {total}", "earnings": "Earnings, {total}",
-    "load_mwh": "Load, MWh", "generation_mwh": "Generated, MWh", "energy_mwh": "Generated, MWh",
-    "losses_mwh": "Losses, MWh", "available_mwh": "Available, MWh", "curtailed_mwh": "Curtailed, MWh",
+    "load_mwh": "Load, MWh", "generation_mwh": "Generation, MWh", "energy_mwh": "Generation, MWh",
+    "losses_mwh": "Losses, MWh", "available_mwh": "Available, MWh", "curtailed_mwh": "Curtailment, MWh",
     "unserved_mwh": "Unserved, MWh", "surplus_mwh": "Too much, MWh", "unserved_hours": "With unserved load, h",
-    "congested_hours": "Congested, h", "infeasible_hours": "Infeasible, h", "failed_hours": "Without a verdict, h",
+    "congested_hours": "Congestion, h", "infeasible_hours": "Infeasible, h", "failed_hours": "Without a verdict, h",
     "rating_value": "Value of the rating, {total}/MVA", "capacity_factor": "Capacity factor, 0 to 1",
     "ramp_breaks": "Times a ramp is broken", "ramp_excess_max": "Largest excess, MW", "emissions_t": "Emissions, t",
     "hours": "Duration, h", "power": "Power, MW", "energy": "Energy, MWh", "capacity": "Capacity, MW",
@@ -57,6 +57,12 @@ LIMITS = {
     "capability": ("capability curve", "MVA"), "limit": ("emission cap", "t/h"), "requirement": ("requirement", "MW"),
     "reserve_up_max": ("most reserve up", "MW"), "reserve_down_max": ("most reserve down", "MW"),
     "upper": ("upper limit", "unit"), "lower": ("lower limit", "unit"),
+}  # fmt: skip
+#: The fields of a case that a planner edits most.
+FIELDS = {
+    "pd": "demand, MW", "qd": "demand, MVAr", "pg_min": "minimum output, MW", "pg_max": "maximum output, MW",
+    "rating_from": "rating at the from end, MVA", "rating_to": "rating at the to end, MVA", "in_service": "in service",
+    "vm_min": "lower voltage limit, p.u.", "vm_max": "upper voltage limit, p.u.", "bs": "shunt, MVAr",
 }  # fmt: skip
 #: For a table in which a row is one state of the grid, and not a sum over time.
 RATES = {"cost": "{Cost}, {rate}", "other_cost": "Other costs, {rate}"}

@@ -50,13 +50,45 @@ def matched_totals(before: Mapping[str, Any], after: Mapping[str, Any]) -> pd.Da
     return table.rename_axis("total")
 
 
-def moved_elements(before: Case, after: Case) -> list[str]:
-    """The few that keep their id and have other buses. It refuses cases whose ids or costs do not mean the same."""
+def edits_between(before: Case, after: Case) -> pd.DataFrame:
+    """An element that only one of them has gets one row, with the field "present"."""
+    rows = []
+    for kind, table in after.tables().items():
+        both = matched(_fields(before, kind), _fields(after, kind))
+        is_shared = both["present"] == BOTH
+        rows += [
+            (table.noun, id_, "present", side == BEFORE, side == AFTER)
+            for id_, side in both["present"][~is_shared].items()
+        ]
+        for name in table.columns():
+            if f"{name}._before" in both:
+                old, new = (both[f"{name}._{side}"][is_shared] for side in ("before", "after"))
+                differs = (old != new) & (old.notna() | new.notna())
+                changed = zip(old.index[differs], old[differs], new[differs], strict=True)
+                rows += [(table.noun, id_, name, *values) for id_, *values in changed]
+    return pd.DataFrame(rows, columns=["element", "id", "field", "before", "after"], dtype=object).set_index(
+        ["element", "id"]
+    )
+
+
+def _fields(case: Case, kind: str) -> pd.DataFrame:
+    """With ids in place of rows of other tables. The dot keeps each field from being taken for an IDENTITY."""
+    table, fields = getattr(case, kind), {}
+    for name, values in table.columns().items():
+        if other := table.specs()[name].rows_in:
+            values = np.append(getattr(case, other).id.astype(str), "")[values]
+        if values.ndim > 1:
+            values = [" ".join(str(each) for each in np.ravel(row) if str(each) not in ("", "nan")) for row in values]
+        fields[f"{name}."] = values
+    return pd.DataFrame(fields, pd.Index(table.id, name=table.noun)).drop(columns="id.").astype(object)
+
+
+def require_same_grid(before: Case, after: Case) -> None:
+    """Refuse cases whose ids or costs do not mean the same. A few elements may have moved to other buses."""
     if before.objective != after.objective:
         raise InputError(f"before: expected the objective {after.objective!r} in both, got {before.objective!r}")
     if not np.isin(before.buses.id.astype(str), after.buses.id.astype(str)).any():
         raise InputError(f"before: expected the same grid, but {before.name} and {after.name} share no bus id")
-    found = []
     for kind in ("branches", "generators"):
         old, new, noun = _places(before, kind), _places(after, kind), getattr(after, kind).noun
         shared = [id_ for id_ in new if id_ in old]
@@ -66,10 +98,8 @@ def moved_elements(before: Case, after: Case) -> list[str]:
             raise InputError(
                 f"before: expected ids that mean the same in both, but {len(moved):,} of {len(shared):,} {kind} have "
                 f"other buses, such as {noun} {moved[0]}: {places[0]} before, {places[1]} after. "
-                "If a row was deleted from the file, take it out of service there instead"
+                "They are two grids, or a deleted row has shifted the ids: take it out of service instead"
             )
-        found += [f"{noun} {id_}" for id_ in moved]
-    return found
 
 
 def _places(case: Case, kind: str) -> dict[str, tuple[str, ...]]:

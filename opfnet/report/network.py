@@ -69,7 +69,7 @@ def draw_network(
         case's own coordinates if its buses have them, and else the topology.
     ax: axes of your own to draw in.
     centred: colour the values by their sign, as for changes.
-    extremes: on a grid too large for all names, name the bus with the lowest value besides that with the highest.
+    extremes: low values matter as much as high ones, as of voltages. A large grid then names its lowest bus too.
     """
     values = _column("bus_values", bus_values, require_case(case).buses)
     percent, outages = _column("loading", loading, case.branches), _mask(marked, case.n_branch)
@@ -79,7 +79,7 @@ def draw_network(
     elif not isinstance(ax, Axes):
         raise InputError(f"ax: expected matplotlib Axes, got {type(ax).__name__}")
     size, per_unit = _frame(ax, points)
-    bus_scale, branch_scale = _bus_scale(values, centred), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
+    bus_scale, branch_scale = _bus_scale(values, centred, extremes), ScalarMappable(Normalize(0, 100), BRANCH_COLOURS)
     keys = _draw_links(ax, case, points, percent, branch_scale, outages, size)
     keys = _draw_buses(ax, case, points, values, bus_scale, size) + keys
     if case.n_bus <= LABELLED:
@@ -110,7 +110,7 @@ def colour_range(values: Array) -> tuple[float, float]:
     return (low, high) if high - low > noise else (low - 100 * noise, high + 100 * noise)
 
 
-def _bus_scale(values: Array, centred: bool) -> ScalarMappable:
+def _bus_scale(values: Array, centred: bool, extremes: bool) -> ScalarMappable:
     """A few amounts among grey buses, such as lost load, are measured from zero and get only strong colours."""
     known, (low, high) = values[~np.isnan(values)], colour_range(values)
     if centred:
@@ -118,7 +118,7 @@ def _bus_scale(values: Array, centred: bool) -> ScalarMappable:
         return ScalarMappable(Normalize(-most, most), colormaps["RdBu_r"].with_extremes(bad=NO_VALUE))
     few = 0 < len(known) < FEW * len(values) and known.min() > 0
     colours = ListedColormap(colormaps["YlGnBu"](np.linspace(0.4 if few else 0.06, 0.95, 256)))
-    return ScalarMappable(Normalize(0 if few else low, high), colours.with_extremes(bad=NO_VALUE))
+    return ScalarMappable(Normalize(0 if few and not extremes else low, high), colours.with_extremes(bad=NO_VALUE))
 
 
 def _column(name: str, given: Any, table: Table) -> Array:

@@ -52,6 +52,7 @@ def plot_solution(solution: Solution, scenario: Any = None, colour: str | None =
         title += f"; the unserved load of {unknown:,} is unknown"  # a grey bus would say that there is none
     switches = None if solution.scenarios is None else solution.scenarios.branch_on
     marked = None if switches is None else ~switches.any(axis=0) & solution.case.branches.in_service
+    options["extremes"] = colour != "unserved"
     return draw_network(solution.case, values, loading, bus_label=label, marked=marked, title=title, **options)
 
 

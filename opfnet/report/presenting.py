@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -9,11 +10,15 @@ import pandas as pd
 
 from opfnet.grid.case import Case
 from opfnet.report.document import Section
-from opfnet.report.headings import LIMITS, heading
+from opfnet.report.headings import FIELDS, LIMITS, heading
 from opfnet.results.names import called, element_name, has_name
 
 ENDS = ["bus_from", "bus_to"]
 LIMIT_WORDS = {name: words for name, (words, _) in LIMITS.items()}
+#: How a reason lists branches and names limits, as in "Limited by rating of branches 7, 8 (Tie) and 3 more; vm_min of".
+_ITEM = r"[\w-]+(?: \d+\b)?(?: \((?:[^()]|\([^()]*\))*\)| more)?"
+_BRANCHES = re.compile(rf"(?<!\()\b(branch(?:es)? )({_ITEM}(?:(?:, | and ){_ITEM})*)")
+_LIMIT = re.compile(rf"\b({'|'.join(name for name in LIMITS if '_' in name)})(?= of )")
 
 
 def presented(case: Case | None, sections: Iterable[Section]) -> list[Section]:
@@ -23,6 +28,15 @@ def presented(case: Case | None, sections: Iterable[Section]) -> list[Section]:
         for section in sections
         if section.table is None or len(section.table)
     ]
+
+
+def in_plain_words(case: Case | None, reason: str) -> str:
+    """A reason with words for its limits, and the buses of each branch that it gives by a bare id."""
+    names = {} if case is None else called(case, "branch")
+    reason = _BRANCHES.sub(
+        lambda found: found[1] + re.sub(_ITEM, lambda id_: names.get(id_[0], id_[0]), found[2]), reason
+    )
+    return _LIMIT.sub(lambda found: LIMIT_WORDS[found[0]], reason)
 
 
 def row_labels(case: Case | None, table: pd.DataFrame | pd.Series) -> list[str]:
@@ -36,9 +50,11 @@ def _in_words(case: Case | None, section: Section, table: pd.DataFrame) -> Secti
     """The first column becomes the index, which stays in view as the others scroll."""
     flat = table.reset_index(drop=table.index.names == [None])
     flat = flat if case is None else _named(case, flat)
-    for pattern, spellings in (("outage", section.names), ("limit", LIMIT_WORDS)):
+    for pattern, spellings in (("outage", section.names), ("limit", LIMIT_WORDS), ("field", FIELDS)):
         for name in flat.filter(regex=f"^{pattern}(_before|_after)?$"):
             flat[name] = _spelled(flat[name], spellings)
+    if "reason" in flat:
+        flat["reason"] = [in_plain_words(case, reason) for reason in flat["reason"]]
     flat = flat.loc[:, (flat.notna() & (flat != "")).any() | (flat.columns == flat.columns[0])]
     words: Mapping = {name: heading(name, case, section.headings) for name in flat}
     shown = flat.iloc[:, 1:].set_axis(pd.Index(flat.iloc[:, 0], name=words[flat.columns[0]])).rename(columns=words)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opfnet.grid.case import Case
 from opfnet.report.document import Card, Document, Section
-from opfnet.report.presenting import presented
+from opfnet.report.presenting import in_plain_words, presented
 from opfnet.results.folders import claim
 from opfnet.results.layouts import FORMATS, REPORT
 from opfnet.results.writing import table_writer
@@ -81,7 +81,9 @@ class Reported(ABC):
             return [*(append(name, frame) for name, frame in tables.items()), folder.path / REPORT]
 
     def _document(self) -> Document:
-        return Document(self.title, self.description, self.highlights(), presented(self._grid, self.sections()))
+        case, cards = self._grid, self.highlights()
+        cards = [card._replace(label=in_plain_words(case, card.label)) for card in cards]
+        return Document(self.title, in_plain_words(case, self.description), cards, presented(case, self.sections()))
 
     def _repr_html_(self) -> str:
         return self._document().fragment()

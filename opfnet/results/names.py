@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array, Table
+
+TYPED = re.compile(r"[a-z]\w+ \d+")  #: an id such as "line 65" or "trafo 3" says what it is
 
 
 def names_of(case: Case, table: Table) -> Array:
@@ -23,7 +27,7 @@ def names_of(case: Case, table: Table) -> Array:
 
 
 def has_name(table: Table) -> Array:
-    return (table.name != "") & (table.name != table.id.astype(str))
+    return (table.name != "") & (np.char.lower(table.name) != np.char.lower(table.id.astype(str)))
 
 
 def called(case: Case, noun: str) -> dict[str, str]:
@@ -40,4 +44,6 @@ def _called(case: Case, noun: str) -> dict[str, str]:
 def element_name(case: Case, noun: str, id_: object) -> str:
     """As in "branch 85 (Abel – Adams)". What is no element of the case, such as several outages, stays as it is."""
     name = called(case, noun).get(str(id_))
-    return f"{noun} {name}" if name else "" if id_ is None else str(id_)
+    if name is None:
+        return "" if id_ is None else str(id_)
+    return name if TYPED.fullmatch(str(id_)) else f"{noun} {name}"

@@ -132,8 +132,8 @@ class Contingencies(Study):
         )
 
     _COMPARED = Compared(
-        {"totals": ("infeasible", "base_cost"), "outages": ("cost", "status", "unserved")},
-        {"outages": RATES, "totals": {name: f"{name.title()} outages" for name in ("optimal", "infeasible")}},
+        {"totals": ("infeasible", "base_cost"), "outages": ("cost_increase", "status", "unserved")},
+        {"totals": {name: f"{name.title()} outages" for name in ("optimal", "infeasible")}},
     )
 
     @property

@@ -149,7 +149,9 @@ class Redispatch(Study):
     )
 
     def _side(self) -> Side:
-        return super()._side()._replace(totals=self.totals() | {"hours": self.hours.sum()})
+        totals = self.totals() | {"hours": self.hours.sum()}
+        caveat = f"the sums leave out {totals['periods'] - totals['optimal']:,} periods that were not solved"
+        return super()._side()._replace(totals=totals, caveat=caveat * (not self.solved))
 
     @property
     def _grid(self) -> Case:

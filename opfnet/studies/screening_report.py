@@ -174,7 +174,7 @@ class Screening(Study):
             "elements": ("value", "outage"),
             "outages": ("loading_max", "vm_min", "status"),
         },
-        {"elements": {"value": "Worst value, % or p.u.", "outage": "Worst outage"}},
+        {"elements": {"value": "Worst value, % or p.u.", "outage": "Worst outage", "present": "Beyond the limit"}},
     )
 
     def _side(self) -> Side:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.report.changes import Compared
-from opfnet.report.document import Card, Section, figure
+from opfnet.report.changes import Compared, Side
+from opfnet.report.document import Card, Section, digits, figure
 from opfnet.report.headings import RATES
 from opfnet.report.presenting import row_labels
 from opfnet.report.voltages import voltage_section
@@ -135,14 +135,21 @@ class SecureDispatch(Study):
 
     _COMPARED = Compared(
         {
-            "totals": ("cost", "security_cost", "base_cost"),
+            "totals": ("not_survived", "cost", "security_cost"),
             "outages": ("loading", "status"),
             "generators": ("pg", "vm"),
             "buses": ("price", "vm"),
             "branches": ("loading", "p_from"),
         },
-        {"totals": RATES, "outages": {"loading": "Highest loading, %"}},
+        {
+            "totals": RATES | {"not_survived": "Outages that are not survived"},
+            "outages": {"loading": "Highest loading, %"},
+        },
     )
+
+    def _side(self) -> Side:
+        totals = {"not_survived": int((~self.outages["secure"]).sum())} | self.totals()
+        return super()._side()._replace(totals=totals)
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -226,6 +233,7 @@ class SecureDispatch(Study):
                 "Limits that bind after an outage",
                 "",
                 limits[limits["state"] == "binds"].drop(columns="state"),
+                formats={"price": figure} | dict.fromkeys(("value", "bound"), digits),
                 headings={"price": "Saved by easing it one unit, {rate}"},
                 names=self._names,
             ),

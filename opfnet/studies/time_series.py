@@ -18,6 +18,7 @@ from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Table
 from opfnet.methods.registry import METHODS, require_method
+from opfnet.report.changes import Side
 from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
 from opfnet.run.starting import require_model
@@ -296,6 +297,10 @@ class TimeSeries(Study):
         ) + (losses if self.case.objective == "losses" else "")
 
     _COMPARED = COMPARED
+
+    def _side(self) -> Side:
+        caveat = "not every period is served, and what is not served costs nothing in the sums"
+        return super()._side()._replace(caveat=caveat * (not self.solved))
 
     @property
     def _grid(self) -> Case:

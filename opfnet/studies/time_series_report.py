@@ -84,7 +84,7 @@ def sections(study: TimeSeries) -> list[Section]:
     grouping = f"Lines are means over {_group_size(len(periods))} periods at a time, and bands the range within them."
     return [
         Section("Over time", grouping if len(periods) > MOST_STEPS else "", figures=shown("fuels", "power", "prices")),
-        *_storage_sections(study, shown("storage")),
+        *_storage_sections(study, shown("storage") if study.discharge.to_numpy().any() else {}),
         *_totals_sections(study),
         Section(f"{words['Price']} and congestion", figures=shown("duration", "congestion", "network")),
         Section(
@@ -204,7 +204,7 @@ def _prices(periods: pd.DataFrame, unit: str) -> Figure:
     figure, axes = canvas(9.6, 2.6)
     for column, label, colour in _PRICES:
         _band(axes, periods[column], label, colour)
-    axes.set(ylabel=unit, ylim=_price_range(periods))
+    _price_axis(axes, periods, unit)
     _legend(axes)
     return figure
 
@@ -215,7 +215,8 @@ def _duration(periods: pd.DataFrame, unit: str) -> Figure:
         ordered = periods[[column, "hours"]].dropna().sort_values(column, ascending=False)
         prices = ordered[column].to_numpy()
         axes.step(np.r_[0, ordered["hours"].cumsum()], np.r_[prices[:1], prices], color=colour, label=label, lw=1.2)
-    axes.set(xlabel="hours at this or above", ylabel=unit, xlim=(0, None), ylim=_price_range(periods))
+    axes.set(xlabel="hours at this or above", xlim=(0, None))
+    _price_axis(axes, periods, unit)
     _legend(axes)
     return figure
 
@@ -227,10 +228,13 @@ _PRICES = (
 )
 
 
-def _price_range(periods: pd.DataFrame) -> tuple[float, float]:
+def _price_axis(axes: Axes, periods: pd.DataFrame, unit: str) -> None:
     """Near the edge of feasibility prices grow without bound, and would flatten all the rest."""
-    low, high = colour_range(periods[["price_min", "price", "price_max"]].to_numpy().ravel())
-    return low - 0.08 * (high - low), high + 0.08 * (high - low)
+    prices = periods[["price_min", "price", "price_max"]].to_numpy().ravel()
+    low, high = colour_range(prices)
+    low, high, least, most = low - 0.08 * (high - low), high + 0.08 * (high - low), np.nanmin(prices), np.nanmax(prices)
+    beyond = f"\nin all, {least:,.4g} to {most:,.4g}" if least < low or most > high else ""
+    axes.set(ylabel=unit + beyond, ylim=(low, high))
 
 
 def _band(axes: Axes, values: pd.Series, label: str, colour: str) -> None:

@@ -179,7 +179,7 @@ class BusCapacities(Study):
         values = np.full(self.sites.case.n_bus, np.nan)
         values[self.sites.rows] = self.capacity.replace(np.inf, np.nan)
         return {
-            "network": draw_network(self.sites.case, values, bus_label="capacity of the bus alone, MW"),
+            "network": draw_network(self.sites.case, values, bus_label="capacity of the bus alone, MW", extremes=True),
             "ranking": plots.ranking(self.capacity, self._kinds),
         }
 

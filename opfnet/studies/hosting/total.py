@@ -17,9 +17,8 @@ from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.methods.ac.analysis import cold_start
 from opfnet.report.changes import Compared
-from opfnet.report.document import Card, Section
+from opfnet.report.document import Card, Section, figure
 from opfnet.report.headings import LIMITS, eased_in
-from opfnet.results.names import element_name
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.run.formulating import formulate
@@ -181,7 +180,7 @@ class HostingCapacity(Study):
         low, high = np.nanmin(vm), np.nanmax(vm)
         advice = ", which no grid allows: set vm_min and vm_max" if max(1 - low, high - 1) > PLAUSIBLE else ""
         return [
-            Card(f"{self.capacity:,.5g}", "MW of PV in total, at the best placement"),
+            Card(f"{self.capacity:,.5g} MW", "of PV in total, at the best placement"),
             Card(f"{used:,} of {len(self.sites.rows):,}", "buses get PV there; the others are not full (see --each)"),
             Card(f"{low:.2f}–{high:.2f}", "p.u. of voltage" + advice),
             self._loading_card(),
@@ -190,13 +189,11 @@ class HostingCapacity(Study):
         ]
 
     def _limit_cards(self) -> list[Card]:
-        """A card for each kind of limit that holds the PV back, but for those of the other units."""
-        limits = self.limits[~self.limits["limit"].str.startswith(("pg_", "qg_"))]
-        cards = []
-        for limit, rows in limits.groupby("limit"):
-            first, others = element_name(self.case, *rows[["element", "id"]].iloc[0]), len(rows) - 1
-            cards.append(Card(LIMITS[str(limit)][0], f"binds at {first}" + f" and {others:,} more" * bool(others)))
-        return cards
+        """The limits that hold the PV back, but for those of the other units."""
+        limits = self.limits["limit"]
+        counts = limits[~limits.str.startswith(("pg_", "qg_"))].value_counts()
+        kinds = ", ".join(f"{n:,} × {LIMITS[str(limit)][0]}" for limit, n in counts.items())
+        return [Card(f"{counts.sum():,}", f"limits hold it back: {kinds}")] if kinds else []
 
     def _loading_card(self) -> Card:
         closed = self.solution.batch.branch_on[0]
@@ -236,6 +233,7 @@ class HostingCapacity(Study):
                 "" if len(limits) else "None but the caps.",
                 limits if len(limits) else None,
                 {"Voltages and their limits": figures["voltages"]},
+                formats={"gain": figure},
                 headings={"gain": "More PV by easing it one unit, MW"},
             ),
             Section(
