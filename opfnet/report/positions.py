@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, eye_array
-from scipy.sparse.csgraph import laplacian
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components, laplacian
 from scipy.sparse.linalg import spsolve
 
 from opfnet.grid.case import Case
@@ -16,7 +16,6 @@ from opfnet.report.layout import bus_positions
 from opfnet.support.errors import InputError
 
 PLACED = 0.3  #: of the buses; with fewer coordinates than these, a map would say less than the topology
-PULL = 1e-9
 
 
 def positions_of(case: Case, positions: Any) -> Array:
@@ -67,9 +66,10 @@ def _amid_neighbours(case: Case, points: Array, lacking: Array) -> Array:
     fused = np.flatnonzero(case.buses.fused_to >= 0)
     ends = np.r_[case.branches.bus_from, fused], np.r_[case.branches.bus_to, case.buses.fused_to[fused]]
     links = coo_array((np.ones(len(ends[0])), ends), (case.n_bus, case.n_bus))
-    rows, known = laplacian(links + links.T).tocsr()[lacking], points[~lacking]
-    # A faint pull to the corner of the map places an island in which no bus has a place.
-    matrix = rows[:, lacking] + PULL * eye_array(lacking.sum())
-    points = points.copy()
-    points[lacking] = spsolve(matrix.tocsc(), PULL * known.min(axis=0) - rows[:, ~lacking] @ known)
+    island, points = connected_components(links, directed=False)[1], points.copy()
+    adrift = ~np.isin(island, island[~lacking])  # no bus of their island has a place, so they go to the corner
+    points[adrift], free = points[~lacking].min(axis=0), lacking & ~adrift
+    if free.any():
+        rows = laplacian(links + links.T).tocsr()[free]
+        points[free] = spsolve(rows[:, free].tocsc(), -rows[:, ~free] @ points[~free])
     return points

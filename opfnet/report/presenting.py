@@ -18,7 +18,7 @@ LIMIT_WORDS = {name: words for name, (words, _) in LIMITS.items()}
 #: How a reason lists branches and names limits, as in "Limited by rating of branches 7, 8 (Tie) and 3 more; vm_min of".
 _ITEM = r"[\w-]+(?: \d+\b)?(?: \((?:[^()]|\([^()]*\))*\)| more)?"
 _BRANCHES = re.compile(rf"(?<!\()\b(branch(?:es)? )({_ITEM}(?:(?:, | and ){_ITEM})*)")
-_LIMIT = re.compile(rf"\b({'|'.join(name for name in LIMITS if '_' in name)})(?= of )")
+_LIMIT = re.compile(rf"\b({'|'.join(name for name in LIMITS if '_' in name)})(?= of |:)")
 
 
 def presented(case: Case | None, sections: Iterable[Section]) -> list[Section]:

@@ -58,7 +58,7 @@ def test_single_solution(case14, method, expected):
 
 def test_infeasible_solution_gives_the_reason(case14):
     text = shown(opfnet.solve(case14, opfnet.Scenarios(branch_on=case14.branches.bus_to != 13)))
-    assert "14.9 MW unserved" in text and "bus demand, MW unserved, MW 14 14.90 14.90" in text
+    assert "14.9 MW unserved" in text and "Bus Demand, MW Unserved, MW 14 14.90 14.90" in text
     forced = opfnet.Scenarios(pg_min=case14.generators.pg_max)
     assert "Power that cannot be balanced" in shown(opfnet.solve(case14, forced))
 
@@ -108,7 +108,7 @@ def test_an_unknown_shortfall_is_not_shown_as_none(case14):
 def test_rows_go_by_their_names(case14):
     case = case14.edit("buses", [1, 2], name=["Glen Lyn", "Claytor"]).edit("generators", 1, name="Unit A", fuel="coal")
     text = shown(opfnet.solve(case.edit("branches", 1, name="Tie")))
-    assert "1 Unit A coal 1 Glen Lyn" in text and "1 Tie 1 Glen Lyn 2 Claytor" in text
+    assert "1 (Unit A) coal 1 (Glen Lyn)" in text and "1 (Tie) 1 (Glen Lyn) 2 (Claytor)" in text
 
 
 def test_the_backend_goes_by_type(case14, data14, model14):

@@ -136,7 +136,7 @@ class Page(HTMLParser):
 def test_the_page_stands_alone_and_keeps_text_as_text(comparison, tmp_path):
     comparison.to_html(tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert "script" not in page.tags
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<script") == 1, "only that of the tables"
     assert len(page.links) > 10
     assert all(link.startswith("data:") for link in page.links)
     for text in (NAME, "50.0%", "Infeasible scenarios", "Training", f"{comparison.table.cost_error_median['dc']:.3g}"):

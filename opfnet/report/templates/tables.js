@@ -20,7 +20,7 @@ for (const box of document.querySelectorAll(".sheet")) {
     for (const row of body.rows) row.hidden = !words.every(word => texts.get(row).includes(word)) || ++found > most;
     more.hidden = found <= most;
     const [shown, all] = [Math.min(found, most), given.length].map(n => n.toLocaleString("en"));
-    count.textContent = `${shown} of ${all} rows` + (found < given.length && found > most ? `; ${found} match` : "");
+    count.textContent = shown + " of " + all + " rows" + (found < given.length && found > most ? "; " + found + " match" : "");
   }
 
   // Numbers come largest first and texts from A. A second click reverses that, and a third restores the report's order.
