@@ -12,6 +12,7 @@ from opfnet.results.names import element_name
 
 BRANCHES = 5  #: that are named, at most
 LOADED = 90  #: percent; a branch below this is not named
+APART = 40  #: points; of branches nearer than this, only the most loaded is named
 FONT = 7.5  #: points
 #: Points from its element at which a name is tried, the nearest first.
 OFFSETS = [(side * 14, rise * step) for step in (16, 32, 48, 64) for rise in (1, -1) for side in (1, -1)]
@@ -21,10 +22,12 @@ def draw_callouts(
     axes: Axes, case: Case, points: Array, per_unit: Array, values: Array, loading: Array, lowest: bool
 ) -> None:
     """The most loaded branches, and the bus with the highest value or also that with the `lowest`."""
-    branches, notes = case.branches, []
-    for row in np.argsort(-np.nan_to_num(loading), kind="stable")[: min(BRANCHES, np.sum(loading >= LOADED))]:
+    branches = case.branches
+    notes: list[tuple[Array, str]] = []
+    for row in np.argsort(-np.nan_to_num(loading), kind="stable")[: np.sum(loading >= LOADED)]:
         middle = (points[branches.bus_from[row]] + points[branches.bus_to[row]]) / 2
-        notes.append((middle, f"{shortened(element_name(case, 'branch', branches.id[row]))}: {loading[row]:.0f}%"))
+        if len(notes) < BRANCHES and all(np.hypot(*(middle - place) * per_unit) > APART for place, _ in notes):
+            notes.append((middle, f"{shortened(element_name(case, 'branch', branches.id[row]))}: {loading[row]:.0f}%"))
     if (known := np.flatnonzero(~np.isnan(values) & ~case.buses.is_inner)).size:
         ranked = known[np.argsort(values[known], kind="stable")]
         for row in dict.fromkeys(ranked[[-1, 0][: 1 + lowest]]):

@@ -129,6 +129,8 @@ class Changes(Reported):
         sides = {"Before": self._before, "After": self._after}
         texts = [f"{word}: {side.title}." for word, side in sides.items()] * (self._before.title != self._after.title)
         texts.append("A change is after less before, and elements are matched by id.")
+        if "outages" in self._tables and (apart := (self["outages"]["present"] != BOTH).sum()):
+            texts.append(f"Only one of the two studied {apart:,} of the outages, which changes the totals too.")
         return " ".join(texts + [f"{word}, {side.caveat}." for word, side in sides.items() if side.caveat])
 
     def highlights(self) -> list[Card]:
@@ -144,7 +146,7 @@ class Changes(Reported):
                 value = f"{'+' * int(change > 0)}{spell(change)} {'points' if unit == '%' else unit}".strip()
                 cards.append(Card(value, f"{what}, from {old} to {new}{share}"))
             else:
-                cards.append(Card(f"{new} {unit}".strip(), f"{what}, from {old}"))
+                cards.append(Card(new, f"{what}, from {old}" + f"; in {unit}" * bool(unit)))
         return cards
 
     def figures(self) -> dict[str, Figure]:
@@ -196,7 +198,7 @@ class Changes(Reported):
         rows, title, words = (
             self._changed(name),
             name.capitalize(),
-            {"present": self._after.compared.headings.get(name, {}).get("present", "Listed")},
+            {"present": self._after.compared.headings.get(name, {}).get("present", "Present")},
         )
         if rows.empty:
             return Section(title, f"None of the {len(self[name]):,} changed.")

@@ -196,7 +196,7 @@ def _of_batch(solution: Solution, title: str) -> Document:
     sections = [
         Section("Ranges", note, ranges),
         _ranked("Branches at their rating", congested, "% of the solved", note),
-        Section("First scenarios", table=first, headings=RATES),
+        Section("First scenarios", table=first.rename_axis("scenario"), headings=RATES),
     ]
     return Document(title, text, cards, presented(case, sections))
 

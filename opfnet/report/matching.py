@@ -14,7 +14,7 @@ from opfnet.results.frames import DESCRIPTIONS
 from opfnet.support.errors import InputError
 
 #: Columns that say which element a row is, and not how it fared.
-IDENTITY = (*DESCRIPTIONS, "bus", "bus_from", "bus_to", "name_from", "name_to", "shunt_name")
+IDENTITY = (*DESCRIPTIONS, "bus", "bus_from", "bus_to", "name_from", "name_to", "shunt", "shunt_name")
 BOTH, BEFORE, AFTER = "both", "before only", "after only"
 MOVED = 0.1  #: of the elements that two cases share; if more than these and than two lie elsewhere, the ids are others
 
@@ -52,7 +52,7 @@ def matched_totals(before: Mapping[str, Any], after: Mapping[str, Any]) -> pd.Da
 
 def edits_between(before: Case, after: Case) -> pd.DataFrame:
     """An element that only one of them has gets one row, with the field "present"."""
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for kind, table in after.tables().items():
         both = matched(_fields(before, kind), _fields(after, kind))
         is_shared = both["present"] == BOTH

@@ -42,8 +42,8 @@ def _called(case: Case, noun: str) -> dict[str, str]:
 
 
 def element_name(case: Case, noun: str, id_: object) -> str:
-    """As in "branch 85 (Abel – Adams)". What is no element of the case, such as several outages, stays as it is."""
-    name = called(case, noun).get(str(id_))
-    if name is None:
+    """As in "branch 85 (Abel – Adams)". What is of no kind of element, such as several outages, goes by its id."""
+    if not any(table.noun == noun for table in case.tables().values()):
         return "" if id_ is None else str(id_)
+    name = called(case, noun).get(str(id_), str(id_))
     return name if TYPED.fullmatch(str(id_)) else f"{noun} {name}"

@@ -56,6 +56,8 @@ def test_an_outage_that_is_now_withstood(case):
         "optimal",
     ]
     assert changes.totals()["infeasible"] == -1 and "infeasible outages, from 1 to 0" in repr(changes)
+    fewer = opfnet.contingencies(case, branches=[5]).compare(opfnet.contingencies(case, branches=[2, 5]))
+    assert "Only one of the two studied 1 of" in fewer.description and "Only one" not in changes.description
 
 
 def test_two_years_share_no_periods_and_unserved_load_is_pointed_out(case):

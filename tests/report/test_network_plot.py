@@ -112,7 +112,11 @@ def test_a_case_is_drawn_at_its_own_coordinates_and_with_its_names():
     for figure in (star.plot(), star.edit("buses", x=np.nan).plot(positions=where)):
         assert drawn(figure, "bus").get_offsets().tolist() == [[6, 0], [0, 3], [2, 1]]
         assert set(where) <= {text.get_text() for text in figure.axes[0].texts}
-    for figure in (star.edit("buses", x=np.nan).plot(), star.edit("buses", x=0, y=0).plot(), star.plot(positions="topology")):
+    for figure in (
+        star.edit("buses", x=np.nan).plot(),
+        star.edit("buses", x=0, y=0).plot(),
+        star.plot(positions="topology"),
+    ):
         assert np.array_equal(drawn(figure, "bus").get_offsets(), bus_positions(case)[1:])
 
 
