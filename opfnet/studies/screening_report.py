@@ -17,7 +17,7 @@ from opfnet.methods.flow.roles import Rule
 from opfnet.report.changes import Compared, Side
 from opfnet.report.document import Card, Section, figure
 from opfnet.report.presenting import row_labels
-from opfnet.results.names import element_name
+from opfnet.results.names import element_name, names_of
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import Dispatch
 from opfnet.run.power_flow import flows_at
@@ -307,11 +307,8 @@ class Screening(Study):
             return np.concatenate(parts, dtype=object)[limit]
 
         is_named = (branches.name != "").any() or (buses.name != "").any()
-        ends = [buses.name[end] for end in (branches.bus_from, branches.bus_to)]
-        by_ends = np.where((ends[0] != "") & (ends[1] != ""), np.char.add(np.char.add(ends[0], " – "), ends[1]), "")
-        columns = (
-            {"name": of_limits(np.where(branches.name == "", by_ends, branches.name), buses.name)} if is_named else {}
-        )
+        names = np.where(branches.name == "", names_of(case, branches), branches.name)
+        columns = {"name": of_limits(names, buses.name)} if is_named else {}
         columns |= {end: of_limits(buses.id[getattr(branches, end)], None) for end in ("bus_from", "bus_to")}
         columns |= {"limit": np.array(NAMES)[kind], "value": violations["measure"] * SHOWN[kind]}
         columns |= {

@@ -19,7 +19,10 @@ class Study(Reported):
         """Whether the command exits with 0."""
 
     def compare(self, before: Self) -> Changes:
-        """What changed since `before`, a study of the same kind: in the totals, and for each element by its id."""
+        """What changed since `before`, a study of the same kind: in the totals, and for each element by its id.
+
+        before: the earlier study, of the same grid and objective and over as many hours.
+        """
         if type(before) is not type(self):
             raise InputError(f"before: expected a {type(self).__name__} like this one, got {type(before).__name__}")
         return changes_between(before._side(), self._side())
