@@ -45,6 +45,6 @@ def draw_callouts(
             if not (np.abs(taken[:, :2] - box[:2]) < taken[:, 2:] + half).all(axis=1).any():
                 taken = np.vstack([taken, box])
                 style = {"ha": "center", "va": "center", "size": FONT, "color": INK, "zorder": 6, "bbox": box_style}
-                note = axes.annotate(text, place, tuple(offset), textcoords="offset points", arrowprops=arrow)
+                note = axes.annotate(text, tuple(place), tuple(offset), textcoords="offset points", arrowprops=arrow)
                 note.set(parse_math=False, in_layout=False, **style)
                 break
