@@ -60,7 +60,7 @@ def draw_network(
     centred: bool = False,
     extremes: bool = False,
 ) -> Figure:
-    """Draw the buses and branches. Squares are buses with a generator, and what is NaN is grey.
+    """Draw the buses and branches under a `title`. Squares are buses with a generator, and what is NaN is grey.
 
     bus_values: (n_bus,) in the order of the case's rows. `bus_label` says what they are; by default prices.
     loading: (n_branch,) percent of the rating.
