@@ -122,12 +122,6 @@ def listed(noun: str, ids: Sequence[object] | Array) -> str:
     return f"{noun}{'es' if noun.endswith(('s', 'ch')) else 's'} {', '.join(names[:-1])} and {names[-1]}"
 
 
-def branch_names(case: Case) -> list[str]:
-    """As in "7 (4–5)"."""
-    ends = (case.buses.id[end] for end in (case.branches.bus_from, case.branches.bus_to))
-    return [f"{id_} ({start}–{end})" for id_, start, end in zip(case.branches.id, *ends, strict=True)]
-
-
 def _cut_off(case: Case, reference: Array, amounts: Array) -> str:
     """Name the buses that have left the part with the most capacity, if power is missing or left over there."""
     node = network_of(case).node

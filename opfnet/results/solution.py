@@ -14,13 +14,15 @@ from opfnet.grid.answers import ENGINES, Status
 from opfnet.grid.tables import Array
 from opfnet.results.fields import field
 from opfnet.results.prices import Prices
-from opfnet.support.drawing import Displayed, plot
+from opfnet.support.drawing import Displayed, compare, page, plot
 from opfnet.support.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from opfnet.report.changes import Changes
 
 STATUS_NAMES = np.array([status.name.lower() for status in Status])
 
@@ -185,6 +187,20 @@ class Solution(Prices, Displayed):
         positions: x and y by bus id. By default they follow the topology.
         """
         return plot(self, scenario=scenario, colour=colour, positions=positions, ax=ax)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """Return a report with maps and tables.
+
+        path: a file to write it to.
+        """
+        return page(self, path)
+
+    def compare(self, before: Solution) -> Changes:
+        """What changed, in the totals and for each element by its id.
+
+        before: another solution of the same grid. Each has one scenario.
+        """
+        return compare(self, before)
 
     def __getitem__(self, rows: Any) -> Solution:
         """The scenarios at a position, slice, list of positions or mask. The scenario axis stays."""

@@ -11,6 +11,7 @@ from opfnet.grid.answers import Status
 from opfnet.grid.case import Case
 from opfnet.grid.tables import Array
 from opfnet.methods.flow.outages import Outage, without
+from opfnet.results.names import names_of
 from opfnet.results.reasons import explain
 from opfnet.results.solution import Solution
 from opfnet.studies.outages import KINDS
@@ -76,9 +77,8 @@ def _described(case: Case, pairs: Breaches) -> dict[str, Array]:
 
 def _branch_names(case: Case) -> Array:
     """A branch without a name goes by those of its buses."""
-    branches, names = case.branches, case.buses.name.astype(object)
-    ends = names[branches.bus_from], names[branches.bus_to]
-    return np.where((branches.name != "") | (ends[0] == "") | (ends[1] == ""), branches.name, ends[0] + " – " + ends[1])
+    branches, is_named = case.branches, (case.buses.name != "").any()
+    return np.where((branches.name == "") & is_named, names_of(case, branches), branches.name)
 
 
 def outage_table(search: Search, labels: list[str], solution: Solution) -> pd.DataFrame:

@@ -13,5 +13,13 @@ class Displayed:
         return import_module(BACKEND).html(self)
 
 
+def page(subject: object, path: object) -> str:
+    return import_module(BACKEND).page(subject, path)
+
+
+def compare(after: object, before: object) -> Any:
+    return import_module(BACKEND).compare(after, before)
+
+
 def plot(subject: object, **options: Any) -> Any:
     return import_module(BACKEND).plot(subject, **options)

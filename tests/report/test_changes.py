@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.report import backend
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +43,7 @@ def test_rows_are_matched_by_id_and_not_by_position(case):
     order = np.random.default_rng(0).permutation(case.n_branch)
     columns = {name: values[order] for name, values in case.branches.columns().items()}
     shuffled = case.replace(branches=case.branches.replace(**columns))
-    changes = backend.compare(opfnet.solve(shuffled), opfnet.solve(case, opfnet.Scenarios(pd=[case.pd])))
+    changes = opfnet.solve(shuffled).compare(opfnet.solve(case, opfnet.Scenarios(pd=[case.pd])))
     assert changes["branches"]["p_from_change"].abs().max() < 1e-3 and changes.edits.empty
 
 
@@ -79,4 +78,4 @@ def test_what_cannot_be_compared_is_refused(case):
             study.compare(before)
     for before, message in ((study, "a Solution like this one"), (study.solution, "one scenario each, got 2")):
         with pytest.raises(opfnet.InputError, match=message):
-            backend.compare(solution, before)
+            solution.compare(before)

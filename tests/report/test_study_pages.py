@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import opfnet
-from opfnet.report import backend, document
+from opfnet.report import document
 from opfnet.report.network import draw_network
 from opfnet.report.positions import positions_of
 from opfnet.report.presenting import in_plain_words
@@ -96,7 +96,7 @@ def test_a_page_holds_the_rows_that_it_does_not_show_at_first(monkeypatch):
 
 def test_a_solution_has_a_page(case, tmp_path):
     solution = opfnet.solve(case)
-    backend.page(solution, tmp_path / "page.html")
+    solution.to_html(tmp_path / "page.html")
     shown = cells((tmp_path / "page.html").read_text(encoding="utf-8"), "td")
     assert "1 (Town A – Town B)" in shown and f"{solution.vm.min():.3f}" in shown
 

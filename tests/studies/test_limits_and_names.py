@@ -89,11 +89,11 @@ def test_shunts_do_not_cut_losses_by_voltages_that_no_grid_allows(named):
 
 
 def test_outages_for_the_least_losses_are_not_in_dollars(named):
-    study = opfnet.contingencies(
-        opfnet.load_case(named, objective="losses").edit("generators", 2, pg_max=60), branches="A"
-    )
+    case = named.edit("generators", 2, pg_max=20).edit("branches", rating_from=400, rating_to=400)
+    study = opfnet.contingencies(opfnet.load_case(case, objective="losses"), branches="A")
     after = study.solution(branch="A")
     losses = [(state.p_from + state.p_to).sum() for state in (study.base, after)]
+    assert losses[1] - losses[0] > 0.1
     assert study.outages["cost_increase"].iloc[0] == pytest.approx(losses[1] - losses[0], abs=1e-5)
     assert "more losses at most, without branch 1 (A)" in repr(study) and "$" not in study.to_html()
 
