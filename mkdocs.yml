@@ -70,6 +70,7 @@ nav:
           - power-flow.md
           - security.md
           - planning.md
+          - study-reports.md
       - Learn:
           - training.md
           - own-networks.md
