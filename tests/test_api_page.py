@@ -26,7 +26,7 @@ PUBLIC = {
 }
 PACKAGES = {f"opfnet.discrete.{name}" for name in ("commitment", "branching", "maxcut")}
 NEVER_CALLED = {opfnet.InputError, opfnet.Solution, opfnet.Model}  #: by users
-IN_THE_MANUAL = {opfnet.Scenarios, *TABLES.values()}  #: their arguments are columns, which have tests of their own
+IN_THE_MANUAL = {opfnet.Case, opfnet.Scenarios, *TABLES.values()}  #: their arguments have rows there, tested below
 
 
 def arguments(function):
@@ -70,8 +70,9 @@ def test_a_docstring_describes_every_argument(name):
         (arguments(Training), "training.md"),
         ({option for method in METHODS.values() for option in method.options} - {"tolerance"}, "convex.md"),
         ({"tolerance", "index", *QUANTITIES}, "solving.md"),
+        (arguments(opfnet.Case) - set(TABLES), "your-grid.md"),
     ],
-    ids=["sample", "train", "convex methods", "ac and Scenarios"],
+    ids=["sample", "train", "convex methods", "ac and Scenarios", "Case"],
 )
 def test_every_further_keyword_has_a_row(options, page):
     assert options - words(first_cells((DOCS / page).read_text("utf-8"))) == set()
