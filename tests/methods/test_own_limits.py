@@ -28,7 +28,7 @@ UP_COST, DOWN_COST = np.where(UNITS.id % 3 == 0, 0.0, 1 + UNITS.id / 10), 2 + UN
 CASE = (
     GRID.edit("generators", reserve_up_max=0.3 * UNITS.pg_max, reserve_up_cost=UP_COST, reserve_down_cost=DOWN_COST)
     .add("reserves", "all", requirement=380)
-    .add("reserves", "lake", area="lake", requirement=60)
+    .add("reserves", "lake", area="lake", requirement=70)
     .add("reserves", "foot", generators=["G9", 10, 12], requirement=70, direction="down")
     .add("emission_caps", "co2", limit=1390)
     .add("constraints", "mix", pg={"G23": 20, 12: -5}, p_to={23: -10}, dc_line_p={1: 4}, upper=3900)

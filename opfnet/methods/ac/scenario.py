@@ -16,6 +16,8 @@ from opfnet.methods.dispatch import dearest, load_rating, load_units, plain_dual
 
 SOFT_RANGE = 0.5  #: p.u. beyond a soft range, at which a voltage does stop
 MOST_STRETCH = 1e3  #: times a soft rating, likewise
+AT_LIMIT = 1e-4
+SETTING_DUAL = 0.2  #: in the kernel's units of cost
 
 
 def load(problem: Problem, settings: Settings, inputs: tuple[Batch, Point], k: int, work: Work) -> None:
@@ -72,6 +74,8 @@ def _load_node(problem: Problem, settings: Settings, batch: Batch, start: Point,
     elif tap < n_tap + len(problem.steps):
         steps, (lower, upper) = problem.steps[tap - n_tap], _setting_range(batch, k, n_tap + tap)
         v, lowest, highest = 1 + start.setting[at, n_tap + tap] / steps, 1 + lower / steps, 1 + upper / steps
+    if tap >= 0:  # a start has no dual for a setting, and without one it would be pushed off its limit
+        range_dual = SETTING_DUAL / per_cost * (1.0 * (v > highest - AT_LIMIT) - 1.0 * (v < lowest + AT_LIMIT))
     start_node(work, i, settings, price_p * per_cost, price_q * per_cost)
     start_v(node, v, lowest, highest, range_dual * per_cost)
 
