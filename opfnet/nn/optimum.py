@@ -25,7 +25,7 @@ from opfnet.methods.gradients.qcac import QcacDerivatives, QcacMaps
 from opfnet.methods.steps import has_steps
 from opfnet.nn.solving import MARKS, Arrays, Solved, Solver
 from opfnet.results.solution import Solution
-from opfnet.run.dispatching import PLAUSIBLE
+from opfnet.run.dispatching import PLAUSIBLE, require_no_controls
 from opfnet.run.starting import nominal_optimum
 from opfnet.support.errors import InputError, require_number
 
@@ -71,6 +71,7 @@ class Qcac(Solver):
     def __init__(self, case: Case, *, penalty: float = 1.0, workers: int | None = None) -> None:
         super().__init__(case, workers)
         require_hard_limits(case, "QCAC")
+        require_no_controls(case, "QCAC")
         self.penalty = require_number("penalty", penalty, 1e-6, 1e6)
         self._batch(None)
 

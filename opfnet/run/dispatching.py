@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from opfnet.grid.answers import Status
 from opfnet.grid.case import Case, minimising_losses
 from opfnet.grid.network import network_of
 from opfnet.grid.sampling import require_case
-from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.scenarios import Scenarios, reactive_demand
 from opfnet.grid.tables import Array
 from opfnet.methods.flow.analysis import wiring_of
 from opfnet.methods.flow.set_points import SetPoints, own_set_points, set_points_at
@@ -25,12 +26,23 @@ SET_POINTS = "pg", "qg", "vm"
 PLAUSIBLE = 0.5, 1.5  #: p.u.; a voltage beyond is in kV or percent
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class WithStorage(Solution):
+    """Of linked periods. What storage gives is taken off the demand of its `scenarios`."""
+
+    gross: Scenarios  #: as they were given
+
+    def __getitem__(self, rows: Any) -> Solution:
+        return replace(super().__getitem__(rows), gross=self.gross[rows])  # type: ignore[call-arg]
+
+
 class Dispatch(NamedTuple):
     case: Case  #: with the controls that a solution has set
     set_points: SetPoints
     start: Start | None  #: a solution's voltages
     index: Any  #: the labels of the rows, if they have any
     is_own: bool  #: these are the case's set points
+    storage: Array | None = None  #: (2, n, n_bus) MW and MVAr of stores, which the scenarios' demand lacks
 
     @property
     def n(self) -> int:
@@ -54,7 +66,7 @@ def checked_dispatch(case: Case, dispatch: Any, scenarios: Scenarios | None, **g
     """`given` are any of SET_POINTS, which replace those of `dispatch`. `scenarios` are aligned."""
     given = {name: values for name, values in given.items() if values is not None}
     if isinstance(dispatch, Solution):
-        found = _of_solution(case, dispatch)
+        found = _of_solution(case, dispatch)._replace(storage=storage_beside(dispatch, scenarios))
     else:
         found = Dispatch(case, case.built(own_set_points), None, None, dispatch is None and not given)
         more = {} if dispatch is None else _by_name(case, dispatch)
@@ -99,6 +111,46 @@ def _of_solution(case: Case, solution: Solution) -> Dispatch:
     vm = np.where(np.isnan(vm) | np.isnan(np.atleast_2d(solution.qg)[:, :1]), case.built(own_set_points).vm, vm)
     index = None if solution.scenarios is None or n == 1 else solution.scenarios.index
     return Dispatch(case, SetPoints(value, vm, setting), start_at(point.va, point.vm), index, False)
+
+
+def storage_beside(solution: Solution, scenarios: Scenarios | None) -> Array | None:
+    """What the stores of a time series give, if `scenarios` are the loads that it was given. See `Dispatch.storage`."""
+    if not isinstance(solution, WithStorage):
+        return None
+    net, gross, given = (_demand(solution.case, each) for each in (solution.scenarios, solution.gross, scenarios))
+    for theirs, storage in ((net, None), (gross, gross - net)):
+        if given.shape[1] in (1, theirs.shape[1]) and np.allclose(given[0], theirs[0], 1e-9, 1e-9):
+            return storage
+    raise InputError(
+        "scenarios: expected the loads of the time series or its solution.scenarios, as its dispatch rests on storage. "
+        "For others, change solution.scenarios, whose demand is net of storage, and give the set points as arrays"
+    )
+
+
+def less_storage(case: Case, scenarios: Scenarios | None, storage: Array | None) -> Scenarios | None:
+    if storage is None:
+        return scenarios
+    scenarios = Scenarios(pd=case.pd) if scenarios is None else scenarios
+    (pd, qd), n = _demand(case, scenarios) - storage, max(len(scenarios), storage.shape[1])
+    return replace(repeated(scenarios, n), pd=pd.repeat(n // len(pd), 0), qd=qd.repeat(n // len(pd), 0))
+
+
+def repeated(scenarios: Scenarios, n: int) -> Scenarios:
+    """With `n` rows, from as many or from one."""
+    return scenarios if len(scenarios) == n else replace(scenarios, index=None)[np.zeros(n, int)]
+
+
+def _demand(case: Case, scenarios: Scenarios | None) -> Array:
+    """(2, n or 1, n_bus)"""
+    given = {} if scenarios is None else scenarios.given()
+    qd = given["qd"] if "qd" in given else reactive_demand(case, given.get("pd"))
+    return np.stack(np.broadcast_arrays(given.get("pd", case.pd[None]), qd))
+
+
+def require_no_controls(case: Case, who: str) -> None:
+    """The case of a solution keeps the `controls` that it was solved with."""
+    if case.controls:
+        raise InputError(f"controls: {who} cannot set {' or '.join(case.controls)}; give it the case without them")
 
 
 def _with_settings_of(case: Case, other: Case) -> Case:

@@ -21,6 +21,7 @@ from opfnet.methods.registry import METHODS
 from opfnet.methods.verdicts import cross_examine
 from opfnet.results.solution import Solution
 from opfnet.results.violations import entries_of, imbalance
+from opfnet.run.dispatching import require_no_controls
 from opfnet.run.power_flow import power_flow
 from opfnet.run.predictions import FIELDS, as_field, refuse_sizes, refuse_units
 from opfnet.support.errors import InputError, require_number, require_options
@@ -53,8 +54,7 @@ def evaluate(
     """
     require_options("evaluate", others, list(FIELDS), ("verify", "time"))
     case, seconds = require_case(case), np.nan if time is None else require_number("time", time)
-    if case.controls:
-        raise InputError("evaluate: expected a case without controls, as predictions hold no taps, shifts or shunts")
+    require_no_controls(case, "evaluate")
     scenarios = None if scenarios is None else check_scenarios(case, scenarios).copy()
     given = {"vm": vm, "va": va, "pg": pg, "qg": qg, **others}
     fields = {name: as_field(case, scenarios, name, values) for name, values in given.items() if values is not None}

@@ -29,6 +29,7 @@ from opfnet.methods.prediction import Predictor
 from opfnet.methods.registry import METHODS, names_of
 from opfnet.results.solution import Solution
 from opfnet.run.solving import solve
+from opfnet.run.dispatching import require_no_controls
 from opfnet.run.starting import given_start
 from opfnet.support.errors import InputError, require_choice, require_count, require_number, require_options
 
@@ -71,6 +72,7 @@ class Formulation:
         self._kind, self._penalty = choose_model(method, convex.split), convex.penalty
         self._has_costs = case.has_costs or bool(network_of(case).injections.cost.any())
         require_hard_limits(case, f"method {method!r}")
+        require_no_controls(case, f"method {method!r}")
         case = with_controls(case, ())
         self.case, self.method = case if self._has_costs else case.built(minimising_losses), method
         self.scenario = one_scenario(case, scenario)

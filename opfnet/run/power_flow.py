@@ -22,7 +22,7 @@ from opfnet.methods.flow.set_points import own_set_points
 from opfnet.methods.flow.solver import Start, Task, blank_outputs, chunk_size, make_task, solve_flows, stored_start
 from opfnet.results.flows import Flow
 from opfnet.results.solution import Solution
-from opfnet.run.dispatching import Dispatch, checked_dispatch, with_any_costs
+from opfnet.run.dispatching import Dispatch, checked_dispatch, less_storage, repeated, with_any_costs
 from opfnet.run.pipeline import Workers
 from opfnet.support.errors import InputError, require_choice
 from opfnet.support.parallel import count_workers
@@ -88,11 +88,10 @@ def checked_rule(slack: Any, q_limits: Any, dispatch: Any) -> Rule:
 
 def for_each_dispatch(scenarios: Scenarios | None, dispatch: Dispatch) -> Scenarios | None:
     """One scenario, or the case itself, is repeated for several rows of set points."""
+    scenarios = less_storage(dispatch.case, scenarios, dispatch.storage)
     if dispatch.n == 1:
         return scenarios
-    scenarios = Scenarios(pd=dispatch.case.pd) if scenarios is None else scenarios
-    if len(scenarios) == 1:
-        scenarios = replace(scenarios, index=None)[np.zeros(dispatch.n, int)]
+    scenarios = repeated(Scenarios(pd=dispatch.case.pd) if scenarios is None else scenarios, dispatch.n)
     return scenarios if dispatch.index is None else replace(scenarios, index=dispatch.index)
 
 

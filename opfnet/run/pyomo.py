@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from opfnet.run.dispatching import require_no_controls
 from opfnet.support.errors import InputError
 
 try:
@@ -52,6 +53,7 @@ def to_pyomo(case: Case, scenario: Scenarios | None = None) -> pyo.ConcreteModel
     """
     case = with_controls(case_of(case, scenario), ())
     require_hard_limits(case, "the Pyomo model")
+    require_no_controls(case, "the Pyomo model")
     model = pyo.ConcreteModel(name=case.name)
     model.case = case
     form = _Form(model)

@@ -9,6 +9,7 @@ from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE, check
 from opfnet.grid.network import network_of
+from opfnet.grid.reserves import fill_reserves
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
@@ -17,6 +18,8 @@ from opfnet.methods.ac.solver import solve_exactly
 from opfnet.results.solution import Solution
 from opfnet.run.pipeline import Chunk, Pipeline, Workers
 from opfnet.support.errors import InputError
+
+TIE_BREAK = 1e-4  #: the highest penalty for a p.u., beside a squared distance in p.u.; it moves a unit by half as much
 
 
 def repair(solution: Solution, *, workers: int | None = None, progress: bool | None = None) -> Solution:
@@ -43,7 +46,7 @@ def repair(solution: Solution, *, workers: int | None = None, progress: bool | N
 
 
 def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, width: int) -> Answers:
-    plain, network = case.built(_without_segments), network_of(case)
+    plain, network = case.built(_for_distances), network_of(case)
     limits = batch if plain is case else make_batch(plain, scenarios)
     distance = np.zeros((batch.n, limits.lower.shape[1], 3))
     distance[:, : case.n_gen] = np.stack([pg**2, -2 * pg, np.ones_like(pg)], axis=2)
@@ -53,6 +56,7 @@ def _nearest(case: Case, scenarios: Scenarios | None, batch: Batch, pg: Array, w
     _by_way_of_the_optimum(plain, limits, distance, found, width)
 
     answers = found._replace(point=found.point._replace(injection=network.injections.split(found.point.injection)))
+    fill_reserves(network, batch, answers.point.injection)
     for duals in answers.point.duals():
         duals[:] = np.nan
     answers.cost[:], violation = check(network, batch, answers.point)[:2]
@@ -75,6 +79,19 @@ def _by_way_of_the_optimum(case: Case, batch: Batch, distance: Array, found: Ans
             case, batch._replace(cost=distance).take(rows[[k]]), nearest, start.point, width, any_optimum=True
         )
         found.put(rows[[k]], nearest if nearest.status[0] == Status.OPTIMAL else start)
+
+
+def _for_distances(case: Case) -> Case:
+    """A point beyond a soft limit is feasible, so penalties only choose among points that are as near."""
+    plain, network = _without_segments(case), network_of(case)
+    penalties = np.r_[network.overload_penalty, network.voltage_penalty]
+    if not (highest := penalties[np.isfinite(penalties)].max(initial=0)):
+        return plain
+    buses, branches, share = case.buses, case.branches, TIE_BREAK / highest
+    return plain.replace(
+        buses=buses.replace(voltage_penalty=share * buses.voltage_penalty),
+        branches=branches.replace(overload_penalty=share * branches.overload_penalty),
+    )
 
 
 def _without_segments(case: Case) -> Case:

@@ -14,10 +14,12 @@ from opfnet.grid.network import network_of
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.results.solution import Solution
+from opfnet.support.errors import InputError
 
 MARGIN = 0.1  #: of its marginal cost, by which a unit's default bids lie above and below that
 LEAST_MARGIN = 0.01  #: of a typical unit's marginal cost; it keeps units that cost nothing from moving for nothing
 NEAR = 1e-6  #: p.u.; a schedule this close to a kink of a cost is on it
+NOT_OF_COSTS = "expected a solution of opfnet.solve, got that of a redispatch, whose bids are no part of its case"
 
 
 class Bids(NamedTuple):
@@ -108,6 +110,12 @@ class Redispatched(Solution):
     def __getitem__(self, rows: Any) -> Solution:
         chosen = np.atleast_1d(np.arange(len(self))[rows])
         return replace(super().__getitem__(chosen), bids=self.bids.take(chosen))  # type: ignore[call-arg]
+
+    def sensitivity(self, of: str, to: str = "pd", **options: Any) -> Any:
+        raise InputError(f"sensitivity: {NOT_OF_COSTS}")
+
+    def marginal_emissions(self, **options: Any) -> Any:
+        raise InputError(f"marginal_emissions: {NOT_OF_COSTS}")
 
     @cached_property
     def _own(self) -> Batch:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
+from opfnet.grid.scenarios import Scenarios, nominal
 from opfnet.grid.validation import refuse
+from opfnet.methods.steps import has_steps
 from opfnet.report.document import Card
-from opfnet.support.errors import require_number
+from opfnet.support.errors import InputError, require_number
 
 SUPPLY_BAND = 0.9, 1.1  #: p.u.; what EN 50160 allows a supply voltage
 NO_BAND = 0.0, 2.0  #: p.u.; how pandapower says that a bus has no limit
@@ -57,3 +60,29 @@ def with_limits(case: Case, vm_min: float | None = None, vm_max: float | None = 
     rating_from, rating_to = np.where(unrated, plates, [branches.rating_from, branches.rating_to])
     rated = branches.replace(rating_from=rating_from, rating_to=rating_to)
     return case.replace(buses=buses.replace(**band), branches=rated), assumed
+
+
+def within(limited: Case, case: Case, scenarios: Scenarios) -> Scenarios:
+    """Aligned scenarios for `limited`: where they only repeat a limit of `case`, the study's own holds."""
+    limits: dict[str, Any] = {
+        name: np.where(values == nominal(case, name), nominal(limited, name), values)
+        for name, values in scenarios.given().items()
+        if name in ("rating", "vm_min", "vm_max") and limited is not case
+    }
+    return replace(scenarios, **limits) if limits else scenarios
+
+
+def with_hard_limits(case: Case) -> Case:
+    """For a question that has no cost to weigh a penalty against."""
+    if np.isinf(np.r_[case.branches.overload_penalty, case.buses.voltage_penalty]).all():
+        return case
+    buses, branches = case.buses.replace(voltage_penalty=np.inf), case.branches.replace(overload_penalty=np.inf)
+    return case.replace(buses=buses, branches=branches)
+
+
+def require_no_steps(case: Case, study: str) -> None:
+    if has_steps(case):
+        raise InputError(
+            f"controls: {study} cannot set {' or '.join(case.controls)} in whole steps, as the case of a solve with "
+            "controls= asks. Give it the case itself, with the settings that you want to hold"
+        )

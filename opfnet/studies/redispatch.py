@@ -23,12 +23,12 @@ from opfnet.io.tables.bids import read_bids
 from opfnet.io.tables.stated import Stated
 from opfnet.methods.registry import require_method
 from opfnet.results.solution import Solution
-from opfnet.run.dispatching import by_unit, common_index, with_any_costs
+from opfnet.run.dispatching import by_unit, common_index, less_storage, repeated, storage_beside, with_any_costs
 from opfnet.run.pipeline import Chunk
 from opfnet.run.solving import prepare
 from opfnet.studies.bids import Bids, Redispatched, priced, with_bids, with_two_segments
 from opfnet.studies.inputs import as_profile
-from opfnet.studies.limits import with_limits
+from opfnet.studies.limits import with_limits, within
 from opfnet.studies.profiles import step_hours
 from opfnet.studies.redispatch_report import Redispatch
 from opfnet.support.errors import InputError
@@ -77,9 +77,11 @@ def redispatch(
         raise InputError(f"method: expected an exact one for a redispatch, 'ac' or 'ipopt', got {method!r}")
     limited, assumed = require_case(case).built(with_limits)
     spelling = {"decimal": decimal, "sep": sep, "unit": unit, "encoding": encoding}
-    if isinstance(schedule, Solution):
-        scenarios, schedule = schedule.scenarios if scenarios is None else scenarios, _dispatch_of(case, schedule)
+    if isinstance(market := schedule, Solution):
+        scenarios, schedule = market.scenarios if scenarios is None else scenarios, _dispatch_of(case, market)
     scenarios, schedule = _read(case, scenarios, schedule, spelling)
+    scenarios = less_storage(case, scenarios, storage_beside(market, scenarios))
+    scenarios = None if scenarios is None else within(limited, case, scenarios)
     offers = {"up": up, "down": down, "up_max": up_max, "down_max": down_max}
     for name, values in ({} if bids is None else read_bids(bids, case)).items():
         if offers[name] is not None:
@@ -148,9 +150,7 @@ def _aligned(case: Case, scenarios: Scenarios | None, given: dict[str, Any]) -> 
         raise InputError(f"expected one row, or one for each hour, got {several}")
     index = common_index({name: index for name, index in indexes.items() if index is not None and len(index) == n})
     if scenarios is not None or n > 1:
-        scenarios = Scenarios(pd=case.pd) if scenarios is None else scenarios
-        scenarios = scenarios if len(scenarios) == n else replace(scenarios, index=None)[np.zeros(n, int)]
-        scenarios = replace(scenarios, index=index)
+        scenarios = replace(repeated(Scenarios(pd=case.pd) if scenarios is None else scenarios, n), index=index)
     volumes = {name: np.where(np.isnan(columns[name]), np.inf, columns[name]) for name in VOLUMES}
     return scenarios, _scheduled(case, scenarios, Bids(**columns | volumes))
 

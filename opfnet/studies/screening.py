@@ -21,9 +21,9 @@ from opfnet.run.dispatching import checked_dispatch, with_any_costs
 from opfnet.run.pipeline import Workers
 from opfnet.run.power_flow import checked_rule, for_each_dispatch
 from opfnet.studies.inputs import as_scenarios
-from opfnet.studies.limits import with_limits
+from opfnet.studies.limits import with_limits, within
 from opfnet.studies.outages import KINDS, chosen_outages
-from opfnet.studies.screening_limits import emergency_limits
+from opfnet.studies.screening_limits import Limits, emergency_limits
 from opfnet.studies.screening_report import Screening, Setup
 from opfnet.studies.screening_tally import Findings, Tally, findings
 
@@ -56,10 +56,11 @@ def screen(
     outages: of several elements at once, as [{"branches": [7, 8]}, ...], or as a dict of those by name.
     slack, q_limits: how the units respond, as for `power_flow`.
     """
-    case, assumed = with_limits(with_any_costs(case))
+    stated, (case, assumed) = case, with_limits(with_any_costs(case))
     rule, limits = checked_rule(slack, q_limits, dispatch), emergency_limits(case, rating, vm_margin)
     if scenario is not None:
         scenario = check_scenarios(case, as_scenarios("scenario", scenario, case, "pd", over_time=False)).copy()
+        scenario = within(case, stated, scenario)
     given = checked_dispatch(case, dispatch, scenario)
     scenarios, singles = (
         for_each_dispatch(scenario, given),
@@ -87,6 +88,7 @@ def _with_all_that_runs(case: Case, scenarios: Scenarios | None) -> Case:
 
 class _Job(NamedTuple):
     period: int
+    limits: Limits
     before: Before
     intact: States
     measures: Array  #: of the intact grid
@@ -100,7 +102,8 @@ def _jobs(setup: Setup) -> Iterator[_Job]:
     for period in range(setup.n_period):
         before = setup.before(period)
         intact = before.after([Outage()], setup.dispatch.take(slice(period, period + 1)).start or last)
-        job = partial(_Job, period, before, intact, setup.limits.measure(intact)[0])
+        limits = setup.limits.of(before.batch)
+        job = partial(_Job, period, limits, before, intact, limits.measure(intact)[0])
         rows = _happening(before, setup.outages) if intact.outcome[0] == CONVERGED else np.zeros(0, int)
         last = Start(intact.va, intact.vm) if len(rows) else last
         yield job(np.zeros(1, int), len(setup.outages) - len(rows))
@@ -133,6 +136,6 @@ def _carried(intact: States, outages: list[Outage]) -> Array:
 def _screened(setup: Setup, job: _Job) -> tuple[int, Findings]:
     intact = job.intact
     if not job.rows[0]:
-        return job.steps, findings(setup.limits, job.period, job.rows, job.before, intact, intact, None)
+        return job.steps, findings(job.limits, job.period, job.rows, job.before, intact, intact, None)
     states = job.before.after([setup.outages[row] for row in job.rows], Start(intact.va, intact.vm, intact.regime))
-    return job.steps, findings(setup.limits, job.period, job.rows, job.before, intact, states, job.measures)
+    return job.steps, findings(job.limits, job.period, job.rows, job.before, intact, states, job.measures)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
@@ -30,6 +31,14 @@ class Limits(NamedTuple):
     kind: Array  #: (n_limit,) position in NAMES
     text: str  #: the ratings and the margin, in words
     lacking: int  #: branches with a normal rating, but not the one that was asked for
+    asked: tuple[Any, float]  #: the rating and the margin
+
+    def of(self, batch: Batch) -> Limits:
+        """For one scenario, whose ratings and voltage limits are then the normal ones."""
+        usual = make_batch(self.case)
+        if all(np.array_equal(getattr(batch, name), getattr(usual, name)) for name in NAMES):
+            return self
+        return emergency_limits(self.case, *self.asked, batch)
 
     def measure(self, states: States) -> Array:
         """(n, n_limit); NaN at a dead bus."""
@@ -48,19 +57,21 @@ class Limits(NamedTuple):
         return measures
 
 
-def emergency_limits(case: Case, rating: Any, vm_margin: Any) -> Limits:
-    network, branches, lacking = network_of(case), case.branches, 0
+def emergency_limits(case: Case, rating: Any, vm_margin: Any, batch: Batch | None = None) -> Limits:
+    normal, branches, lacking = (batch or make_batch(case)).row(0), case.branches, 0
+    limit = normal.rating.reshape(2, -1)
     margin = require_number("vm_margin", vm_margin, 0, 1)
     if isinstance(rating, str):
         name = require_choice("rating", rating, RATINGS)
-        text, limit = f"rating {name}", network.rating
+        text = f"rating {name}"
         for higher in (branches.rating_b, branches.rating_c)[: RATINGS.index(name)]:
             limit = np.where(np.isnan(higher), limit, higher / case.base_mva)
             lacking = int((np.isnan(higher) & np.isfinite(limit).any(axis=0) & branches.in_service).sum())
     else:
         if isinstance(rating, bool) or not (factor := require_number("rating", rating, 0, 10)):
             raise InputError(f"rating: expected A, B, C or a factor above 0, got {rating!r}")
-        text, limit = f"{factor:g} times the normal rating", factor * network.rating
+        text, limit = f"{factor:g} times the normal rating", factor * limit
     text += f", and the normal voltage limits{f' widened by {margin:g} p.u.' if margin else ''}"
-    bound = np.r_[np.ones(case.n_branch), margin - network.vm_min, network.vm_max + margin]
-    return Limits(case, limit, bound, np.repeat([0, 1, 2], [case.n_branch, case.n_bus, case.n_bus]), text, lacking)
+    bound = np.r_[np.ones(case.n_branch), margin - normal.vm_min, normal.vm_max + margin]
+    kind = np.repeat([0, 1, 2], [case.n_branch, case.n_bus, case.n_bus])
+    return Limits(case, limit, bound, kind, text, lacking, (rating, vm_margin))

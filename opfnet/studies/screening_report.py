@@ -285,7 +285,7 @@ class Screening(Study):
         columns |= {end: of_limits(buses.id[getattr(branches, end)], None) for end in ("bus_from", "bus_to")}
         columns |= {"limit": np.array(NAMES)[kind], "value": violations["measure"] * SHOWN[kind]}
         columns |= {
-            "bound": self._setup.limits.bound[limit] * SHOWN[kind],
+            "bound": violations["bound"] * SHOWN[kind],
             "before": violations["before"] * SHOWN[kind],
         }
         columns["outage"] = np.array(self._setup.labels, object)[violations["outage"]]

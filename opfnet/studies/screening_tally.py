@@ -13,10 +13,10 @@ from opfnet.results.reasons import flow_failure, listed
 from opfnet.studies.screening_limits import NAMES, TOLERANCE, WORSE, Limits
 
 MOST_KEPT = 50_000  #: violations of each kind
-#: `measure` and `before` are as in Limits.
+#: `measure`, `bound` and `before` are as in Limits.
 VIOLATION = np.dtype(
     [(name, np.int32) for name in ("period", "outage", "limit", "kind")]
-    + [(name, float) for name in ("measure", "before", "excess")]
+    + [(name, float) for name in ("measure", "bound", "before", "excess")]
 )
 
 
@@ -58,7 +58,8 @@ def findings(
     found = np.zeros(len(row), VIOLATION)
     found["period"], found["outage"], found["limit"], found["kind"] = period, outages[row], limit, limits.kind[limit]
     found["measure"], found["before"] = measures[row, limit], (measures[0] if usual is None else usual)[limit]
-    found["excess"] = found["measure"] - limits.bound[limit]
+    found["bound"] = limits.bound[limit]
+    found["excess"] = found["measure"] - found["bound"]
     parts = np.hsplit(measures, [case.n_branch, case.n_branch + case.n_bus])
     extremes = np.column_stack([np.fmax.reduce(part, axis=1, initial=np.nan) for part in parts])
     islanding = {

@@ -17,7 +17,7 @@ from opfnet.grid.tables import Array
 from opfnet.results.solution import Solution
 from opfnet.run.solving import solve
 from opfnet.studies.inputs import as_scenarios
-from opfnet.studies.limits import with_limits
+from opfnet.studies.limits import require_no_steps, with_hard_limits, with_limits
 from opfnet.studies.outages import KINDS, chosen_outages
 from opfnet.studies.screening_limits import emergency_limits
 from opfnet.studies.secure_outages import Outcomes
@@ -51,7 +51,7 @@ def secure_dispatch(
     redispatch: MW by which each unit may be moved after an outage: one number, one for each generator, or a mapping
         by id or name. By default none may: the units only share the imbalance and hold their voltages.
     """
-    case = require_case(case)
+    require_no_steps(require_case(case), "secure_dispatch")
     case = case_of(case, None if scenario is None else as_scenarios("scenario", scenario, case, "pd", over_time=False))
     case, assumed = with_limits(case)
     chosen = chosen_outages(case, dict(zip(KINDS, (branches, generators, dc_lines), strict=True)), outages)
@@ -108,7 +108,8 @@ def _reach(case: Case, redispatch: Any) -> Array | None:
 def _eased(case: Case, rating: str | float, vm_margin: float) -> Case:
     """The case with the limits that hold after an outage, which are those that `screen` checks."""
     buses, (rating_from, rating_to) = case.buses, emergency_limits(case, rating, vm_margin).rating * case.base_mva
-    return without_limits_on_sums(case).replace(
+    eased = without_limits_on_sums(case).replace(
         buses=buses.replace(vm_min=buses.vm_min - vm_margin, vm_max=buses.vm_max + vm_margin),
         branches=case.branches.replace(rating_from=rating_from, rating_to=rating_to, angle_min=None, angle_max=None),
     )
+    return with_hard_limits(eased)

@@ -81,7 +81,7 @@ def solve_with_cuts(case: Case, cuts: Cuts, last: Answers, spring: float) -> tup
         _solve(joined, make_batch(joined)._replace(cost=cost), answers, start, is_near, elastic_price)
         if answers.status[0] == Status.OPTIMAL:
             break
-    answers.cost[:] = (batch.cost[0] * answers.point.injection.T ** np.arange(cost.shape[2])).sum()
+    answers.cost[:] -= springs @ (answers.point.injection[0] - was) ** 2
     return joined, answers, weight * answers.point.row_dual[0, own:]
 
 
@@ -107,4 +107,5 @@ def _solve(case: Case, batch: Batch, answers: Answers, start: Point, is_near: bo
     verdict = check(network, own, answers.point, answers.flow)
     if trace.outcome[0] == CONVERGED and verdict.feasible[0]:
         answers.status[0], answers.engine[0] = Status.OPTIMAL, ENGINES.index("block")
-        answers.violation[:], answers.shed[:], answers.imbalance[:] = verdict.violation, 0.0, 0.0
+        answers.cost[:], answers.violation[:] = verdict.cost, verdict.violation
+        answers.shed[:], answers.imbalance[:] = 0.0, 0.0

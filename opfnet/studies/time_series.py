@@ -20,10 +20,11 @@ from opfnet.grid.tables import Array, Table
 from opfnet.methods.registry import METHODS, require_method
 from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
+from opfnet.run.dispatching import WithStorage
 from opfnet.run.starting import require_model
 from opfnet.studies.accounts import Accounts
 from opfnet.studies.labels import labelled
-from opfnet.studies.limits import Assumed, with_limits
+from opfnet.studies.limits import Assumed, with_limits, within
 from opfnet.studies.linking import profile, with_storage
 from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
@@ -95,7 +96,7 @@ def time_series(
     if limited is not case and options.get("model") is not None:
         require_model(options["model"], case)
         options["model"] = replace(options["model"], case=limited)
-    limited = with_controls(limited, controls)
+    limited, scenarios = with_controls(limited, controls), within(limited, case, scenarios)
     plan, commitment = plan_dispatch(limited, scenarios, lengths, rows, linked, window, look_ahead, options), None
     if commit or isinstance(commit, Mapping):
         from opfnet.studies.commitment import commit_units
@@ -154,7 +155,9 @@ class TimeSeries(Study):
         assert answers is not None
         stored, stores = self._accounts.stored, np.arange(len(self.case.storage))
         loaded = with_storage(self.case, self.scenarios, stores, stored.discharge - stored.charge, stored.q)
-        return Solution(self._plan.case, loaded, self.method, answers)
+        if not (stored.discharge.any() or stored.charge.any() or stored.q.any()) or loaded is self.scenarios:
+            return Solution(self._plan.case, loaded, self.method, answers)
+        return WithStorage(self._plan.case, loaded, self.method, answers, self.scenarios)
 
     @cached_property
     def periods(self) -> pd.DataFrame:

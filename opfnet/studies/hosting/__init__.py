@@ -68,7 +68,7 @@ def hosting_capacity(  # type: ignore[misc]
         for name in options.keys() - {"workers"} if redispatch else ():
             raise InputError(f"{name}: expected none with redispatch=True, which sets all units itself")
         sites = checked_sites(case, cap, buses, export, power_factor, vm_min, vm_max)
-        profile = checked_profile(sites.case, scenario)
+        profile = checked_profile(sites.case, case, scenario)
         return (each_with_redispatch if redispatch else each_alone)(sites, profile, progress, **options)
     from opfnet.studies.hosting.total import best_total
 

@@ -25,6 +25,7 @@ from opfnet.studies.hosting.search import Found, Periods
 from opfnet.studies.hosting.shortlist import Shortlist
 from opfnet.studies.hosting.sites import Sites
 from opfnet.studies.inputs import as_scenarios
+from opfnet.studies.limits import within
 from opfnet.studies.screening_limits import TOLERANCE
 from opfnet.support.parallel import count_workers, in_order, progress_bar
 
@@ -72,8 +73,10 @@ def each_with_redispatch(
     return BusCapacities(sites, None, _labels(profile), found, {})
 
 
-def checked_profile(case: Case, given: Any) -> Scenarios | None:
-    return None if given is None else check_scenarios(case, as_scenarios("scenario", given, case, "pd", False)).copy()
+def checked_profile(limited: Case, case: Case, given: Any) -> Scenarios | None:
+    if given is None:
+        return None
+    return within(limited, case, check_scenarios(limited, as_scenarios("scenario", given, case, "pd", False)).copy())
 
 
 def _labels(profile: Scenarios | None) -> pd.Index | None:

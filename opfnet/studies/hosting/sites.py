@@ -18,7 +18,7 @@ from opfnet.grid.validation import refuse
 from opfnet.io.cases import load_case
 from opfnet.io.tables.equipment import read_caps
 from opfnet.run.dispatching import with_any_costs
-from opfnet.studies.limits import Assumed, with_limits
+from opfnet.studies.limits import Assumed, require_no_steps, with_hard_limits, with_limits
 from opfnet.support.errors import InputError, require_number
 
 LOWEST_FACTOR = 0.1
@@ -74,7 +74,8 @@ def checked_sites(
             f"power_factor: expected {LOWEST_FACTOR} to 1 for a unit that supplies reactive power, or -{LOWEST_FACTOR} "
             f"to -1 for one that absorbs it, got {power_factor!r}"
         )
-    limited, assumed = with_limits(with_any_costs(case), vm_min, vm_max)
+    limited, assumed = with_limits(with_hard_limits(with_any_costs(case)), vm_min, vm_max)
+    require_no_steps(limited, "hosting_capacity")
     units, node = limited.generators, network_of(limited).node[limited.generators.bus]
     adjustable = units.in_service & (units.pg_min < units.pg_max) & (units.pg_max > 0)
     supply = adjustable & (make_batch(limited).reference[0, node] == node)

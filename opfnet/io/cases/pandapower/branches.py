@@ -123,6 +123,14 @@ def _tap_ranges(model: PerUnitNet) -> dict[str, Array]:
 def _at_extremes(model: PerUnitNet) -> Iterator[tuple[list[Array], Array]]:
     """For the first tap changers and then the second, the branch matrix at either end and one step from the lowest,
     and the steps between the ends."""
+    for column, limits, n_steps in changers(model):
+        ends = [{kind: both[end] for kind, both in limits.items()} for end in (0, 1)]
+        ends.append({kind: np.minimum(low + 1, high) for kind, (low, high) in limits.items()})
+        yield [model.branch_with(column, positions) for positions in ends], n_steps
+
+
+def changers(model: PerUnitNet) -> Iterator[tuple[str, dict[str, Array], Array]]:
+    """For the first tap changers and then the second: their column, its range by table, and the steps by branch."""
     for changer in ("tap", "tap2"):
         kinds = [kind for kind in TRANSFORMERS if f"{changer}_pos" in model.net[kind]]
         limits = {kind: _positions(model.net, model.net[kind], changer) for kind in kinds}
@@ -131,9 +139,7 @@ def _at_extremes(model: PerUnitNet) -> Iterator[tuple[list[Array], Array]]:
             if run.kind in limits:
                 n_steps[run.rows] = np.nan_to_num(np.ptp(limits[run.kind], axis=0))
         if n_steps.any():
-            ends = [{kind: both[end] for kind, both in limits.items()} for end in (0, 1)]
-            ends.append({kind: np.minimum(low + 1, high) for kind, (low, high) in limits.items()})
-            yield [model.branch_with(f"{changer}_pos", positions) for positions in ends], n_steps
+            yield f"{changer}_pos", limits, n_steps
 
 
 def _positions(net: Any, table: pd.DataFrame, changer: str) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from opfnet.io.cases.pandapower.branches import branches, check_tap_tables
 from opfnet.io.cases.pandapower.buses import buses
 from opfnet.io.cases.pandapower.loads import shunts
 from opfnet.io.cases.pandapower.model import PerUnitNet
+from opfnet.io.cases.pandapower.positions import require_same_grid, tables_at
 from opfnet.io.cases.pandapower.results import result_tables
 from opfnet.io.cases.pandapower.tables import bus_rows, optional, require
 from opfnet.io.sources import damaged
@@ -35,7 +37,9 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
 def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
     """Fill the `res_*` tables and `res_cost` of the net that the solution's case was read from, as `runopp` does.
 
-    scenario: a position or a label, if the solution has several. The net's other tables stay as they are.
+    Of the net's other tables, only `tap_pos` and a shunt's `step` change, where the solution's `controls` set them.
+
+    scenario: a position or a label, if the solution has several.
     """
     extra("pandapower", "write_back")
     if scenario is not None:
@@ -45,13 +49,16 @@ def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
     status = np.ravel(solution.status)[0]
     if not (np.all(solution.solved) or (status == "infeasible" and _loses_only_islands(solution))):
         raise InputError(f"write_back: expected a state that serves all connected load, got the status {status}")
-    if solution.case.controls:
-        raise InputError("write_back: expected a solution without controls=, as the net's taps would not be its own")
     case, (model, own) = solution.case, _read(net)
     for table in ("buses", "generators", "branches", "dc_lines"):
         if not np.array_equal(getattr(case, table).id, getattr(own, table).id):
             raise InputError(f"write_back: expected the net that {case.name} was read from, but the {table} differ")
-    net.update(result_tables(solution, model, own))
+    if set_anew := tables_at(solution, model, own):
+        changed = copy(net)
+        changed.update(set_anew)
+        model, moved = _read(changed)
+        require_same_grid(solution, own, moved)
+    net.update(set_anew | result_tables(solution, model, own))
     cost = float(np.ravel(solution.served_cost)[0])
     net.update(res_cost=cost, OPF_converged=bool(status == "optimal"), converged=bool(status == "converged"))
 
