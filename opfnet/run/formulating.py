@@ -28,8 +28,8 @@ from opfnet.methods.convex.solvers import require_solver
 from opfnet.methods.prediction import Predictor
 from opfnet.methods.registry import METHODS, names_of
 from opfnet.results.solution import Solution
-from opfnet.run.solving import solve
 from opfnet.run.dispatching import require_no_controls
+from opfnet.run.solving import solve
 from opfnet.run.starting import given_start
 from opfnet.support.errors import InputError, require_choice, require_count, require_number, require_options
 

@@ -22,7 +22,6 @@ from opfnet.grid.answers import ENGINES, Answers, Point, Status
 from opfnet.grid.batch import case_of, make_batch
 from opfnet.grid.case import LIMITS, Case
 from opfnet.grid.checker import check
-from opfnet.grid.controls import with_controls
 from opfnet.grid.network import network_of, require_hard_limits
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
@@ -51,7 +50,7 @@ def to_pyomo(case: Case, scenario: Scenarios | None = None) -> pyo.ConcreteModel
     Variables: vm (p.u.), va (degrees), pg (MW), qg (MVAr), dc_line_p, dc_line_q_from and dc_line_q_to.
     Expressions: cost ($/h), the flows p_from, q_from, p_to and q_to, and the demands pd and qd, which may be assigned.
     """
-    case = with_controls(case_of(case, scenario), ())
+    case = case_of(case, scenario)
     require_hard_limits(case, "the Pyomo model")
     require_no_controls(case, "the Pyomo model")
     model = pyo.ConcreteModel(name=case.name)

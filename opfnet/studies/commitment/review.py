@@ -37,7 +37,7 @@ def likely_flows(window: Window) -> tuple[Array, Array]:
     """MW (n, n_branch) and (n_output, n), if each unit could give any output at its mean cost at full load."""
     case, batch, units, injections = window.fleet.case, window.batch, window.fleet.units, window.injections
     is_theirs = np.isin(injections.quantity, units) & (np.arange(len(injections)) < injections.reserves.start)
-    cost = np.array(np.broadcast_to(batch.cost, (window.n, *batch.cost.shape[1:])))
+    cost = batch.cost.repeat(window.n // len(batch.cost), axis=0)
     cost[:, is_theirs] = 0
     cost[:, is_theirs, 1] = case.base_mva * window.mean_costs[injections.quantity[is_theirs]].T
     answers = _solved(window, batch._replace(lower=np.where(is_theirs, 0, batch.lower), cost=cost))
