@@ -12,15 +12,17 @@ from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
+from opfnet.kernel.control import DOUBTFUL
 from opfnet.kernel.problem import Settings
-from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, RECOVERY, RIGID, SHEDDING, WARM, Attempts, for_size
 from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
 from opfnet.methods.linked.ramps import likely_to_bind
 
-NEARBY = WARM._replace(barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
+NEARBY = WARM._replace(**RIGID, barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
 FROM_APART = NEARBY._replace(barrier=1e-2, floor=0.1)
+FIRST = COLD._replace(**RIGID, patience=15)
 FEW = 32  #: units with ramps, up to which all get rows from the start, as a second round would cost more
 REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
 FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
@@ -198,6 +200,8 @@ class Window:
                 point = attempts.cold if warm is None else joined.point(*warm[:3])
                 if not len(attempts.attempt(np.arange(1), point, settings)):
                     break
+                if warm is None and not sheds and attempts.trace.outcome[0] == DOUBTFUL:
+                    break
         else:
             from opfnet.methods.ipopt import solve_with_ipopt
 
@@ -210,4 +214,4 @@ class Window:
         if sheds:
             return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
         warm = [] if start is None else [(start, FROM_APART if start.whole is None else NEARBY)]
-        return [*warm, (None, for_size(COLD, self.period.case))]
+        return [*warm, *((None, for_size(settings, self.period.case)) for settings in (FIRST, COLD))]

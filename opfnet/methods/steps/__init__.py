@@ -14,7 +14,7 @@ from opfnet.grid.batch import Batch
 from opfnet.grid.case import Case
 from opfnet.grid.scaling import on_fitting_base
 from opfnet.kernel.entry import lanes_for
-from opfnet.methods.ac.attempts import COLD, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, RIGID, WARM, Attempts, for_size
 from opfnet.methods.registry import Engine
 from opfnet.methods.steps.positions import steps_of
 from opfnet.methods.steps.search import Search
@@ -80,4 +80,5 @@ def _solve(
 def _try_on_kernel(case: Case, batch: Batch, answers: Answers, start: Point) -> None:
     """A candidate without an optimum is dropped, so no time goes into a verdict on it."""
     attempts = Attempts(case, batch, answers, lanes_for(sys.maxsize))
-    attempts.attempt(attempts.attempt(np.arange(batch.n), start, WARM), attempts.cold, for_size(COLD, case))
+    left = attempts.attempt(np.arange(batch.n), start, WARM._replace(**RIGID))
+    attempts.attempt(left, attempts.cold, for_size(COLD, case))
