@@ -118,6 +118,7 @@ OPTIMA = {
 #: Calls that give something else, which must not depend on where a limit is stated.
 OTHERS = {
     "soc": (lambda c, s: solve(c, s, method="soc").cost, SOFT + CONTROLLED),
+    "certify": (lambda c, s: solve(c, s, certify=True).bound, SOFT),
     "dc": (lambda c, s: solve(c, s, method="dc").cost, SOFT + CONTROLLED),
     "formulate": (lambda c, s: opfnet.formulate(c, s, method="soc").solve().cost, SOFT + CONTROLLED),
     "loading": (lambda c, s: opfnet.power_flow(c, s).loading, ()),
@@ -168,6 +169,12 @@ def test_sensitivities_are_finite_differences(feature):
     found = solve(case, scenario)
     assert found.sensitivity("pg", columns=4)[0] == pytest.approx(slope, abs=1e-3)
     assert found.marginal_emissions()[0, 3] == pytest.approx(slope @ case.generators.emission_rate, abs=1e-3)
+
+
+@pytest.mark.parametrize("module", ["Qcac", "Cost", "Violations"])
+def test_a_module_that_knows_no_controls_refuses_them(module):
+    with pytest.raises(InputError, match="controls"):
+        getattr(opfnet.nn, module)(stated("taps")[0])
 
 
 def test_a_redispatch_has_no_sensitivities():

@@ -15,6 +15,7 @@ from torch import Tensor
 from opfnet.grid.case import Case
 from opfnet.grid.rows import MATRICES
 from opfnet.nn.per_unit import DISPATCH, STATE, GridModule, Values
+from opfnet.run.dispatching import require_no_controls
 
 
 class Flows(NamedTuple):
@@ -29,6 +30,7 @@ class Flows(NamedTuple):
 class _Branches(GridModule):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
+        require_no_controls(case, f"nn.{type(self).__name__}")
         grid = self.grid
         for name in ("own", "mutual", "shunt", "current"):
             values = getattr(grid, name).ravel()[:, None]

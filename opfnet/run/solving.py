@@ -17,6 +17,7 @@ from opfnet.grid.answers import Answers, Point
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.controls import with_controls
+from opfnet.grid.network import require_hard_limits
 from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
@@ -128,6 +129,8 @@ def prepare(
         raise InputError(f"controls: method {facts.name!r} cannot set {' or '.join(case.controls)}; an exact one can")
     if certify and case.controls:
         raise InputError("certify: the relaxation cannot set taps, shifts or shunts, so it gives no bound for them")
+    if certify:
+        require_hard_limits(case, "the relaxation of certify")
     if continuous and not case.controls:
         raise InputError("continuous: expected it with controls=, got none")
     is_stepped = not continuous and has_steps(case)
