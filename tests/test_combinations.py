@@ -1,5 +1,6 @@
 """Whatever a user can state, against whatever they can call: each pair is right, or is refused by name."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -10,6 +11,7 @@ import pytest
 
 import opfnet
 from opfnet import InputError, Scenarios, solve
+from opfnet.cli import main
 
 BY_SCENARIO = ("rating", "voltages", "interface")
 SOFT, CONTROLLED = ("soft rating", "soft voltage"), ("taps", "steps")
@@ -226,6 +228,25 @@ def test_a_screen_takes_the_limits_of_each_period():
 def test_the_rating_of_one_branch_leaves_the_others_their_nameplates(call):
     case = grid().edit("branches", 1, rating=np.inf, nameplate_from=150, nameplate_to=150)
     assert call(case, Scenarios(rating=pd.DataFrame({5: [200.0]}))) == pytest.approx(150, abs=1)
+
+
+def test_the_commands_take_all_at_once_and_read_their_own_tables(tmp_path, capsys):
+    case = stated("interface")[0]
+    for feature in (*SOFT, "reserves", "cap", "constraint"):
+        case = IN_THE_CASE[feature](case)
+    opfnet.write_case(case := linked(case), tmp_path / "grid.m", approximate=True)
+    (tmp_path / "loads.csv").write_text("pd:3,rating:2,vm_max:1,interface_max:out\n70,100,1.06,300\n94,60,1.05,200\n")
+    hours = opfnet.read_scenarios(tmp_path / "loads.csv", case)
+
+    def cost(command, *words):
+        with pytest.raises(SystemExit, match="0"):
+            main([command, *map(str, [tmp_path / "grid.m", *words, "--loads", tmp_path / "loads.csv", "--json"])])
+        return json.loads(capsys.readouterr().out)["cost"]
+
+    assert cost("solve", "--out", tmp_path) == pytest.approx(solve(case, hours, method="ipopt").cost, 1e-6)
+    assert cost("timeseries") == pytest.approx(opfnet.time_series(case, hours, method="ipopt").totals()["cost"], 1e-6)
+    cost("redispatch", tmp_path / "generators.csv", "--out", tmp_path / "moved")
+    assert pd.read_csv(tmp_path / "moved" / "moves.csv").empty
 
 
 def test_a_dispatch_of_linked_hours_brings_its_storage():

@@ -10,6 +10,7 @@ import numpy as np
 from opfnet.grid.answers import Answers, Point, Status
 from opfnet.grid.batch import Batch, check_scenarios, make_batch
 from opfnet.grid.case import Case
+from opfnet.grid.limit_tables import OF_DISPATCH
 from opfnet.grid.network import Network, network_of, sum_columns
 from opfnet.grid.reserves import fill_reserves
 from opfnet.grid.sampling import require_case
@@ -27,7 +28,6 @@ from opfnet.run.predictions import FIELDS, as_field, refuse_sizes, refuse_units
 from opfnet.support.errors import InputError, require_number, require_options
 
 METHOD = "prediction"
-DISPATCH = ("pg", "qg", "dc_line_p", "dc_line_q_from", "dc_line_q_to")  #: in the order of the quantities
 REACTIVE = {"qg", "dc_line_q_from", "dc_line_q_to"}
 
 
@@ -88,7 +88,7 @@ def _point(case: Case, batch: Batch, fields: Mapping[str, Array]) -> Point:
     """What is left out is NaN, except where it has no part to play: at a dead bus, or a unit that cannot move."""
     network, base, n = network_of(case), case.base_mva, batch.n
     values = {name: fields.get(name, np.full((n, len(getattr(case, table))), np.nan)) for name, table in FIELDS.items()}
-    quantities = np.hstack([-values[name] if name == "dc_line_p" else values[name] for name in DISPATCH]) / base
+    quantities = np.hstack([-values[name] if name == "dc_line_p" else values[name] for name in OF_DISPATCH]) / base
     # At a fixed power factor, the entry of qg is only what departs from it.
     tied = np.flatnonzero(~np.isnan(case.generators.q_per_p))
     quantities[:, case.n_gen + tied] -= quantities[:, tied] * case.generators.q_per_p[tied]
@@ -108,9 +108,9 @@ def _point(case: Case, batch: Batch, fields: Mapping[str, Array]) -> Point:
 
 def _require_columns(case: Case, point: Point, fields: Mapping[str, Array]) -> None:
     """Refuse a field that lacks an element in all scenarios. One that is NaN throughout is a prediction that failed."""
-    ends = np.cumsum([len(getattr(case, FIELDS[name])) for name in DISPATCH])
+    ends = np.cumsum([len(getattr(case, FIELDS[name])) for name in OF_DISPATCH])
     known = {"vm": point.vm, "va": point.va}
-    known |= zip(DISPATCH, np.hsplit(network_of(case).injections.totals(point.injection), ends[:-1]), strict=True)
+    known |= zip(OF_DISPATCH, np.hsplit(network_of(case).injections.totals(point.injection), ends[:-1]), strict=True)
     for name, values in known.items():
         is_needed = name.startswith("dc_line") and ("va" in fields or name not in REACTIVE)
         is_due = not np.isnan(fields[name]).all() if name in fields else is_needed

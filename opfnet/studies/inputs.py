@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from opfnet.grid.case import Case
-from opfnet.grid.scenarios import Scenarios
+from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
 from opfnet.grid.tables import Array, Table
 from opfnet.io.tables.columns import table_of, unknown
 from opfnet.io.tables.headings import row_of
@@ -95,6 +95,23 @@ def _by_bus(name: str, frame: pd.DataFrame, regions: Regions) -> pd.DataFrame:
             raise InputError(f"{name}: {unknown(regions.case, regions.table)}, each once, got the column {label!r}")
     buses, values = regions.spread("pd", rows, Scenarios(pd=frame).pd)
     return pd.DataFrame(values, frame.index, regions.case.buses.id[buses])
+
+
+def widened(scenarios: Scenarios, case: Case) -> Scenarios:
+    """Aligned scenarios for a case with more generators, which keep their own values."""
+    wider: dict[str, Any] = {
+        name: np.c_[values, np.tile(nominal(case, name)[values.shape[1] :], (len(values), 1))]
+        for name, values in scenarios.given().items()
+        if QUANTITIES[name] == "generators"
+    }
+    return replace(scenarios, **wider)
+
+
+def without_costs(case: Case, scenarios: Scenarios) -> Scenarios:
+    """For a study that has an objective of its own."""
+    pd_ = np.tile(case.pd, (len(scenarios), 1)) if scenarios.pd is None else scenarios.pd
+    named = {name: ids for name, ids in scenarios.named.items() if name != "cost_linear"}
+    return replace(scenarios, pd=pd_, cost_linear=None, cost_quadratic=None, named=named)
 
 
 def rows_of(name: str, ids: Any, table: Table) -> Array:

@@ -46,7 +46,7 @@ class Linking:
 
 
 def find_links(case: Case, scenarios: Scenarios, hours: Array, linked: bool) -> Linking:
-    order, between = _timeline(scenarios, hours)
+    order, between = timeline(scenarios, hours)
     stores, table = _active_stores(case, scenarios), case.storage
     if linked and len(stores):
         for at in np.flatnonzero(hours[order[:-1]] > 1.001 * between)[:1]:
@@ -97,7 +97,7 @@ def with_storage(case: Case, scenarios: Scenarios, stores: Array, output: Array,
     return replace(scenarios, pd=profile(case, scenarios, "pd") - p, qd=qd - q)
 
 
-def _timeline(scenarios: Scenarios, hours: Array) -> tuple[Array, Array]:
+def timeline(scenarios: Scenarios, hours: Array) -> tuple[Array, Array]:
     """The rows in the order of time, and the hours from the start of each to that of the next."""
     index = None if scenarios.index is None else pd.Index(scenarios.index)
     index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
@@ -170,7 +170,7 @@ def ramp_excess(case: Case, scenarios: Scenarios, hours: Array, pg: Array) -> tu
     Returns the sum over the units (n,) on the way into each period, NaN beside one without a dispatch, and for each
     unit (n_gen,) the number of breaks and the largest. A unit that is switched on or off does not ramp.
     """
-    order, between = _timeline(scenarios, hours)
+    order, between = timeline(scenarios, hours)
     units = np.flatnonzero(np.isfinite(case.generators.ramp))
     on, pg = (values[:, units][order] for values in (profile(case, scenarios, "generator_on"), pg))
     excess = np.abs(np.diff(pg, axis=0)) - case.generators.ramp[units] * between[:, None]

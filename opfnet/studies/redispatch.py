@@ -27,7 +27,7 @@ from opfnet.run.dispatching import by_unit, common_index, less_storage, repeated
 from opfnet.run.pipeline import Chunk
 from opfnet.run.solving import prepare
 from opfnet.studies.bids import Bids, Redispatched, priced, with_bids, with_two_segments
-from opfnet.studies.inputs import as_profile
+from opfnet.studies.inputs import as_profile, without_costs
 from opfnet.studies.limits import with_limits, within
 from opfnet.studies.profiles import step_hours
 from opfnet.studies.redispatch_report import Redispatch
@@ -99,7 +99,7 @@ def redispatch(
         "workers": workers,
         "progress": progress,
     }
-    pipeline = prepare(limited.built(with_two_segments), _without_costs(case, scenarios), **options)
+    pipeline = prepare(limited.built(with_two_segments), scenarios and without_costs(case, scenarios), **options)
     found = replace(pipeline, fill=partial(_fill, pipeline.case, pipeline.fill, offered)).gather()
     return Redispatch(Redispatched(found.case, found.scenarios, method, found.answers, offered), lengths, assumed)
 
@@ -188,12 +188,3 @@ def _refuse(case: Case, bad: Array, expected: str) -> None:
     for row, unit in np.argwhere(bad)[:1]:
         where = f"generator {case.generators.called([unit])[0]}" + f" in row {row}" * (len(bad) > 1)
         raise InputError(f"{where}: expected {expected}")
-
-
-def _without_costs(case: Case, scenarios: Scenarios | None) -> Scenarios | None:
-    """The bids stand in for them."""
-    if scenarios is None:
-        return None
-    pd = np.tile(case.pd, (len(scenarios), 1)) if scenarios.pd is None else scenarios.pd
-    named = {name: ids for name, ids in scenarios.named.items() if name != "cost_linear"}
-    return replace(scenarios, pd=pd, cost_linear=None, cost_quadratic=None, named=named)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
-from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
+from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Storage
 from opfnet.grid.validation import refuse
-from opfnet.studies.linking import Linking, _timeline, find_links, profile
+from opfnet.studies.inputs import widened
+from opfnet.studies.linking import Linking, find_links, profile, timeline
 
 
 class State(NamedTuple):
@@ -44,7 +45,7 @@ class Fleet:
 def make_fleet(case: Case, scenarios: Scenarios, hours: Array, must_run: Array) -> Fleet:
     """A unit is switched if running costs it something or makes it give power, and its profile is no schedule."""
     links = find_links(case, scenarios, hours, True)
-    order, between = _timeline(scenarios, hours)
+    order, between = timeline(scenarios, hours)
     clock = np.r_[0, between, hours[order[-1]]].cumsum()
     case, scenarios, stores = _with_stores(case, scenarios[order], links)
     units = case.generators
@@ -93,10 +94,5 @@ def _with_stores(case: Case, scenarios: Scenarios, links: Linking) -> tuple[Case
     case = case.replace(storage=Storage.empty()).add(
         "generators", bus=case.buses.id[stores.bus[new]], **{name: values[new] for name, values in limits.items()}
     )
-    wider: dict[str, Any] = {
-        name: np.c_[values, np.tile(nominal(case, name)[n_gen:], (len(values), 1))]
-        for name, values in scenarios.given().items()
-        if QUANTITIES[name] == "generators"
-    }
     rows = np.where(new, n_gen - 1 + new.cumsum(), stores.generator)
-    return case, replace(scenarios, **wider), stores.replace(generator=rows)
+    return case, widened(scenarios, case), stores.replace(generator=rows)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from opfnet.grid.answers import Answers, Status
 from opfnet.grid.batch import Batch, make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import network_of
-from opfnet.grid.scenarios import QUANTITIES, Scenarios, nominal
+from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array
 from opfnet.kernel.entry import lanes_for
 from opfnet.methods.ac.attempts import chunk_size
@@ -21,6 +20,7 @@ from opfnet.run.pipeline import Workers
 from opfnet.studies.hosting.gauges import VOLTAGE, Limit
 from opfnet.studies.hosting.search import CAP, COLLAPSE, CUT_OFF, FAILED, INFEASIBLE, NO_ROOM, OTHERS, Found
 from opfnet.studies.hosting.sites import Sites
+from opfnet.studies.inputs import widened, without_costs
 
 FAINT = 1e-3  #: of the capacity; a limit that would give less if it were doubled does not bind
 
@@ -31,7 +31,7 @@ def with_redispatch(sites: Sites, profile: Scenarios | None, workers: Workers) -
 
     def work(first: int) -> tuple[int, tuple[Array, Found]]:
         period, site = np.divmod(np.arange(first, min(first + size, n)), n_site)
-        batch = make_batch(case, profile and _widened(profile[period[0] : period[-1] + 1], case))
+        batch = make_batch(case, profile and widened(without_costs(case, profile[period[0] : period[-1] + 1]), case))
         batch, unit = batch.take(period - period[0]), sites.case.n_gen + site
         upper = np.array(np.broadcast_to(batch.upper, (batch.n, batch.upper.shape[1])), order="C")
         own = upper[np.arange(batch.n), unit]
@@ -49,16 +49,6 @@ def with_redispatch(sites: Sites, profile: Scenarios | None, workers: Workers) -
             if each[0] < found.size[row] and each[2] != OTHERS[CAP]:
                 found.size[row], found.period[row], found.limit[row] = each
     return found
-
-
-def _widened(profile: Scenarios, case: Case) -> Scenarios:
-    """For the case with the new units, in which the others cost nothing."""
-    columns: dict = {"pd": profile.pd if profile.pd is not None else np.tile(case.pd, (len(profile), 1))}
-    for name, values in profile.given().items():
-        if QUANTITIES[name] == "generators":
-            new = np.tile(nominal(case, name)[values.shape[1] :], (len(profile), 1))
-            columns[name] = None if name.startswith("cost_") else np.hstack([values, new])
-    return replace(profile, **columns)
 
 
 def _binding(sites: Sites, case: Case, scenario: Batch, answers: Answers, unit: int) -> Limit:
