@@ -14,7 +14,7 @@ from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
 from opfnet.kernel.control import DOUBTFUL
 from opfnet.kernel.problem import Settings
-from opfnet.methods.ac.attempts import COLD, RECOVERY, RIGID, SHEDDING, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, QUICK, RECOVERY, RIGID, SHEDDING, WARM, Attempts, for_size
 from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
@@ -22,7 +22,7 @@ from opfnet.methods.linked.ramps import likely_to_bind
 
 NEARBY = WARM._replace(**RIGID, barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
 FROM_APART = NEARBY._replace(barrier=1e-2, floor=0.1)
-FIRST = COLD._replace(**RIGID, patience=15)
+FIRST = QUICK._replace(barrier=COLD.barrier, floor=COLD.floor)
 FEW = 32  #: units with ramps, up to which all get rows from the start, as a second round would cost more
 REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
 FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
