@@ -35,7 +35,7 @@ def case_from_net(net: Any, name: str | None = None) -> Case:
 
 
 def write_back(solution: Solution, net: Any, *, scenario: Any = None) -> None:
-    """Fill the `res_*` tables and `res_cost` of the net that the solution's case was read from, as `runopp` does.
+    """Fill the `res_*` tables and `res_cost` of the `net` that the solution's case was read from, as `runopp` does.
 
     Of the net's other tables, only `tap_pos` and a shunt's `step` change, where the solution's `controls` set them.
 
