@@ -304,3 +304,12 @@ def test_the_command_commits_and_its_tables_add_up(root, tmp_path, capsys):
     np.testing.assert_allclose(stored.sum(axis=1), periods["stored"])
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("Dispatch by fuel", "Earnings, $", "By area", "saved by storage"))
+
+
+def test_a_store_that_rests_at_a_limit_costs_no_period_its_optimum():
+    case = opfnet.load_case("case30_as")
+    case = case.add("storage", bus=[2, 10, 13], power=[2, 30, 12], energy=[4, 120, 48], efficiency=[0.95, 0.8, 0.95])
+    for levels in ([0.83, 0.87, 0.97, 0.78, 0.88, 0.81], [0.98, 0.79, 0.78, 0.77, 0.94, 0.77]):
+        loads, hours = np.outer(levels, case.pd), [0.5, 1, 0.25, 0.5, 0.25, 0.5]
+        study = opfnet.time_series(case, loads, hours=hours, window=2, look_ahead=0)
+        assert (study.periods["status"] == "optimal").all()

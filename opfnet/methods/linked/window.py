@@ -12,7 +12,7 @@ from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
-from opfnet.kernel.control import DOUBTFUL
+from opfnet.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.kernel.problem import Settings
 from opfnet.methods.ac.attempts import COLD, QUICK, RECOVERY, RIGID, SHEDDING, WARM, Attempts, for_size
 from opfnet.methods.linked.directions import best_schedule
@@ -192,13 +192,18 @@ class Window:
         held = self.held.copy()
         held[:, 0] += self.energy_before
         lower, upper = np.r_[held[0].ravel(), middle - moves], np.r_[held[1].ravel(), middle + moves]
-        batch = joined.batch(self.batch._replace(cost=self._rewarded), lower, upper)
+        batch = joined.batch(periods := self.batch._replace(cost=self._rewarded), lower, upper)
         answers, is_cubic = Answers.blank(network_of(joined.case), 1), batch.cost[:, :, 3:].any()
         if sheds or not (self.with_ipopt or is_cubic):
             attempts = Attempts(joined.case, batch, answers, 1)
             for warm, settings in self._attempts(start, sheds):
                 point = attempts.cold if warm is None else joined.point(*warm[:3])
-                if not len(attempts.attempt(np.arange(1), point, settings)):
+                attempts.attempt(np.arange(1), point, settings)
+                if answers.status[0] == Status.FAILED and attempts.trace.outcome[0] == CONVERGED and not sheds:
+                    # The factor on the links magnifies rounding too, which is no reason to reject an optimum.
+                    eased = joined.batch(periods, lower - FEASIBLE / 2, upper + FEASIBLE / 2)
+                    Attempts(joined.case, eased, answers, 1).judge(np.arange(1), settings)
+                if answers.status[0] != Status.FAILED:
                     break
                 if warm is None and not sheds and attempts.trace.outcome[0] == DOUBTFUL:
                     break
