@@ -18,6 +18,7 @@ from opfnet.grid.sampling import require_case
 from opfnet.grid.scenarios import Scenarios
 from opfnet.grid.tables import Array, Table
 from opfnet.methods.registry import METHODS, require_method
+from opfnet.report.changes import Side
 from opfnet.report.document import Card, Section
 from opfnet.results.solution import Solution
 from opfnet.run.dispatching import WithStorage
@@ -30,7 +31,7 @@ from opfnet.studies.periods import Plan, plan_dispatch
 from opfnet.studies.profiles import combine, step_hours
 from opfnet.studies.study import Study
 from opfnet.studies.tally import Tally
-from opfnet.studies.time_series_cards import cards
+from opfnet.studies.time_series_cards import COMPARED, cards
 from opfnet.studies.time_series_tables import absent_tables
 from opfnet.support.errors import InputError
 
@@ -297,6 +298,16 @@ class TimeSeries(Study):
             f"{len(labels):,} periods, from {labels[0]} to {labels[-1]}. {how} "
             "Where load cannot be served, the cost is that of serving the rest, and there are no prices."
         ) + (losses if self.case.objective == "losses" else "")
+
+    _COMPARED = COMPARED
+
+    def _side(self) -> Side:
+        caveat = "not every period is served, and what is not served costs nothing in the sums"
+        return super()._side()._replace(caveat=caveat * (not self.solved))
+
+    @property
+    def _grid(self) -> Case:
+        return self.case
 
     def highlights(self) -> list[Card]:
         return cards(self)
