@@ -260,3 +260,10 @@ def test_a_dispatch_of_linked_hours_brings_its_storage():
     assert opfnet.power_flow(case, dispatch=found[1]).pg == pytest.approx(found[1].pg, abs=1e-4)
     with pytest.raises(InputError, match="storage"):
         opfnet.screen(case, Scenarios(pd=1.01 * hours.pd), dispatch=found)
+
+
+@pytest.mark.parametrize("step", [0, 0.05])
+def test_a_range_of_one_value_sets_the_tap(step):
+    found = solve(grid().edit("branches", [8, 9], tap_min=[1, 0.9], tap_max=[1, 1.1], tap_step=step), controls="taps")
+    held = grid().edit("branches", [8, 9], tap=[1, found.tap[8]])
+    assert found.tap[7] == 1 and found.cost == pytest.approx(solve(held, method="ipopt").cost, 1e-6)

@@ -57,7 +57,7 @@ def _controlled(case: Case, controls: tuple[str, ...]) -> Case:
     for name in OF_BRANCHES.keys() & controls:
         column, branches = OF_BRANCHES[name], case.branches
         low, high = (getattr(branches, f"{column}_{side}") for side in ("min", "max"))
-        if not (high > low).any():
+        if not _is_set(low, high, getattr(branches, column)).any():
             raise InputError(
                 f"controls: no branch of {case.name} has a range of {name}; "
                 f'give one with case.edit("branches", ids, {column}_min=..., {column}_max=...)'
@@ -66,6 +66,11 @@ def _controlled(case: Case, controls: tuple[str, ...]) -> Case:
             branches, np.isfinite(low) != np.isfinite(high), "both ends of a range", f"{column}_min", f"{column}_max"
         )
     return case.replace(controls=controls)
+
+
+def _is_set(lower: Array, upper: Array, nominal: Array) -> Array:
+    """A range of a single value moves the setting there."""
+    return (upper > lower) | ((upper == lower) & (lower != nominal))
 
 
 def _switchable(case: Case) -> Array:
@@ -78,7 +83,7 @@ def build_controls(case: Case, node: Array) -> Controls:
     branches, shunts = case.branches, case.shunts
     nominal = np.stack([branches.tap, branches.shift])
     lower, upper = np.stack([branches.tap_min, branches.shift_min]), np.stack([branches.tap_max, branches.shift_max])
-    free = (upper > lower) & np.array([[name in case.controls] for name in OF_BRANCHES])
+    free = _is_set(lower, upper, nominal) & np.array([[name in case.controls] for name in OF_BRANCHES])
     rows, units = np.flatnonzero(free.any(axis=0)), np.array([[1], [np.pi / 180]])
     banks = np.flatnonzero(_switchable(case) & ("shunts" in case.controls))
     of_branches = ((np.where(free, ends, nominal)[:, rows] * units).ravel() for ends in (nominal, lower, upper))
