@@ -48,7 +48,7 @@ def powerflow(
     grid, format, table = opfnet.load_case(case, objective=objective), checked_format(format), _table(dispatch)
     stated = spelling(bool(loads or table), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     scenarios = None if loads is None else opfnet.read_scenarios(loads, grid, **stated)
-    with held(out, "solve", solve_files(format, grid), case, loads, table) as folder:
+    with held(out, "solve", solve_files(format, grid, len(scenarios or ())), case, loads, table) as folder:
         given = _set_points(grid, scenarios, dispatch, workers, stated)
         flow = opfnet.power_flow(grid, scenarios, dispatch=given, slack=slack, q_limits=q_limits, workers=workers)
         written = [] if folder is None else opfnet.write_results(flow, folder, format)

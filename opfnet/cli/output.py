@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from opfnet.studies.study import Study
 
 Out = Annotated[Path | None, typer.Option(help="A folder for the tables and report.html.")]
-Format = Annotated[str, typer.Option(help="Of the tables: csv or parquet.")]
+Format = Annotated[str, typer.Option(help="Of the tables: csv, parquet, or xlsx for one workbook.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

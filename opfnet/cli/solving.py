@@ -92,7 +92,7 @@ def solve(
         model=None if model is None else opfnet.load_model(model),
         verify=not repair,
     )
-    with held(out, "solve", solve_files(format, grid), case, loads, model) as folder:
+    with held(out, "solve", solve_files(format, grid, len(scenarios or ())), case, loads, model) as folder:
         if scenarios is not None and folder is not None and not repair:
             result = opfnet.solve(grid, scenarios, out=folder, format=format, **options)
             written = result.paths

@@ -45,12 +45,14 @@ def timeseries(
     workers: Workers = None,
 ) -> None:
     """Dispatch each hour of a profile: cost, prices, congestion, curtailment and unserved load."""
+    from opfnet.results.layouts import most_rows, require_fit
     from opfnet.studies.time_series_tables import absent_tables
 
     grid, trained = opfnet.load_case(case, objective=objective), None if model is None else opfnet.load_model(model)
     stated = spelling(bool(loads or availability), decimal=decimal, sep=sep, unit=unit, encoding=encoding)
     if gap is not None and not commit:
         raise opfnet.InputError("--gap: expected it with --commit")
+    require_fit(format, "the widest table", columns=1 + most_rows(grid))
     chosen = commit if gap is None else {"gap": gap}
     inputs = case, loads, *(availability or ()), model
     with held_for_study(out, "time series", format, *inputs, without=absent_tables(grid, bool(chosen))) as folder:

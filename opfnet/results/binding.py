@@ -52,41 +52,65 @@ class _Kind(NamedTuple):
     is_soft: Array | bool = False
 
 
+class Coded(NamedTuple):
+    """A column with few different values."""
+
+    values: Array
+    codes: Array
+
+
 def binding(solution: Solution) -> pd.DataFrame:
     """`price` is in $/h and `relief` in MW of unserved load, for each unit of easing, such as a MVA or a t/h."""
-    infeasible, is_soft = solution.answers.is_infeasible(), has_soft_limits(solution.case)
-    parts, is_named = [], any((table.name != "").any() for table in solution.case.tables().values())
-    for limit in binding_limits(solution):
-        table, row = limit.table, limit.row
-        price, relief = (np.where(infeasible[limit.scenario] == flag, limit.value, np.nan) for flag in (False, True))
-        columns = {"element": table.noun, "id": table.id[row].astype(object)}
-        columns |= ({"name": table.name[row]} if is_named else {}) | {"limit": limit.name}
-        columns |= {"price": price, "relief": relief} | ({"excess": limit.excess} if is_soft else {})
-        parts.append(pd.DataFrame(columns, index=limit.scenario))
-    frame = pd.concat(parts).sort_index(kind="stable")
-    if solution.scenarios is None:
-        return frame.reset_index(drop=True)
-    return frame.set_index(scenario_index(solution)[frame.index])
+    scenario, columns = binding_columns(solution, object)
+    plain = {name: each.values[each.codes] if isinstance(each, Coded) else each for name, each in columns.items()}
+    return pd.DataFrame(plain, None if solution.scenarios is None else scenario_index(solution)[scenario])
+
+
+def binding_columns(solution: Solution, id_type: type) -> tuple[Array, dict[str, Array | Coded]]:
+    """The position of each row's scenario, and the columns."""
+    limits = list(binding_limits(solution))
+    order = np.argsort(np.concatenate([limit.scenario for limit in limits]), kind="stable")
+    scenario, row, value, excess = (
+        np.concatenate([getattr(limit, name) for limit in limits])[order]
+        for name in ("scenario", "row", "value", "excess")
+    )
+    kind = np.repeat(np.arange(len(limits)), [len(limit.row) for limit in limits])[order]
+    tables = list(dict.fromkeys(limit.table for limit in limits))
+    first = dict(zip(tables, np.cumsum([0, *map(len, tables)]), strict=False))
+    element = np.array([first[limit.table] for limit in limits])[kind] + row
+    columns: dict[str, Array | Coded] = {
+        "element": Coded(np.array([limit.table.noun for limit in limits], object), kind),
+        "id": Coded(np.concatenate([table.id.astype(id_type) for table in tables]), element),
+    }
+    if any((table.name != "").any() for table in solution.case.tables().values()):
+        columns["name"] = Coded(np.concatenate([table.name for table in tables]), element)
+    columns["limit"] = Coded(np.array([limit.name for limit in limits], object), kind)
+    infeasible = solution.answers.is_infeasible()[scenario]
+    columns |= {"price": np.where(infeasible, np.nan, value), "relief": np.where(infeasible, value, np.nan)}
+    return scenario, columns | ({"excess": excess} if has_soft_limits(solution.case) else {})
 
 
 def binding_limits(solution: Solution) -> Iterator[Binding]:
-    infeasible, base = solution.answers.is_infeasible()[:, None], solution.case.base_mva
+    infeasible, base = solution.answers.is_infeasible(), solution.case.base_mva
     for kind in (*_of_network(solution), *_of_units(solution), *_of_sums(solution), *_of_reserves(solution)):
+        shape = len(solution), kind.dual.shape[1]
+        near = scenario, at = np.divmod(np.flatnonzero(np.broadcast_to(kind.room < NEAR, shape)), shape[1])
+        unit, size, room, dual, is_soft = (np.broadcast_to(each, shape)[near] for each in (*kind[2:6], kind.is_soft))
         # The duals of an infeasible scenario are in p.u. of unserved load.
-        value = kind.dual / kind.unit * np.where(infeasible, base, 1)
-        excess = np.where((infeasible | kind.is_soft) & (kind.room < -BROKEN), -kind.room, 0)
-        found = scenario, at = np.nonzero(((kind.room < NEAR) & (value > 1e-3)) | (excess > 0))
-        unit, size, is_soft = (np.broadcast_to(each, value.shape)[found] for each in (*kind[2:4], kind.is_soft))
-        row = at if kind.elements is None else kind.elements[at]
-        size = unit * np.abs(np.nan_to_num(size))
-        yield Binding(kind.table, kind.name, scenario, row, value[found], size, unit * excess[found], is_soft)
+        value = dual / unit * np.where(infeasible[scenario], base, 1)
+        excess = np.where((infeasible[scenario] | is_soft) & (room < -BROKEN), -room, 0)
+        row, found = at if kind.elements is None else kind.elements[at], (value > 1e-3) | (excess > 0)
+        columns = scenario, row, value, unit * np.abs(np.nan_to_num(size)), unit * excess, is_soft
+        yield Binding(kind.table, kind.name, *(values[found] for values in columns))
 
 
 def _of_network(solution: Solution) -> Iterator[_Kind]:
     case, network, point, batch = solution.case, solution._network, solution.answers.point, solution.batch
     base, branches, degrees = case.base_mva, case.branches, 180 / np.pi
-    unused, soft = 1 - solution._end_loading.max(axis=1), np.isfinite(network.overload_penalty)
-    spare = np.where(unused < -BROKEN, -np.atleast_2d(solution.overload) / base, unused > 1 - AT_RATING / 100)
+    loading, soft = np.atleast_2d(solution.loading), np.isfinite(network.overload_penalty)
+    spare = 1.0 * (loading < AT_RATING)
+    if (is_passed := loading > 100 * (1 + BROKEN)).any():
+        spare[is_passed] = -np.atleast_2d(solution.overload)[is_passed] / base
     yield _Kind(branches, "rating", base, solution._rating.min(axis=1), spare, solution._rating_dual, is_soft=soft)
     angle = np.where(batch.branch_on, point.va[:, network.ends[0]] - point.va[:, network.ends[1]], np.nan)
     yield _Kind(branches, "angle_max", degrees, angle, network.angle_max - angle, point.angle_dual)

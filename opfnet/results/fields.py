@@ -61,6 +61,8 @@ class Fields:
     def _by_bus(self, values: Array) -> Array:
         """Spread values from nodes to the buses fused to them, and blank those of dead buses."""
         node, reference = self._network.node, self._batch_for("generator_on", "branch_on").reference
+        if reference.min(initial=0) >= 0:
+            return values.copy()
         return np.where((reference[:, node] >= 0) & self.case.buses.in_service, values[:, node], np.nan)
 
     def _priced(self, values: Array) -> Array:

@@ -37,11 +37,6 @@ class Flow(Solution):
         """The worst broken AC balance or limit, p.u."""
         return self._judged.violation
 
-    def _by_bus(self, values: Array) -> Array:
-        """Spreading them would take a third as long as the flows, and most grids have no bus that needs it."""
-        is_switched = self.scenarios is not None and self.scenarios.given().keys() - {"pd", "qd"}
-        return super()._by_bus(values) if is_switched or make_batch(self.case).reference.min() < 0 else values.copy()
-
     @cached_property
     def _judged(self) -> Answers:
         size = max(JUDGED_AT_ONCE // self.case.n_bus, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,17 @@ if TYPE_CHECKING:
 NEAR = 1e-4  #: p.u. or radians; a limit with more room than this does not bind
 AT_RATING = 99.9  #: percent
 DESCRIPTIONS = ("name", "area", "area_name", "zone", "zone_name", "fuel")
+
+
+class Listing(NamedTuple):
+    """A table with a row for each scenario and element."""
+
+    table: Table
+    inputs: dict[str, Array]  #: (elements,) or (n, elements)
+    fields: tuple[str, ...]  #: of the solution
+
+    def numbers(self, solution: Solution) -> dict[str, Array]:
+        return self.inputs | {name: getattr(solution, name) for name in self.fields}
 
 
 def scenario_index(solution: Solution) -> pd.Index:
@@ -45,43 +56,50 @@ def scenario_position(solution: Solution, scenario: Any) -> int:
     return found.item()
 
 
+def is_certified(solution: Solution) -> bool:
+    return not np.isnan(solution.answers.bound).all()
+
+
 def summary(solution: Solution) -> pd.DataFrame:
+    return pd.DataFrame(summary_columns(solution, is_certified(solution)), index=scenario_index(solution))
+
+
+def summary_columns(solution: Solution, certified: bool) -> dict[str, Array]:
     columns = {name: np.atleast_1d(getattr(solution, name)) for name in ("status", "cost", "served_cost")}
     columns["unserved"] = np.atleast_2d(solution.unserved).sum(axis=1)
     columns["surplus"] = np.maximum(np.atleast_2d(solution.surplus), 0).sum(axis=1)
     for name in ("penalty",) * has_soft_limits(solution.case) + ("reserve_cost",) * bool(len(solution.case.reserves)):
         columns[name] = np.atleast_1d(getattr(solution, name))
-    is_certified = not np.isnan(solution.answers.bound).all()
     for name in (
         "violation",
         "iterations",
         "engine",
         "time",
         "extrapolating",
-        *("bound", "gap", "proved") * is_certified,
+        *("bound", "gap", "proved") * certified,
         *("continuous_cost",) * has_steps(solution.case),
     ):
         columns[name] = np.atleast_1d(getattr(solution, name))
-    return pd.DataFrame(columns, index=scenario_index(solution))
+    return columns
 
 
-def buses(solution: Solution) -> pd.DataFrame:
+def buses(solution: Solution) -> Listing:
     case, given = solution.case, _given(solution, "pd", "qd")
     demand = {"pd": given.get("pd", nominal(case, "pd")), "qd": given.get("qd", reactive_demand(case, given.get("pd")))}
     names: tuple[str, ...] = ("vm", "va", "price", "price_q", "vm_price", "unserved", "surplus", "surplus_q")
     names += ("vm_excess",) * _is_soft(case.buses.voltage_penalty)
-    return _frame(solution, case.buses, demand | _given(solution, "vm_min", "vm_max"), names)
+    return Listing(case.buses, demand | _given(solution, "vm_min", "vm_max"), names)
 
 
-def generators(solution: Solution) -> pd.DataFrame:
+def generators(solution: Solution) -> Listing:
     case = solution.case
     where = {"bus": case.buses.id[case.generators.bus]}
     held = (f"reserve_{direction}" for direction in DIRECTIONS if direction in case.reserves.direction)
     names = "pg", "qg", "pg_price", "qg_price", *held, *("emissions",) * bool(len(case.emission_caps))
-    return _frame(solution, case.generators, where, names)
+    return Listing(case.generators, where, names)
 
 
-def branches(solution: Solution) -> pd.DataFrame:
+def branches(solution: Solution) -> Listing:
     case = solution.case
     where = {end: case.buses.id[getattr(case.branches, end)] for end in ("bus_from", "bus_to")}
     names = (
@@ -95,42 +113,42 @@ def branches(solution: Solution) -> pd.DataFrame:
         *("tap", "shift") * bool(OF_BRANCHES.keys() & case.controls),
         *("overload",) * _is_soft(case.branches.overload_penalty),
     )
-    return _frame(solution, case.branches, where | _given(solution, "rating"), names)
+    return Listing(case.branches, where | _given(solution, "rating"), names)
 
 
-def dc_lines(solution: Solution) -> pd.DataFrame:
+def dc_lines(solution: Solution) -> Listing:
     case = solution.case
     where = {end: case.buses.id[getattr(case.dc_lines, end)] for end in ("bus_from", "bus_to")}
-    return _frame(solution, case.dc_lines, where, ("dc_line_p", "dc_line_q_from", "dc_line_q_to"))
+    return Listing(case.dc_lines, where, ("dc_line_p", "dc_line_q_from", "dc_line_q_to"))
 
 
-def interfaces(solution: Solution) -> pd.DataFrame:
+def interfaces(solution: Solution) -> Listing:
     limits = _given(solution, "interface_min", "interface_max")
-    return _frame(solution, solution.case.interfaces, limits, ("interface_p", "interface_price"))
+    return Listing(solution.case.interfaces, limits, ("interface_p", "interface_price"))
 
 
-def emission_caps(solution: Solution) -> pd.DataFrame:
+def emission_caps(solution: Solution) -> Listing:
     caps = solution.case.emission_caps
-    return _frame(solution, caps, {"limit": caps.limit}, ("emission_total", "emission_price"))
+    return Listing(caps, {"limit": caps.limit}, ("emission_total", "emission_price"))
 
 
-def constraints(solution: Solution) -> pd.DataFrame:
+def constraints(solution: Solution) -> Listing:
     table = solution.case.constraints
     limits = {"lower": table.lower, "upper": table.upper}
-    return _frame(solution, table, limits, ("constraint_value", "constraint_price"))
+    return Listing(table, limits, ("constraint_value", "constraint_price"))
 
 
-def reserves(solution: Solution) -> pd.DataFrame:
+def reserves(solution: Solution) -> Listing:
     table = solution.case.reserves
     asked = {"direction": table.direction, "requirement": table.requirement}
-    return _frame(solution, table, asked, ("reserve_held", "reserve_price"))
+    return Listing(table, asked, ("reserve_held", "reserve_price"))
 
 
-def shunts(solution: Solution) -> pd.DataFrame:
+def shunts(solution: Solution) -> Listing:
     """`q` is the MVAr that a bank injects at its bus's voltage."""
     case, banks = solution.case, solution.case.shunts
     q = banks.mvar * solution.shunt_position * np.atleast_2d(solution.vm)[:, banks.bus] ** 2 * banks.in_service
-    return _frame(solution, banks, {"bus": case.buses.id[banks.bus], "q": q}, ("shunt_position",))
+    return Listing(banks, {"bus": case.buses.id[banks.bus], "q": q}, ("shunt_position",))
 
 
 def has_soft_limits(case: Case) -> bool:
@@ -158,12 +176,19 @@ def descriptions(table: Table) -> dict[str, Array]:
     }
 
 
+def listing(solution: Solution, name: str) -> Listing:
+    return globals()[name](solution)
+
+
+def frame(solution: Solution, name: str) -> pd.DataFrame:
+    return _frame(solution, *listing(solution, name))
+
+
 def _frame(solution: Solution, table: Table, inputs: dict[str, Array], names: tuple[str, ...]) -> pd.DataFrame:
     index = pd.Index(table.id, name=table.noun)
     if solution.scenarios is not None:
         index = pd.MultiIndex.from_product([scenario_index(solution), index])
-    columns = inputs | {name: getattr(solution, name) for name in names}
-    shape = (len(solution), len(table))
+    columns, shape = Listing(table, inputs, names).numbers(solution), (len(solution), len(table))
     numbers = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
     # Categories keep a year of names as small as a column of numbers.
     rows = np.tile(np.arange(len(table)), len(solution)) if (described := descriptions(table)) else None

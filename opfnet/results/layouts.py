@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from opfnet.grid.case import LIMITS, Case
+from opfnet.support.errors import InputError
 
-FORMATS = ("csv", "parquet")
+FORMATS = ("csv", "parquet", "xlsx")
+SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384  #: Excel's limits, less the row of headings
 REPORT = "report.html"
 
 _BUSES = "(scenario,)?bus,pd,qd,vm,va,price,price_q,vm_price,unserved,surplus,surplus_q"
@@ -59,6 +61,7 @@ TABLES = {
     },
     "bus capacities": dict.fromkeys(("capacities", "limits", "broken"), _NEVER),
     "redispatch": dict.fromkeys(("periods", "generators", "limits", "moves"), _NEVER),
+    "changes": dict.fromkeys(("totals",), _NEVER),
     "replanning": {
         "units": "unit,periods_on_before,periods_on,energy_change,cost_change",
         "schedule": r"unit(,\d+)+",
@@ -88,19 +91,41 @@ def solve_tables(case: Case) -> list[str]:
     return ["summary", "buses", "generators", "branches", "binding", *optional]
 
 
-def solve_files(format: str, case: Case) -> list[str]:
-    return [f"{table}.{format}" for table in solve_tables(case)]
+def most_rows(case: Case) -> int:
+    """That one scenario has in a table of elements."""
+    return max(map(len, case.tables().values()))
+
+
+def table_file(kind: str, table: str, format: str) -> str:
+    """One workbook holds all the tables of a run."""
+    return f"{kind.replace(' ', '_') if format == 'xlsx' else table}.{format}"
+
+
+def table_files(kind: str, tables: Iterable[str], format: str) -> list[str]:
+    return list(dict.fromkeys(table_file(kind, table, format) for table in tables))
+
+
+def solve_files(format: str, case: Case, n: int | None = None) -> list[str]:
+    """The names that a solve will need. It is refused if its `n` scenarios cannot fit the format."""
+    require_fit(format, "the longest table", rows=(n or 1) * most_rows(case))
+    return table_files("solve", solve_tables(case), format)
 
 
 def study_files(kind: str, format: str, without: Collection[str] = ()) -> list[str]:
     """The names that a study will need, for a command to claim before the work."""
-    return [*(f"{table}.{format}" for table in TABLES[kind] if table not in without), REPORT]
+    return [*table_files(kind, (table for table in TABLES[kind] if table not in without), format), REPORT]
+
+
+def require_fit(format: str, what: str, rows: int = 0, columns: int = 0) -> None:
+    for size, most, unit in ((rows, SHEET_ROWS, "rows"), (columns, SHEET_COLUMNS, "columns")):
+        if format == "xlsx" and size > most:
+            raise InputError(f"format: a sheet of xlsx holds {most:,} {unit}, and {what} needs {size:,}; use parquet")
 
 
 def unlisted_files(folder: Path, kind: str, listed: Collection[str]) -> list[str]:
     """The files, other than the `listed` ones, that this kind of run left in version 1."""
     found: list[str] = []
-    for format in FORMATS:
+    for format in ("csv", "parquet"):
         patterns = {f"{table}.{format}": pattern for table, pattern in TABLES.get(kind, {}).items()}
         fitting = [
             name for name in patterns if name not in listed and re.fullmatch(patterns[name], _columns(folder / name))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,11 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from opfnet.results.arrow import TEXT, from_text, unescaped
 from opfnet.results.folders import runs_in
-from opfnet.results.layouts import FORMATS
-from opfnet.results.writing import KIND, TEXT, unescaped
+from opfnet.results.layouts import FORMATS, table_file
+from opfnet.results.workbooks import read_sheet, sheet_names
+from opfnet.results.writing import KIND, ROWS
 from opfnet.support.errors import InputError, require_choice
 from opfnet.support.files import PathLike
 
@@ -34,7 +36,6 @@ IDS = {
     "shunts": "shunt",
 }
 WHOLE_NUMBERS = ("scenario", "id", "bus_from", "bus_to", "iterations", *IDS.values())
-ROWS = 50_000  #: of a table, read or written at once
 
 
 class SavedResults:
@@ -47,15 +48,16 @@ class SavedResults:
         self._run = runs_in(self.folder).get(KIND)
         if self._run is not None and "replacing" in self._run:
             raise InputError(f"{self.folder}: its run was stopped while it replaced the one before; run it again")
-        found = [path for suffix in formats if self._holds(path := self.folder / f"summary.{suffix}")]
+        names = [table_file(KIND, "summary", suffix) for suffix in formats]
+        found = [path for name in names if self._holds(path := self.folder / name)]
         if not found:
-            raise InputError(f"{self.folder}: expected a folder of results, got no summary.{' or .'.join(formats)}")
+            raise InputError(f"{self.folder}: expected a folder of results, got no {' or '.join(names)}")
         self.format = max(found, key=lambda path: path.stat().st_mtime).suffix[1:]
 
     @property
     def paths(self) -> list[Path]:
-        """A file for each table."""
-        return [path for table in IDS if self._holds(path := self._path(table))]
+        """A file for each table, or the one workbook."""
+        return [path for path in dict.fromkeys(map(self._path, IDS)) if self._holds(path)]
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -79,15 +81,16 @@ class SavedResults:
 
     def in_parts(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """A table in consecutive parts. The rows of one scenario may lie in two of them."""
-        table = require_choice("table", table, [path.stem for path in self.paths])
-        path = self._path(table)
+        path = self._path("summary")
         try:
-            names = parquet.read_schema(path).names if self.format == "parquet" else list(pd.read_csv(path, nrows=0))
+            tables = sheet_names(path) if self.format == "xlsx" else [path.stem for path in self.paths]
+            path = self._path(table := require_choice("table", table, [name for name in IDS if name in tables]))
+            types = self._run and self._run.get("columns", {}).get(f"{table}.{self.format}")
+            names, parts = _opened(path, table, types)
             index = [name for name in ("scenario", IDS[table]) if name and name in names]
             others = [name for name in names if name not in index]
             chosen = others if columns is None else [require_choice("column", c, others) for c in np.ravel(columns)]
-            columns, types = index + chosen, self._run and self._run.get("columns", {}).get(path.name)
-            for part in _parquet_parts(path, columns) if self.format == "parquet" else _csv_parts(path, columns, types):
+            for part in parts(index + chosen):
                 yield part.set_index(index) if index else part
         except InputError:
             raise
@@ -98,7 +101,7 @@ class SavedResults:
         return path.is_file() and (self._run is None or path.name in self._run["files"])
 
     def _path(self, table: str) -> Path:
-        return self.folder / f"{table}.{self.format}"
+        return self.folder / table_file(KIND, table, self.format)
 
     def __len__(self) -> int:
         return sum(self.counts.values())
@@ -113,6 +116,16 @@ def _rows_of(scenarios: Any, part: pd.DataFrame) -> pd.DataFrame:
         return part[labels.isin(pd.Index(scenarios).astype(labels.dtype))]
     except (TypeError, ValueError) as error:
         raise InputError(f"scenarios: expected labels of type {labels.dtype}, got {scenarios!r}") from error
+
+
+def _opened(path: Path, table: str, types: Mapping[str, str] | None) -> tuple[list[str], Callable]:
+    """The names of a table's columns, and a function that gives some of them in parts."""
+    if path.suffix == ".xlsx":
+        sheet = read_sheet(path, table, types or {})
+        return list(sheet), lambda columns: [sheet[columns]]
+    if path.suffix == ".csv":
+        return list(pd.read_csv(path, nrows=0)), partial(_csv_parts, path, types=types)
+    return parquet.read_schema(path).names, partial(_parquet_parts, path)
 
 
 def _parquet_parts(path: Path, columns: list[str]) -> Iterator[pd.DataFrame]:
@@ -134,17 +147,10 @@ def _csv_parts(path: Path, columns: list[str], types: Mapping[str, str] | None) 
             part = part.astype({name: float for name in part.select_dtypes("integer") if name not in whole})
             yield part[columns].assign(
                 **{
-                    name: _from_text(part[name], known.get(name, TEXT))
+                    name: from_text(unescaped(part[name]), known.get(name, TEXT))
                     for name in part.select_dtypes([object, "string"])
                 }
             )
-
-
-def _from_text(text: pd.Series, kind: str) -> pd.Series:
-    text = unescaped(text)
-    if kind.startswith("datetime"):
-        return pd.to_datetime(text, format="ISO8601", utc="," in kind).astype(kind)
-    return pd.to_timedelta(text).astype(kind) if kind.startswith("timedelta") else text
 
 
 def read_results(folder: PathLike) -> SavedResults:

@@ -113,35 +113,35 @@ class Solution(Prices, Displayed):
     @cached_property
     def buses(self) -> DataFrame:
         """A row for each bus, under its id; with scenarios, under (scenario, id)."""
-        return _frames().buses(self)
+        return _frames().frame(self, "buses")
 
     @cached_property
     def generators(self) -> DataFrame:
-        return _frames().generators(self)
+        return _frames().frame(self, "generators")
 
     @cached_property
     def branches(self) -> DataFrame:
-        return _frames().branches(self)
+        return _frames().frame(self, "branches")
 
     @cached_property
     def interfaces(self) -> DataFrame:
-        return _frames().interfaces(self)
+        return _frames().frame(self, "interfaces")
 
     @cached_property
     def emission_caps(self) -> DataFrame:
-        return _frames().emission_caps(self)
+        return _frames().frame(self, "emission_caps")
 
     @cached_property
     def constraints(self) -> DataFrame:
-        return _frames().constraints(self)
+        return _frames().frame(self, "constraints")
 
     @cached_property
     def reserves(self) -> DataFrame:
-        return _frames().reserves(self)
+        return _frames().frame(self, "reserves")
 
     @cached_property
     def shunts(self) -> DataFrame:
-        return _frames().shunts(self)
+        return _frames().frame(self, "shunts")
 
     @cached_property
     def binding(self) -> DataFrame:

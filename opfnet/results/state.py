@@ -157,9 +157,12 @@ class State(Fields):
 
     @property
     def _end_loading(self) -> Array:
-        network = self._network
-        vm = np.where(network.limits_current, np.nan_to_num(self.answers.point.vm[:, network.ends], nan=1), 1)
-        return np.hypot(self._flows[:, :2], np.nan_to_num(self._flows[:, 2:])) / (vm * self._rating)
+        network, rating = self._network, self._rating
+        if network.limits_current.any():
+            vm = np.nan_to_num(self.answers.point.vm[:, network.ends], nan=1)
+            rating = rating * np.where(network.limits_current, vm, 1)
+        # np.hypot is several times slower. A method without reactive power leaves NaN, which np.fmax makes 0.
+        return np.sqrt(np.square(self._flows[:, :2]) + np.fmax(np.square(self._flows[:, 2:]), 0)) / rating
 
     def _beyond_rating(self, least: float) -> Array:
         """p.u. of the lower of each branch's ratings, where it is passed by more than this share."""

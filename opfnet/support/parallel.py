@@ -89,6 +89,27 @@ def in_order(work: Callable[[T], R], items: Iterable[T], workers: int) -> Genera
 
 
 @contextmanager
+def behind(work: Callable[[T], R], workers: int, then: Callable[[R], Any] = id) -> Iterator[Callable[[T], None]]:
+    """Yield a function that hands an item to threads, and waits only while all are busy.
+
+    `then` gets the results in order, in the caller's thread; the last of them as the block ends.
+    """
+    pool, pending = ThreadPoolExecutor(workers, "opfnet"), deque[Future[R]]()
+
+    def submit(item: T) -> None:
+        pending.append(pool.submit(work, item))
+        while pending and (len(pending) > workers or pending[0].done()):
+            then(pending.popleft().result())
+
+    try:
+        yield submit
+        while pending:
+            then(pending.popleft().result())
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
 def progress_bar(label: str, total: int | None, show: bool | None, unit: str = " scenarios") -> Iterator[Callable]:
     """Yield a function that advances the bar. With `show` None, it appears once the work has taken two seconds."""
     if show is False:

@@ -4,6 +4,7 @@ import pytest
 
 import opfnet
 from opfnet.results import saved as module
+from opfnet.results import writing
 from opfnet.results.saved import read_results
 
 
@@ -12,9 +13,10 @@ def case():
     return opfnet.load_case("case14_ieee")
 
 
-@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("format", ["parquet", "csv", "xlsx"])
 def test_streamed_tables_equal_those_in_memory(case, format, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "ROWS", 2000)
+    monkeypatch.setattr(writing, "ROWS", 2000)
     draws = opfnet.sample(case, 1100, p=0.9, seed=1)
     result, saved = opfnet.solve(case, draws), opfnet.solve(case, draws, out=tmp_path, format=format)
     assert len(saved) == 1100 and saved.counts == result.summary["status"].value_counts().to_dict()
