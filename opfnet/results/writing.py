@@ -29,7 +29,9 @@ MOST_HELD = 256  #: parts of a table
 CONVERTERS = 2  #: threads that make tables; more would only wait for the files, and hold memory
 
 
-def write_results(solution: Solution, directory: PathLike, format: str = "csv") -> list[Path]:
+def write_results(
+    solution: Solution, directory: PathLike, format: str = "csv", *, progress: bool | None = None
+) -> list[Path]:
     """Write summary, buses, generators, branches, binding, and the other tables that apply. Return their paths.
 
     They replace the results of an earlier solve, once all are whole, and no other file.
@@ -37,6 +39,7 @@ def write_results(solution: Solution, directory: PathLike, format: str = "csv") 
     solution: the result of `solve`, or of another call that gives a `Solution`.
     directory: the folder, which is made if need be.
     format: "csv" or "parquet" for a file each, or "xlsx" for the sheets of solve.xlsx.
+    progress: whether to show a bar. By default it appears after two seconds.
     """
     if not isinstance(solution, Solution):
         raise InputError(f"solution: expected the result of opfnet.solve, got {type(solution).__name__}")
@@ -47,7 +50,7 @@ def write_results(solution: Solution, directory: PathLike, format: str = "csv") 
     with (
         claim(directory, KIND, names) as folder,
         table_writer(folder, format) as append,
-        progress_bar("writing", n, None if len(parts) > 1 else False) as advance,
+        progress_bar("writing", n, progress if len(parts) > 1 else bool(progress)) as advance,
         closing(in_order(result_rows(solution, format), parts, threads)) as converted,
     ):
         for tables in converted:
@@ -70,7 +73,9 @@ def table_writer(folder: Folder, format: str) -> Iterator[Callable[[str, pd.Data
 
     def append(name: str, rows: pd.DataFrame | Rows) -> Path:
         if isinstance(rows, pd.DataFrame):
-            require_fit(format, f"the table {name}", len(rows), len(list(filter(None, rows.index.names))) + rows.shape[1])
+            require_fit(
+                format, f"the table {name}", len(rows), len(list(filter(None, rows.index.names))) + rows.shape[1]
+            )
             rows = frame_rows(rows, format)
         columns.setdefault(f"{name}.{format}", rows.types)
         held[name].append(rows.table)

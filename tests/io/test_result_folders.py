@@ -20,7 +20,13 @@ from opfnet.support import files
 RELEASED = Path(__file__).parent / "released_results"
 CASES = Path(__file__).parents[2] / "cases"
 CASE, LINKED = opfnet.load_case("case5_pjm"), opfnet.load_case(CASES / "oddities/dc_line.m")
-LATER_KINDS = ("screening", "secure dispatch", "bus capacities", "redispatch")  #: version 1 had none of these
+LATER_KINDS = (
+    "changes",
+    "screening",
+    "secure dispatch",
+    "bus capacities",
+    "redispatch",
+)  #: version 1 had none of these
 FIVE = ["binding", "branches", "buses", "generators", "summary"]
 
 
@@ -179,7 +185,7 @@ def random_labels():
     return sorted({"".join(rng.choices(marks, k=rng.randrange(5))) for _ in range(300)})
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.parametrize("format", ["csv", "parquet", "xlsx"])
 @pytest.mark.parametrize(
     "labels",
     [
