@@ -12,6 +12,7 @@ import numpy as np
 from opfnet.grid.editing import edited, extended
 from opfnet.grid.groups import regrouped
 from opfnet.grid.limit_tables import DIRECTIONS, Constraints, EmissionCaps, Interfaces, Reserves
+from opfnet.grid.reuse import Reuse
 from opfnet.grid.tables import TABLES, Array, Branches, Buses, DcLines, Generators, Shunts, Storage, Table
 from opfnet.grid.validation import validate
 from opfnet.support.drawing import Displayed, plot
@@ -36,7 +37,7 @@ LIMITS = {
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Case(Displayed):
-    """A checked, immutable grid. Solvers are built once for each Case object, so keep it between solves."""
+    """A checked, immutable grid. Solvers are built once for it, and a copy takes over what its edit leaves valid."""
 
     name: str
     base_mva: float
@@ -55,6 +56,7 @@ class Case(Displayed):
     controls: tuple[str, ...] = ()  #: what a solve sets besides the dispatch, as `solve(..., controls=)` asked
     further_rows: Rows | None = None  #: what a study adds to its own working copy; it is in no file
     _built: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    _reuse: Reuse = field(default_factory=Reuse, init=False)
 
     def __post_init__(self) -> None:
         validate(self)
@@ -112,7 +114,9 @@ class Case(Displayed):
 
     def replace(self, **parts: Any) -> Case:
         """A checked copy, as in `case.replace(buses=case.buses.replace(vm_max=1.05))`."""
-        return replace(self, **parts)
+        case = replace(self, **parts)
+        vars(case).update(_reuse=self._reuse)
+        return case
 
     def with_rows(self, rows: Rows, known: Mapping[Callable, Any]) -> Case:
         """A copy with these further rows. `known` gives what some builders would make of it; see `batch.with_rows`."""
@@ -126,6 +130,10 @@ class Case(Displayed):
         if key not in self._built:
             self._built[key] = build(self, *options)
         return self._built[key]
+
+    def reused(self, step: Callable[..., T], *inputs: Any) -> T:
+        """`step(*inputs)`, unless this case or one of its relatives by `replace` last ran it on equal inputs."""
+        return self._reuse(step, *inputs)
 
     def to_arrays(self) -> dict[str, Array]:
         """Every column under the name `table.column`, as numbers: text becomes rows of code points."""
@@ -167,7 +175,7 @@ class Case(Displayed):
         return plot(self, positions=positions, ax=ax)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_built": {}}
+        return {**self.__dict__, "_built": {}, "_reuse": Reuse()}
 
     def __repr__(self) -> str:
         return f"<Case {self.name}: {self.n_bus} buses, {self.n_gen} generators, {self.n_branch} branches>"

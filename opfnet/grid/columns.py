@@ -82,7 +82,10 @@ class Table:
         """A copy with some columns changed. Buses and branches are given by row here, and by id in `Case.edit`."""
         for name in columns.keys() - self.specs().keys():
             raise InputError(f"expected a {self.noun} column, one of {', '.join(self.specs())}; got {name}")
-        return replace(self, **columns)
+        table = replace(self, **columns)
+        if "_lookups" in vars(self) and table.id is self.id and table.name is self.name:
+            vars(table).update(_lookups=self._lookups)
+        return table
 
     def find(self, key: Any) -> int | None:
         """The row whose id or else whose name is `key`, in any letter case. A name that rows share is refused."""

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from opfnet.grid.case import Case
 from opfnet.grid.reserves import Holders, build_holders
+from opfnet.grid.reuse import only
 from opfnet.grid.tables import Array
 
 
@@ -64,6 +65,11 @@ class Injections:
 
 def build_injections(case: Case, node: Array) -> Injections:
     """`node` gives the bus whose balance each bus belongs to."""
+    units = only(case.generators, "bus q_per_p cost q_cost cost_points q_cost_points")
+    return case.reused(_build, only(case, "dc_lines base_mva n_bus n_gen", generators=units), node, build_holders(case))
+
+
+def _build(case: Case, node: Array, holders: Holders) -> Injections:
     units, lines, base, n_bus, n_gen = case.generators, case.dc_lines, case.base_mva, case.n_bus, case.n_gen
     at_unit, at_from, at_to = node[units.bus], node[lines.bus_from], node[lines.bus_to]
     row = np.concatenate([at_unit, n_bus + at_unit, at_from, n_bus + at_from, n_bus + at_to])
@@ -89,7 +95,7 @@ def build_injections(case: Case, node: Array) -> Injections:
     }
     quantity, start, end, cost = _segments(cost, curves)
 
-    cost, holders, first = cost * float(base) ** np.arange(width), build_holders(case), len(quantity)
+    cost, first = cost * float(base) ** np.arange(width), len(quantity)
     quantity, none = np.r_[quantity, holders.unit], np.zeros(len(holders.unit))
     cost = np.vstack([cost, np.outer(holders.price, np.arange(width) == 1)])
 

@@ -13,6 +13,7 @@ from opfnet.grid.case import LIMITS, Case
 from opfnet.grid.injections import Injections
 from opfnet.grid.limit_tables import OF_DISPATCH, OF_FLOWS, summing
 from opfnet.grid.reserves import HEADROOM, reserve_limits
+from opfnet.grid.reuse import only
 from opfnet.grid.tables import Array
 
 MATRICES = ("of_injections", "of_flows", "of_vm")
@@ -70,7 +71,9 @@ def build_rows(case: Case, injections: Injections) -> Rows:
     of_tables = [_limited(case, injections, table) for table in LIMITS]
     every = _capability(case, injections), *of_tables, _headroom(case, injections), case.further_rows
     parts = [part for part in every if part]
-    return joined(parts or [make_rows(case, len(injections), np.zeros(0), np.zeros(0))])
+    if parts:
+        return joined(parts)
+    return case.reused(make_rows, only(case, "n_bus n_branch"), len(injections), np.zeros(0), np.zeros(0))
 
 
 def crowded_packs(rows: Rows) -> Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from opfnet.support.errors import InputError, require_number
 
 if TYPE_CHECKING:
     from opfnet.grid.case import Case
-    from opfnet.grid.tables import Array, Table
+    from opfnet.grid.tables import Array, Branches, Buses, DcLines, Generators, Shunts, Storage, Table
 
 MAX_BUSES = 1_000_000
 BENT = 1e-4  #: a fall in the slope of a cost, relative to the slope, that is taken as it is
@@ -19,19 +21,28 @@ BENT = 1e-4  #: a fall in the slope of a cost, relative to the slope, that is ta
 
 def validate(case: Case) -> None:
     require_number("base_mva", case.base_mva, 1e-9)
-    buses, generators, branches, dc_lines = case.buses, case.generators, case.branches, case.dc_lines
-    if not 0 < len(buses) <= MAX_BUSES:
-        raise InputError(f"{case.name}: expected 1 to {MAX_BUSES:,} buses, got {len(buses):,}")
+    if not 0 < case.n_bus <= MAX_BUSES:
+        raise InputError(f"{case.name}: expected 1 to {MAX_BUSES:,} buses, got {case.n_bus:,}")
+    for table in case.tables().values():
+        _connected(case, table)
+    for name, check in _CHECKS.items():
+        if len(table := getattr(case, name)) and table not in _passed:
+            check(table)
+            _passed.add(table)
+    _limits_on_sums(case)
+
+
+def _buses(buses: Buses) -> None:
     repeated = np.ones(len(buses), bool)
     repeated[np.unique(buses.id, return_index=True)[1]] = False
     refuse(buses, repeated, "an id that no earlier bus has", "id")
-    for table in case.tables().values():
-        _connected(case, table)
     _finite(buses, "pd", "qd", "pd_current", "qd_current", "gs", "bs", "va", "vm_max")
     _ordered(buses, "vm_min", "vm_max")
     refuse(buses, buses.in_service & (buses.vm_max <= 0), "a positive upper voltage limit", "vm_max")
     refuse(buses, ~(buses.voltage_penalty > 0), "a positive price, or inf for hard limits", "voltage_penalty")
 
+
+def _generators(generators: Generators) -> None:
     _finite(generators, "cost", "q_cost")
     _ordered(generators, "pg_min", "pg_max")
     _ordered(generators, "qg_min", "qg_max")
@@ -42,6 +53,8 @@ def validate(case: Case) -> None:
     _not_negative(generators, "min_up", "min_down")
     _not_negative(generators, "reserve_up_max", "reserve_down_max", "reserve_up_cost", "reserve_down_cost")
 
+
+def _branches(branches: Branches) -> None:
     _finite(branches, "r", "x", "g_from", "b_from", "g_to", "b_to", "tap", "shift")
     _ordered(branches, "angle_min", "angle_max")
     on = branches.in_service
@@ -55,19 +68,31 @@ def validate(case: Case) -> None:
         refuse(branches, getattr(branches, low) > getattr(branches, high), f"{low} at or below {high}", low, high)
     refuse(branches, branches.tap_min <= 0, "a positive ratio", "tap_min")
 
+
+def _dc_lines(dc_lines: DcLines) -> None:
     _finite(dc_lines, "loss", "loss_share", "cost")
     for quantity in ("p", "q_from", "q_to"):
         _ordered(dc_lines, f"{quantity}_min", f"{quantity}_max")
     _convex(dc_lines, "cost_points")
 
-    shunts, storage = case.shunts, case.storage
+
+def _shunts(shunts: Shunts) -> None:
     _finite(shunts, "mvar", "position")
     refuse(shunts, shunts.steps < 0, "0 or more steps", "steps")
+
+
+def _storage(storage: Storage) -> None:
     for size in ("power", "energy"):
         refuse(storage, getattr(storage, size) < 0, "a size of 0 or more", size)
     refuse(storage, ~(storage.efficiency > 0) | (storage.efficiency > 1), "a share above 0, up to 1", "efficiency")
     _ordered(storage, "qg_min", "qg_max")
-    _limits_on_sums(case)
+
+
+_CHECKS: dict[str, Callable] = {
+    "buses": _buses, "generators": _generators, "branches": _branches, "dc_lines": _dc_lines, "shunts": _shunts,
+    "storage": _storage,
+}  # fmt: skip
+_passed: WeakSet[Table] = WeakSet()  #: tables are immutable, and an edit shares all but one with the case before
 
 
 def _limits_on_sums(case: Case) -> None:
@@ -104,8 +129,8 @@ def refuse(table: Table, bad: Array, expected: str, *shown: str) -> None:
 
 def _finite(table: Table, *names: str) -> None:
     for name in names:
-        finite = np.isfinite(getattr(table, name))
-        refuse(table, ~finite.all(axis=tuple(range(1, finite.ndim))), "a finite number", name)
+        if not (finite := np.isfinite(getattr(table, name))).all():
+            refuse(table, ~finite.all(axis=tuple(range(1, finite.ndim))), "a finite number", name)
 
 
 def _not_negative(table: Table, *names: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +14,10 @@ from opfnet.grid.answers import Point
 from opfnet.grid.batch import make_batch
 from opfnet.grid.case import Case
 from opfnet.grid.network import Network, network_of
+from opfnet.grid.reuse import only
 from opfnet.grid.tables import Array
 from opfnet.grid.tiling import row_packs
-from opfnet.kernel.graph import build_graph, links, records
+from opfnet.kernel.graph import Graph, build_graph, links, records
 from opfnet.kernel.ordering import Ordering, order
 from opfnet.methods.ac.problem import BRANCH, BUS, CHARGE, LONE_END, MAGNITUDE, AcProblem
 from opfnet.methods.angles import angles_of, not_implied
@@ -28,41 +31,51 @@ def build_problem(case: Case, sheds: bool, all_angles: bool = False) -> AcProble
 
     With `all_angles` it keeps the angle limits that the case's own ratings and voltage ranges enforce.
     """
-    network = network_of(case)
-    controls, ordering = network.controls, case.built(_ordering)
-    (branches, ends), angles = case.built(_terms), case.built(_angles, all_angles)
-    magnitudes, banks, soft = (_magnitudes(ordering, **terms) for terms in _with_magnitudes(network))
-    written = branches["block"][branches["is_first"] == 1]
-    n_limit = 2 * (len(branches) + len(angles)) + len(ends) + len(soft)
-    graph = build_graph(ordering, _nodes(network), units_of(network, sheds), written, n_limit)
+    network, wiring, ordering = network_of(case), case.built(_wiring), case.built(_ordering)
+    branches, ends = case.reused(_terms, only(network, "own mutual limits_current", **vars(wiring)), ordering)
+    written, controls = branches["block"][branches["is_first"] == 1], network.controls
+    loaded = only(network, "shunt current", **vars(wiring))
+    graph = case.reused(_shedding_graph if sheds else _graph, loaded, ordering, written)
+    magnitudes, banks, charges, soft = case.reused(_voltage_terms, wiring, ordering)
+    angles = case.built(_angles, all_angles)
+    graph = graph._replace(n_limit=graph.n_limit + 2 * (len(branches) + len(angles)) + len(ends) + len(soft))
     return AcProblem(
-        graph, branches, ends, magnitudes, banks, _charges(network, ordering), soft, angles,
+        graph, branches, ends, magnitudes, banks, charges, soft, angles,
         network.va_reference, controls.nominal, controls.split(controls.upper)[2].copy(),
     )  # fmt: skip
 
 
 def cold_start(case: Case) -> Point:
     """The voltages with the least series current, as a flat start puts huge flows on taps and phase shifters."""
-    network, on = network_of(case), make_batch(case).branch_on[0]
-    n_bus, ends, branches = network.n_bus, network.ends[:, on], case.branches
-    weight = np.abs(network.mutual[0, on])
-    incidence = sparse.csr_array(
-        (np.repeat([1.0, -1.0], len(weight)), (ends.ravel(), np.tile(np.arange(len(weight)), 2))), (n_bus, len(weight))
+    network, on, branches = network_of(case), make_batch(case).branch_on[0], case.branches
+    middle = (network.vm_min + network.vm_max) / 2
+    va, vm = case.reused(
+        _smooth, network.ends[:, on], np.abs(network.mutual[0, on]), branches.shift[on], branches.tap[on], middle
     )
-    laplacian = incidence @ sparse.diags_array(weight) @ incidence.T
-
-    def smooth(across: Array, stiffness: float, towards: Array | float) -> Array:
-        matrix = laplacian + stiffness * sparse.eye_array(n_bus)
-        return qdldl.Solver(sparse.csc_array(matrix)).solve(incidence @ (weight * across) + stiffness * towards)
-
-    va = smooth(np.radians(branches.shift[on]), 1e-6, 0.0)
-    vm = np.exp(smooth(np.log(branches.tap[on]), 10.0, np.log((network.vm_min + network.vm_max) / 2)))
     controls = network.controls
     setting = np.clip(controls.nominal, controls.lower, controls.upper)
-    cold = Point.unknown(network, 1, va=va[None], vm=vm[None], setting=setting[None])
+    cold = Point.unknown(network, 1, va=va[None].copy(), vm=vm[None].copy(), setting=setting[None])
     for duals in cold.duals():
         duals[:] = 0.0
     return cold
+
+
+def _smooth(ends: Array, weight: Array, shift: Array, tap: Array, middle: Array) -> tuple[Array, Array]:
+    """va and vm. Both solve a Laplacian of the branches, of which QDLDL takes the upper triangle."""
+    n_bus, (low, high) = len(middle), np.sort(ends, axis=0)
+    weight, buses = weight * (low != high), np.arange(n_bus)
+    degree, places = np.bincount(ends.ravel(), np.tile(weight, 2), n_bus), (np.r_[low, buses], np.r_[high, buses])
+
+    def matrix(stiffness: float) -> sparse.csc_array:
+        return sparse.csc_array((np.r_[-weight, degree + stiffness], places), (n_bus, n_bus))
+
+    def pull(across: Array) -> Array:
+        return np.bincount(ends.ravel(), np.r_[weight * across, -weight * across], n_bus).astype(float)
+
+    solver = qdldl.Solver(matrix(1e-6), upper=True)
+    va = solver.solve(pull(np.radians(shift)))
+    solver.update(matrix(10.0), upper=True)
+    return va, np.exp(solver.solve(pull(np.log(tap)) + 10.0 * np.log(middle)))
 
 
 class OwnNodes(NamedTuple):
@@ -86,13 +99,37 @@ def own_nodes(network: Network) -> OwnNodes:
     return OwnNodes(parts[0], parts[1], parts[2], parts[3], first)
 
 
-def _ordering(case: Case) -> Ordering:
+def _wiring(case: Case) -> Network:
+    """What joins the nodes: the network without its admittances, limits and costs."""
     network = network_of(case)
+    rows = replace(network.rows, lower=np.zeros(len(network.rows)), upper=np.zeros(0))
+    injections = replace(network.injections, cost=np.zeros(0), segment_start=np.zeros(0), segment_end=np.zeros(0))
+    names = "n_bus n_branch ends controls overload_penalty voltage_penalty"
+    return only(network, names, rows=rows, injections=injections)
+
+
+def _ordering(case: Case) -> Ordering:
+    return case.reused(_order, case.built(_wiring), case.built(row_packs))
+
+
+def _order(network: Network, packs: Array) -> Ordering:
     nodes = _lone_ends(network)[2]
     edges = [network.ends, units_of(network, False).edges(), *(np.stack([nodes[a], nodes[b]]) for a, b in LINKED)]
     edges += [terms["joined"] for terms in _with_magnitudes(network)]
-    packs = case.built(row_packs)
     return order(np.hstack(edges), own_nodes(network).n_node, np.where(packs < 0, -1, network.n_bus + packs))
+
+
+def _graph(network: Network, ordering: Ordering, written: Array, sheds: bool = False) -> Graph:
+    """Its count of limits leaves out those of the terms."""
+    return build_graph(ordering, _nodes(network), units_of(network, sheds), written, 0)
+
+
+_shedding_graph = partial(_graph, sheds=True)
+
+
+def _voltage_terms(network: Network, ordering: Ordering) -> tuple[Array, Array, Array, Array]:
+    magnitudes, banks, soft = (_magnitudes(ordering, **terms) for terms in _with_magnitudes(network))
+    return magnitudes, banks, _charges(network, ordering), soft
 
 
 def _nodes(network: Network) -> Array:
@@ -102,8 +139,7 @@ def _nodes(network: Network) -> Array:
     return nodes
 
 
-def _terms(case: Case) -> tuple[Array, Array]:
-    network, ordering = network_of(case), case.built(_ordering)
+def _terms(network: Network, ordering: Ordering) -> tuple[Array, Array]:
     own = own_nodes(network)
     plain = (network.ends[0] != network.ends[1]) & (own.control < 0) & (own.stretch < 0)
     return _branches(network, ordering, np.flatnonzero(plain)), _ends(network, ordering)
@@ -141,6 +177,8 @@ def _lone_ends(network: Network) -> tuple[Array, Array, dict[str, Array]]:
 
 def _ends(network: Network, ordering: Ordering) -> Array:
     source, weight, nodes = _lone_ends(network)
+    if not len(source):
+        return np.zeros(0, LONE_END)
     branch, feeds_bus = source % max(network.n_branch, 1), nodes["priced"] == nodes["own"]
     return records(
         LONE_END, end=end_data(network, ordering, source, weight), branch=branch, is_from=source < network.n_branch,
