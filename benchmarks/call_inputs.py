@@ -114,6 +114,7 @@ class Inputs:
     mip = made(lambda i: i.set_cover(5))
     policy = made(lambda i: branching.load_policy())
     graph = made(lambda i: maxcut.random_graph(i.vertices, seed=5))
+    hard_graph = made(lambda i: maxcut.random_graph(i.pick(70, 80), seed=5))
 
     loads = saved("loads.csv", lambda i, path: i.demand.to_csv(path))
     day_loads = saved("day.csv", lambda i, path: i.demand[:24].to_csv(path))

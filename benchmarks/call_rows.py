@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -93,14 +94,16 @@ def fresh(solution):
     return solution[:]
 
 
-def size(i, generator, *names):
-    """Options that make an instance half as large as by default, or twice."""
-    usual = inspect.signature(generator).parameters
-    return {name: int(i.pick(0.5, 2) * usual[name].default) for name in names}
-
-
 def generated(generator, *names):
-    return lambda i: generator(5, **size(i, generator, *names)), "drawing 100,000 numbers"
+    """The row of an instance that is half as large as by default, or twice, beside SCIP's taking it in."""
+    usual = inspect.signature(generator).parameters
+
+    def work(i):
+        return generator(5, **{name: int(i.pick(0.5, 2) * usual[name].default) for name in names})
+
+    instance = cache(work)
+    PEERS[peer := f"SCIP's loading that {generator.__name__}"] = lambda i: branching.open_model(instance(i))
+    return work, peer
 
 
 PEERS = {
@@ -136,6 +139,7 @@ PEERS = {
     "building the MIP": lambda i: commitment.commitment_mip(i.day),
     "solving the day": lambda i: commitment.plan_day(i.day, time_limit=1),
     "max-cut without the gate": lambda i: maxcut.solve_maxcut(i.graph, gate=maxcut.AlwaysSolve()),
+    "proving the same graph": lambda i: maxcut.solve_maxcut(i.hard_graph, gate=maxcut.AlwaysSolve()),
     "starting Python with NumPy": lambda i: python("-c", "import numpy"),
 }
 
@@ -232,7 +236,7 @@ CALLS = {
     "commitment.load_labels": (lambda i: commitment.load_labels(DAY), "the full MIP"),
     "commitment.commitment_mip": (PEERS["building the MIP"], "solving the day"),
     "commitment.plan_day": (PEERS["solving the day"], "the full MIP"),
-    "commitment.solve_mip": (lambda i: commitment.solve_mip(i.problem, np.arange(20), time_limit=2), "the full MIP"),
+    "commitment.solve_mip": (lambda i: commitment.solve_mip(i.problem, np.arange(9), time_limit=2), "the full MIP"),
     "commitment.make_labels": (lambda i: commitment.make_labels(i.day, 1, time_limit=1, workers=1), "solving the day"),
     "commitment.Replanner": (lambda i: i.replanner.plan(i.surge, start=i.start), "the full MIP"),
     "commitment.replan": (lambda i: commitment.replan(DAY, i.surge_file, start=i.start), "the full MIP"),
@@ -245,10 +249,7 @@ CALLS = {
     "maxcut.load_gate": (lambda i: maxcut.load_gate(), "pandas' reader of the graph"),
     "maxcut.solve_maxcut": (lambda i: maxcut.solve_maxcut(i.graph), "max-cut without the gate"),
     "maxcut.solve_qubo": (lambda i: maxcut.solve_qubo(i.graph - np.diag(i.graph.sum(0))), "max-cut without the gate"),
-    "maxcut.train_gate": (
-        lambda i: maxcut.train_gate([maxcut.random_graph(i.pick(70, 80), seed=5)], nodes=30),
-        "max-cut without the gate",
-    ),
+    "maxcut.train_gate": (lambda i: maxcut.train_gate([i.hard_graph], nodes=30), "proving the same graph"),
 }
 
 #: Public names that only hold what one of the calls above takes or gives.

@@ -28,7 +28,7 @@ from opfnet.cli import app
 from opfnet.discrete import branching, commitment, maxcut
 
 ENOUGH = 0.1  #: seconds; quicker work is repeated
-FELT = 0.02  #: seconds; a row that loses less is not among the worst, whatever its ratio
+FELT = 0.1  #: seconds; a row that loses less is not among the worst, whatever its ratio
 START = "starting Python with NumPy"
 
 

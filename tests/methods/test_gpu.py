@@ -51,7 +51,8 @@ def test_the_kernel_compiles_to_one_function_with_whole_loads(monkeypatch):
 
 def test_the_simulator_gives_the_answers_of_the_cpu(root):
     done = python(root / "tests/methods/on_simulator.py", root, NUMBA_ENABLE_CUDASIM="1")
-    assert done.returncode == 0 and done.stdout.split() == ["refill", "stragglers", "starts", "generate"], done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split() == ["refill", "stragglers", "packs", "starts", "generate"]
 
 
 def test_without_a_gpu_the_command_says_so():
@@ -86,6 +87,29 @@ def test_plans_fit_the_memory_and_fill_a_large_card(name):
             streams, warps, chunk = plan(problem, 200 * case.n_bus, n, 8, 132, memory, 1e11)
             assert streams * warps * per_warp < memory and 1 <= chunk <= n and (warps > 0) == (memory > 3 * per_warp)
     assert streams * warps * 32 > 10_000
+
+
+def test_a_large_grid_gets_a_warp_for_each_multiprocessor():
+    from opfnet.kernel.gpu.card import plan
+
+    case = opfnet.load_case("case9241_pegase")
+    answer = sum(values.nbytes for values in Answers.allocate(network_of(case), 1).arrays())
+    streams, warps, _ = plan(build_problem(case, True), answer, 10**6, 8, 132, 78 * 2**30, 120e9)
+    assert streams * warps >= 132
+
+
+def test_waiting_for_the_card_logs_nothing(monkeypatch, caplog):
+    from cuda.bindings import driver
+    from numba.cuda.cudadrv.driver import Event
+
+    from opfnet.kernel.gpu import card
+
+    replies = [(driver.CUresult.CUDA_SUCCESS,), *[(driver.CUresult.CUDA_ERROR_NOT_READY,)] * 3]
+    monkeypatch.setattr(driver, "cuEventQuery", lambda handle: replies.pop())
+    monkeypatch.setattr(Event, "record", lambda event, stream: None)
+    monkeypatch.setattr(card.cuda, "event", lambda timing: Event(0))
+    card._Stream._wait(SimpleNamespace(stream=None))
+    assert not replies and not caplog.records
 
 
 def test_starts_made_of_tensors_are_the_predictions():

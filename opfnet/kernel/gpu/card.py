@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,6 +24,8 @@ SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
 STREAMS = 8  #: a card runs this many queues side by side, and so works while the host checks other chunks
 RESIDENT = 384  #: threads that a multiprocessor holds, at the kernel's 168 registers
 TURNS = 3  #: scenarios in a chunk for each of its threads, so that a thread that ends early has a next one
+SHARE = 0.95  #: of the card's free memory
+STAGED = 1 << 24  #: bytes of a stream's pinned memory, through which its copies go
 FEW = 256  #: scenarios; a second attempt on fewer is quicker on the CPU, as one GPU thread is slow
 STRAGGLING = 40  #: iterations, and one more for each 100 nodes; a scenario that needs more would hold up its chunk
 BLOCKS_IN_A_LAUNCH = 10_000  #: times rounds; Ctrl-C is noticed between launches
@@ -41,16 +43,21 @@ def plan(
 ) -> Plan:
     """Sizes that fill the card and fit both memories, for answers of `answer` bytes. `warps` is 0 if not one fits."""
     parts = zip(problem.sizes(), problem.layouts, strict=True)
-    per_thread = sum(size * record_dtype(layout, 1).itemsize for size, layout in parts)
-    # On the card a scenario has its answer, and at most as much again in its data and start. The units are there twice.
-    per_warp = WARP * (1.2 * per_thread + TURNS * 2 * answer)
-    fitting = int(0.8 * card_bytes // per_warp)
+    sizes = problem.layouts._make(size * record_dtype(layout, 1).itemsize for size, layout in parts)
+    # The first attempts keep units of their own, which lack the one at each node that sheds load.
+    per_thread = sum(sizes) + sizes.units * max(1 - len(problem.graph.nodes) / len(problem.graph.units), 0)
+    # Where memory is short, a warp for each multiprocessor is worth more than a next scenario for each thread.
+    for turns in range(TURNS, 0, -1):
+        # On the card a scenario has its answer, and at most as much again in its data and start.
+        fitting = int(SHARE * card_bytes // (WARP * (per_thread + turns * 2 * answer)))
+        if fitting >= processors + streams:
+            break
     streams = max(min(streams, fitting, n // (4 * FEW)), 1)
     # Streams spend part of their time on the host, so together they ask for twice what the card holds.
     warps = min(fitting // streams, math.ceil(2 * processors * RESIDENT / (WARP * streams)))
     # A slow consumer lets finished chunks pile up to twice the number of streams.
     on_host = max(int(0.5 * host_bytes // ((2 * streams + 1) * answer)), WARP)
-    chunk = max(min(TURNS * WARP * warps, on_host, math.ceil(n / streams)), 1)
+    chunk = max(min(turns * WARP * warps, on_host, math.ceil(n / streams)), 1)
     return Plan(streams, min(warps, math.ceil(chunk / WARP)), chunk)
 
 
@@ -107,6 +114,7 @@ class _Stream:
     def __init__(self, sizes: Plan) -> None:
         self.plan, self.stream = sizes, cuda.stream()
         self._arrays: dict[tuple, Any] = {}
+        self._pinned = cuda.pinned_array(STAGED, np.uint8)
 
     def solve(self, problem: Problem, settings: Settings, inputs: Any, results: tuple[Any, Trace]) -> None:
         n, counts = len(results[1].outcome), np.zeros(2, np.int64)
@@ -119,20 +127,35 @@ class _Stream:
         while counts[ENDED] < n:
             launch(*arguments, fresh, rounds + 1)
             self._wait()
-            counted.copy_to_host(counts, self.stream)
-            self.stream.synchronize()
+            self._fetch(counted, counts)
             fresh = False
         for source, target in zip(_leaves(there), _leaves(results), strict=True):
-            if target.size:
-                source.copy_to_host(target, self.stream)
-        self.stream.synchronize()
+            self._fetch(source, target)
+
+    def _fetch(self, source: Any, target: np.ndarray) -> None:
+        for rows, staged in self._pieces(target):
+            source[rows].copy_to_host(staged, self.stream)
+            self.stream.synchronize()
+            target[rows] = staged
+
+    def _pieces(self, values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Rows, and pinned memory of their shape. Only copies with such memory overlap with other streams' work."""
+        if not values.size:
+            return
+        if (per_row := values.nbytes // len(values)) > len(self._pinned):
+            self._pinned = cuda.pinned_array(per_row, np.uint8)
+        for first in range(0, len(values), step := len(self._pinned) // per_row):
+            part = values[rows := slice(first, first + step)]
+            yield rows, self._pinned[: part.nbytes].view(part.dtype).reshape(part.shape)
 
     def _wait(self) -> None:
-        """The driver's own wait spins, on a core that the checker needs."""
+        """The driver's own wait spins, on a core that the checker needs, and numba's query logs each no as an error."""
         if not SIMULATED:
+            from cuda.bindings import driver
+
             done = cuda.event(timing=False)
             done.record(self.stream)
-            while not done.query():
+            while driver.cuEventQuery(done.handle)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
                 time.sleep(0.001)
         checkpoint()
 
@@ -157,8 +180,10 @@ class _Stream:
         if SIMULATED and values.dtype.names:
             return values.view(np.recarray)
         array = self._array(name, values.shape, values.dtype)
-        if values.size:
-            array.copy_to_device(values, self.stream)
+        for rows, staged in self._pieces(values):
+            staged[:] = values[rows]
+            array[rows].copy_to_device(staged, self.stream)
+            self.stream.synchronize()
         return array
 
 
