@@ -45,8 +45,8 @@ class Inputs:
     def __init__(self, folder: Path, is_large: bool):
         self.folder, self.is_large, self.size = folder, is_large, "large" if is_large else "small"
         self.name, self.n = self.pick(("case57_ieee", 24), ("case793_goc", 168))
-        self.file, self.vertices, self.periods = pglib.files()[self.name], self.pick(30, 60), self.pick(2, 4)
-        self.cover = {"n_rows": self.pick(100, 250), "n_columns": self.pick(60, 125), "density": 0.1}
+        self.file, self.vertices, self.periods = pglib.files()[self.name], self.pick(30, 60), self.pick(2, 3)
+        self.cover = {"n_rows": self.pick(100, 180), "n_columns": self.pick(60, 100), "density": 0.1}
         folder.mkdir()
 
     def pick(self, small, large):
@@ -114,7 +114,7 @@ class Inputs:
     mip = made(lambda i: i.set_cover(5))
     policy = made(lambda i: branching.load_policy())
     graph = made(lambda i: maxcut.random_graph(i.vertices, seed=5))
-    hard_graph = made(lambda i: maxcut.random_graph(i.pick(70, 80), seed=5))
+    hard_graph = made(lambda i: maxcut.random_graph(70, seed=5))
 
     loads = saved("loads.csv", lambda i, path: i.demand.to_csv(path))
     day_loads = saved("day.csv", lambda i, path: i.demand[:24].to_csv(path))

@@ -249,7 +249,7 @@ CALLS = {
     "maxcut.load_gate": (lambda i: maxcut.load_gate(), "pandas' reader of the graph"),
     "maxcut.solve_maxcut": (lambda i: maxcut.solve_maxcut(i.graph), "max-cut without the gate"),
     "maxcut.solve_qubo": (lambda i: maxcut.solve_qubo(i.graph - np.diag(i.graph.sum(0))), "max-cut without the gate"),
-    "maxcut.train_gate": (lambda i: maxcut.train_gate([i.hard_graph], nodes=30), "proving the same graph"),
+    "maxcut.train_gate": (lambda i: maxcut.train_gate([i.hard_graph], nodes=i.pick(30, 60)), "proving the same graph"),
 }
 
 #: Public names that only hold what one of the calls above takes or gives.

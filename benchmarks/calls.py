@@ -11,6 +11,7 @@ import os
 os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "TQDM_DISABLE"), "1")
 
 import argparse
+import compileall
 import sys
 import tempfile
 import traceback
@@ -84,6 +85,7 @@ def main(patterns, sizes):
     """Return what went wrong, if anything."""
     if missing := without_a_row():
         return f"no row for {', '.join(missing)}"
+    compileall.compile_dir(Path(opfnet.__file__).parent, quiet=1)  # as pip does, or each command would compile it
     chosen, gaps, failed = [name for name in names() if any(fnmatchcase(name, p) for p in patterns)], {}, []
     header("Call", "Peer or floor", *(cell for size in sizes for cell in (f"{size}, ms", "peer, ms", "ratio")))
     with tempfile.TemporaryDirectory() as folder:

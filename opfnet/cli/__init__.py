@@ -38,7 +38,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    gc.set_threshold(200_000)  # importing numba and scipy makes many objects and no garbage
+    gc.set_threshold(1_000_000)  # importing numba and scipy makes many objects and no garbage
     atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="opfnet")

@@ -28,12 +28,12 @@ assert (gpu.engine == "cuda").all() and (gpu.iterations == cpu.iterations).all()
 assert set(gpu.status) == {"optimal", "infeasible"}
 print("refill")
 
-card.STRAGGLING = 3
+card.STRAGGLING = 1
 assert (compare(case, opfnet.sample(case, 3, p=0.1))[1].engine == "block").all()
 card.STRAGGLING = 40
 print("stragglers")
 
-limited = case.edit("branches", 1, overload_penalty=20).edit("buses", 2, voltage_penalty=1e4)
+limited = case.edit("branches", 1, overload_penalty=20).edit("buses", 20, voltage_penalty=1e4)
 limited = limited.edit("branches", 2, tap_min=0.95, tap_max=1.05)
 for k in range(8):
     limited = limited.add("constraints", pg={1: 1, 2: 0.1 * k}, upper=2000)

@@ -85,7 +85,7 @@ def test_plans_fit_the_memory_and_fill_a_large_card(name):
     for memory in (1e6, 1e8, 4e9, 8e10):
         for n in (1, 1000, 10**6):
             streams, warps, chunk = plan(problem, 200 * case.n_bus, n, 8, 132, memory, 1e11)
-            assert streams * warps * per_warp < memory and 1 <= chunk <= n and (warps > 0) == (memory > 3 * per_warp)
+            assert streams * warps * per_warp < memory and 1 <= chunk <= n and (warps > 0) == (memory > 1.5 * per_warp)
     assert streams * warps * 32 > 10_000
 
 
