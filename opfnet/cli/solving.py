@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import typer
 from typer import Option
 
@@ -188,7 +187,7 @@ def _moves(solution: "Solution") -> list[str]:
         ("shift of branch", branches, branches.shift, solution.shift),
         ("steps on of shunt", shunts, shunts.position, solution.shunt_position),
     ):
-        rows = np.flatnonzero(np.abs(after - before) > 1e-6)
+        rows = (abs(after - before) > 1e-6).nonzero()[0]
         for row, name in zip(rows, table.called(rows), strict=True):
             lines.append(f"{what} {name}: {after[row]:z.5g}, from {before[row]:z.5g}")
     return lines if len(lines) <= MOVES else [*lines[:MOVES], f"and {len(lines) - MOVES:,} more, which --out writes"]
@@ -216,5 +215,5 @@ def _reason(solution: "Solution", method: str | None = None) -> str:
         limit = gross_violation(solution.case, solution.batch)[0]
         if violation > limit:
             return f"It is {violation:.3g} p.u. from AC-feasible. The limit is {limit:.3g} p.u.: {_GROSS}."
-    reason = str(np.ravel(solution.reason)[0])
+    reason = solution.reason if solution.scenarios is None else str(solution.reason[0])
     return reason or f"{method or solution.method} has no solution, and no load is known that cannot be served."

@@ -37,7 +37,17 @@ LIMITS = {
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Case(Displayed):
-    """A checked, immutable grid. Solvers are built once for it, and a copy takes over what its edit leaves valid."""
+    """A checked, immutable grid. Solvers are built once for it, and a copy takes over what its edit leaves valid.
+
+    name: for messages and reports.
+    base_mva: the power that is 1 p.u.
+    buses, generators, branches: the tables that every grid has.
+    dc_lines, shunts, storage, interfaces, emission_caps, constraints, reserves: the others, by default empty.
+    has_costs: False if the source gave none; solving then needs another objective.
+    objective: "cost", or "losses" if each MW generated is priced at 1.
+    controls: what a solve sets besides the dispatch, as `solve(..., controls=)` asks.
+    further_rows: set only by opfnet's own studies.
+    """
 
     name: str
     base_mva: float

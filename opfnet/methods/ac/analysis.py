@@ -105,7 +105,12 @@ def _wiring(case: Case) -> Network:
     rows = replace(network.rows, lower=np.zeros(len(network.rows)), upper=np.zeros(0))
     injections = replace(network.injections, cost=np.zeros(0), segment_start=np.zeros(0), segment_end=np.zeros(0))
     names = "n_bus n_branch ends controls overload_penalty voltage_penalty"
-    return only(network, names, rows=rows, injections=injections)
+    return case.reused(_as_before, only(network, names, rows=rows, injections=injections))
+
+
+def _as_before(wiring: Network) -> Network:
+    """Through `reused` it gives the earlier of two equal objects, so that later steps need not compare them again."""
+    return wiring
 
 
 def _ordering(case: Case) -> Ordering:
