@@ -27,16 +27,21 @@ def write_workbook(path: Path, tables: Mapping[str, pa.Table]) -> None:
     from rustpy_xlsxwriter import write_worksheets
 
     sheets = {name: pa.table(list(map(_exact, table.columns)), table.column_names) for name, table in tables.items()}
-    write_worksheets(
-        [*sheets.items(), (ABOUT, pa.table({"format": [FORMAT], "format_version": [FORMAT_VERSION]}))],
-        str(path),
-        freeze_panes={"general": {"row": 1}},
-        bold_headers=True,
-        datetime_format="yyyy-mm-dd hh:mm:ss",
-        column_width=dict.fromkeys(sheets, 19.0),
-        autofilter=dict.fromkeys(sheets, True),
-        inf_value="inf",
-    )
+    try:
+        write_worksheets(
+            [*sheets.items(), (ABOUT, pa.table({"format": [FORMAT], "format_version": [FORMAT_VERSION]}))],
+            str(path),
+            freeze_panes={"general": {"row": 1}},
+            bold_headers=True,
+            datetime_format="yyyy-mm-dd hh:mm:ss",
+            column_width=dict.fromkeys(sheets, 19.0),
+            autofilter=dict.fromkeys(sheets, True),
+            inf_value="inf",
+        )
+    except (KeyboardInterrupt, SystemExit, OSError):
+        raise
+    except BaseException as error:  # on a full disk the library panics, with a class that cannot be imported
+        raise OSError(str(error)) from error
 
 
 def _exact(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,5 +1,6 @@
 """xlsx as an output format, and results that are written in parts."""
 
+import resource
 import tracemalloc
 
 import numpy as np
@@ -89,6 +90,18 @@ def test_what_excel_cannot_hold_is_refused_and_the_earlier_results_stay(tmp_path
     with pytest.raises(opfnet.InputError, match="holds 5 columns"):
         opfnet.time_series(CASE, hours(2)).save(tmp_path / "study", "xlsx")
     assert len(opfnet.read_results(tmp_path)) == 2
+
+
+def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path):
+    solution = opfnet.solve(CASE, hours(200))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(opfnet.InputError, match=r"cannot write .*too large"):
+            opfnet.write_results(solution, tmp_path, "xlsx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_damaged_workbook_is_refused(tmp_path):
