@@ -1,6 +1,7 @@
 """The rows of calls.py. Each is the work, as a function of the inputs, and the name of its peer or floor."""
 
 import inspect
+import io
 import subprocess
 import sys
 from functools import cache
@@ -68,6 +69,14 @@ def fitted(i):
         optimiser.step()
 
 
+def drawn(i):
+    from matplotlib.figure import Figure
+
+    for _ in range(6):
+        (figure := Figure()).subplots().plot(i.solution.cost)
+        figure.savefig(io.BytesIO())
+
+
 def episode(environment, i):
     with environment:
         step = environment.reset(i.mip, seed=1)
@@ -133,6 +142,7 @@ PEERS = {
     "reading the samples' bytes": lambda i: i.samples_file.read_bytes(),
     "pandas' reader of the graph": lambda i: pd.read_csv(i.graph_file, sep=" ", skiprows=1),
     "plain torch": fitted,
+    "matplotlib's drawing 6 lines": drawn,
     "SCIP": lambda i: branching.open_model(i.mip).optimize(),
     "SCIP's reader": lambda i: branching.open_model(i.mip_file),
     "the full MIP": lambda i: commitment.solve_mip(i.problem, time_limit=2),
@@ -154,6 +164,7 @@ SCENARIOS, DAY_OF, ONE = "solving the scenarios", "solving 24 scenarios", "one s
 CALLS = {
     "load_case": (lambda i: opfnet.load_case(i.file), "splitting the file into words"),
     "load_case, pandapower": (lambda i: opfnet.load_case(i.net), "pandapower's runpp"),
+    "example": (lambda i: opfnet.example(i.pick("three_bus.m", "two_areas")), "splitting the file into words"),
     "write_case": (lambda i: opfnet.write_case(i.case, i.out(".m")), "printing the numbers"),
     "write_back": (lambda i: opfnet.write_back(i.net_flow, i.net), "pandapower's runpp"),
     "Case": (lambda i: opfnet.Case(name="", base_mva=100, **i.case.tables()), "copying the columns"),
@@ -189,6 +200,7 @@ CALLS = {
     "power_flow": (lambda i: opfnet.power_flow(i.net_case), "pandapower's runpp"),
     "power_flow, batch": (PEERS["the power flows"], SCENARIOS),
     "time_series": (lambda i: opfnet.time_series(i.case, i.loads), SCENARIOS),
+    "time_series, report": (lambda i: opfnet.time_series(i.case, i.hours).to_html(), "matplotlib's drawing 6 lines"),
     "contingencies": (lambda i: opfnet.contingencies(i.case, branches=i.outages), "solving as many scenarios"),
     "screen": (lambda i: opfnet.screen(i.case, dispatch=i.optimum), "as many power flows"),
     "secure_dispatch": (lambda i: opfnet.secure_dispatch(i.case, branches=i.outages), "solving as many scenarios"),
