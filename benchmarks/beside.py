@@ -1,6 +1,7 @@
 """Single and batch solves of this checkout beside those of another, on one core and in turns.
 
 python benchmarks/beside.py FOLDER      a checkout of another commit, as from `git worktree add`
+LARGE=1 python benchmarks/beside.py FOLDER      the largest cases
 """
 
 import json
@@ -13,6 +14,8 @@ from common import header, row, timed
 
 JOBS = [("case14_ieee", 1), ("case118_ieee", 1), ("case300_ieee", 1), ("case1354_pegase", 1), ("case9241_pegase", 1)]
 JOBS += [("case118_ieee", 2000), ("case118_ieee__api", 400), ("case300_ieee", 400), ("case1354_pegase", 64)]
+if os.environ.get("LARGE"):
+    JOBS = [("case30000_goc", 1), ("case9241_pegase", 16)]
 
 
 def milliseconds():
@@ -37,7 +40,7 @@ def of_checkout(folder):
 if __name__ == "__main__" and len(sys.argv) == 1:
     print(json.dumps(list(milliseconds())))
 elif __name__ == "__main__":
-    turns = [[of_checkout(folder) for folder in (Path(__file__).parents[1], sys.argv[1])] for _ in range(4)]
+    turns = [[of_checkout(folder) for folder in (Path(__file__).parents[1], sys.argv[1])] for _ in range(2)]
     header("case", "scenarios", "this, ms each", "other, ms each", "ratio")
     for k, job in enumerate(JOBS):
         ours, theirs = (min(turn[side][k] for turn in turns) for side in range(2))

@@ -1,6 +1,6 @@
 """The block interior point beside its peers, on one core unless a row says otherwise.
 
-python benchmarks/exact.py single | large | batches | verdicts | outages | light | startup | iteration
+python benchmarks/exact.py single | large | batches | verdicts | outages | light | startup
 """
 
 import os
@@ -8,14 +8,14 @@ import resource
 import subprocess
 import sys
 import tempfile
+from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 from common import header, row, timed
 
 import opfnet
-from opfnet.kernel.entry import lanes_for
-from opfnet.kernel.memory import allocate
-from opfnet.methods.ac.analysis import build_problem
+from opfnet.methods import ipopt as with_ipopt
 
 SEED = 20270102
 QUIET = {"workers": 1, "progress": False}
@@ -27,43 +27,18 @@ def ipopt(case, scenarios=None, **options):
     return solution, float(np.mean(solution.time))
 
 
-def pypower(name):
-    from pypower.api import opf, ppoption
-
-    from opfnet.io.cases import pglib
-
-    text = open(pglib.files()[name]).read()  # noqa: SIM115
-
-    def table(key):
-        rows = text.partition(f"mpc.{key} = [")[2].partition("];")[0].replace(";", "").splitlines()
-        return np.loadtxt(rows, comments="%", ndmin=2)
-
-    ppc = {"version": "2", "baseMVA": opfnet.load_case(name).base_mva}
-    ppc |= {key: table(key) for key in ("bus", "gen", "branch", "gencost")}
-    ppc["gen"] = np.pad(ppc["gen"], ((0, 0), (0, 11)))
-    result, seconds = timed(lambda: opf(ppc, ppoption(VERBOSE=0, OUT_ALL=0)))
-    return 1e3 * seconds if result["success"] else "failed"
-
-
 def single():
     """Cold solves of a case that has been solved once; the whole call of `opfnet.solve`."""
-    header("case", "ours, ms", "iterations", "Ipopt, ms", "ratio", "cost difference", "PYPOWER, ms")
+    header("case", "ours, ms", "iterations", "Ipopt, ms", "ratio", "cost difference")
     ratios = []
     for name in ["14_ieee", "118_ieee", "300_ieee", "500_goc", "1354_pegase", "2869_pegase", "4917_goc", "9241_pegase"]:
         case = opfnet.load_case(f"case{name}")
         opfnet.solve(case)
-        ours, seconds = timed(lambda case=case: opfnet.solve(case), 21 if case.n_bus < 2000 else 3)
-        theirs, slow = min((ipopt(case) for _ in range(3 if case.n_bus < 1000 else 1)), key=lambda pair: pair[1])
-        other = pypower(case.name) if case.n_bus < 2000 else "not run"
-        row(
-            case.name,
-            1e3 * seconds,
-            ours.iterations,
-            round(1e3 * slow),
-            slow / seconds,
-            ours.cost / theirs.cost - 1,
-            other,
-        )
+        ours, seconds = timed(lambda case=case: opfnet.solve(case), 41 if case.n_bus < 2000 else 7)
+        # On the largest case the tuned options take twice as long as Ipopt's defaults, which so are the yardstick.
+        with patch.object(with_ipopt, "TUNED", with_ipopt.OPTIONS if case.n_bus > 9000 else with_ipopt.TUNED):
+            theirs, slow = min((ipopt(case) for _ in range(3 if case.n_bus < 1500 else 1)), key=lambda pair: pair[1])
+        row(case.name, 1e3 * seconds, ours.iterations, round(1e3 * slow), slow / seconds, ours.cost / theirs.cost - 1)
         ratios += [slow / seconds] * (case.n_bus >= 118)
     print(f"\ngeometric mean from 118 buses: {np.exp(np.log(ratios).mean()):.0f}")
 
@@ -77,26 +52,23 @@ def large():
 
 
 def batches():
-    header("case", "ours, ms", "two cores", "Ipopt, ms", "ratio", "warm Ipopt, ms", "ratio", "worst cost difference")
-    for name, p, q, n, few in (("case118_ieee", 0.4, 0.15, 10_000, 50), ("case1354_pegase", 0.1, 0.1, 512, 6)):
+    """Scenarios around the case's own demand start at its optimum. Those around 85% of it start cold."""
+    columns = "ours, ms", "two cores", "Ipopt, ms", "ratio", "warm Ipopt, ms", "ratio", "worst cost difference"
+    header("case", "demand", *columns)
+    jobs = ("case118_ieee", 0.4, 0.15, 10_000, 30), ("case1354_pegase", 0.1, 0.1, 512, 4)
+    jobs += (("case1951_rte", 0.05, 0.05, 128, 2),)
+    for (name, p, q, n, few), level in product(jobs, (1.0, 0.85)):
         case = opfnet.load_case(name)
-        draws = opfnet.sample(case, n, p=p, q=q, seed=SEED)
-        opfnet.solve(case, draws[:300], workers=2)
+        draws = opfnet.sample(case, n, p=p, q=q, seed=SEED + 2)
+        draws = opfnet.Scenarios(pd=level * draws.pd, qd=level * draws.qd)
+        opfnet.solve(case, draws[:64], workers=2)
         one, seconds = timed(lambda: opfnet.solve(case, draws, **QUIET), 3)  # noqa: B023
-        two, both = timed(lambda: opfnet.solve(case, draws, workers=2, progress=False), 3)  # noqa: B023
+        two, both = timed(lambda: opfnet.solve(case, draws, workers=2, progress=False))  # noqa: B023
         assert np.array_equal(one.pg, two.pg) and one.solved[:few].all()
         (theirs, cold), (_, warm) = ipopt(case, draws[:few]), ipopt(case, draws[:few], start=opfnet.solve(case))
         each, worst = seconds / n, abs(one.cost[:few] / theirs.cost - 1).max()
-        row(
-            name,
-            1e3 * each,
-            f"{seconds / both:.2f}x",
-            round(1e3 * cold),
-            cold / each,
-            round(1e3 * warm),
-            warm / each,
-            worst,
-        )
+        peers = round(1e3 * cold), round(cold / each), round(1e3 * warm), round(warm / each)
+        row(name, f"{level:.0%}", 1e3 * each, f"{seconds / both:.2f}x", *peers, worst)
 
 
 def agreement(label, ours, solved, costs):
@@ -173,33 +145,6 @@ def startup():
         row(seconds(["case118_ieee"], 1), seconds(["case118_ieee"], 5), seconds(table, 1))
 
 
-def iteration():
-    """The multiply-adds of the linear algebra, and the bytes of the passes over the workspace, for one scenario."""
-    header("case", "lanes", "workspace, kB", "kflop", "kB moved", "µs", "Gflop/s", "GB/s")
-    for name, n in (("case118_ieee", 1), ("case118_ieee", 2000), ("case1354_pegase", 1), ("case1354_pegase", 128)):
-        case = opfnet.load_case(name)
-        model, draws = build_problem(case, False), opfnet.sample(case, n, p=0.1, q=0.1)
-        blocks, updates = len(model.graph.schedule.row), len(model.graph.schedule.target)
-        work = allocate(model.layouts, model.sizes(), 1)
-        size = sum(array.nbytes for array in work)
-        flop = 128 * updates + 144 * (blocks - case.n_bus) + 2 * 64 * blocks + 150 * case.n_bus
-        flop += 450 * case.n_branch + 450 * case.n_bus + 100 * len(model.graph.units)  # the other passes, roughly
-        moved = 5 * (size - work.blocks.nbytes) + 6 * work.blocks.nbytes
-        opfnet.solve(case, draws, **QUIET)
-        solution = opfnet.solve(case, draws, **QUIET)
-        each = solution.time.sum() / (solution.iterations + 1).sum()
-        row(
-            name,
-            lanes_for(n),
-            size // 1000,
-            flop // 1000,
-            moved // 1000,
-            1e6 * each,
-            flop / each / 1e9,
-            moved / each / 1e9,
-        )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (single, large, batches, verdicts, outages, light, startup, iteration)}
+    parts = {part.__name__: part for part in (single, large, batches, verdicts, outages, light, startup)}
     parts.get("".join(sys.argv[1:2]), lambda: sys.exit(__doc__))()

@@ -25,7 +25,7 @@ QUIET = {"workers": 1, "progress": False}
 
 
 def starts():
-    """Exact batches of feasible draws on one core, cold and from a model, with inference counted.
+    """Exact batches of feasible draws on one core, from the default start and from a model, with inference counted.
 
     The model of case1354_pegase is read from the file given. If there is none, it is trained and saved there.
     """
@@ -50,7 +50,7 @@ def compare(model, n, few, **spread):
     turns = [[timed(partial(opfnet.solve, case, draws, **way, **QUIET)) for way in ways] for _ in range(5)]
     seconds = np.median([[each for _, each in turn] for turn in turns], axis=0) / n
     for way, (found, _), each in zip(ways, turns[0], seconds, strict=True):
-        names = case.name, "learned" if way["model"] else "cold", way["tolerance"] or ""
+        names = case.name, "learned" if way["model"] else "default", way["tolerance"] or ""
         errors = found.violation.max(), abs(found.cost / turns[0][0][0].cost - 1).max()
         row(*names, 1e3 * each, found.iterations.mean(), seconds[0] / each, ipopt / each, *errors)
 
@@ -116,7 +116,7 @@ def balancing():
             partial(opfnet.solve, model.case, exact.scenarios, **QUIET),
             make_batch(model.case, exact.scenarios),
         )
-        for name, each in (("cold", None), ("network", model.balanced("none")), ("balanced", model.balanced("all"))):
+        for name, each in (("default", None), ("network", model.balanced("none")), ("balanced", model.balanced("all"))):
             calls = partial(solve, model=each), partial(solve, method="qcac", model=each)
             (ac, for_ac), (qcac, for_qcac) = (least(call, len(exact)) for call in calls)
             alone = least(partial(each.predict_batch, batch), len(exact))[1] if each else ""
