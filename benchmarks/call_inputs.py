@@ -21,14 +21,18 @@ def clock():
     return time.process_time() + sum(os.times()[2:4]) - _aside[0]
 
 
-def made(make):
-    def aside(inputs):
+def aside(make):
+    def off_the_clock(inputs):
         began = clock()
         value = make(inputs)
         _aside[0] += clock() - began
         return value
 
-    return cached_property(aside)
+    return off_the_clock
+
+
+def made(make):
+    return cached_property(aside(make))
 
 
 def saved(name, save):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from call_inputs import DAY
+from call_inputs import DAY, aside
 from pyarrow import csv, parquet
 from python_calamine import CalamineWorkbook
 
@@ -110,7 +110,7 @@ def generated(generator, *names):
     def work(i):
         return generator(5, **{name: int(i.pick(0.5, 2) * usual[name].default) for name in names})
 
-    instance = cache(work)
+    instance = cache(aside(work))
     PEERS[peer := f"SCIP's loading that {generator.__name__}"] = lambda i: branching.open_model(instance(i))
     return work, peer
 
