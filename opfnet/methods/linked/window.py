@@ -12,15 +12,17 @@ from opfnet.grid.case import Case
 from opfnet.grid.checker import FEASIBLE
 from opfnet.grid.network import network_of
 from opfnet.grid.tables import Array
+from opfnet.kernel.control import CONVERGED, DOUBTFUL
 from opfnet.kernel.problem import Settings
-from opfnet.methods.ac.attempts import COLD, RECOVERY, SHEDDING, WARM, Attempts, for_size
+from opfnet.methods.ac.attempts import COLD, QUICK, RECOVERY, RIGID, SHEDDING, WARM, Attempts, for_size
 from opfnet.methods.linked.directions import best_schedule
 from opfnet.methods.linked.links import Joined, Links, recurring
 from opfnet.methods.linked.period import CHARGE, DISCHARGE, ENERGY, build_period
 from opfnet.methods.linked.ramps import likely_to_bind
 
-NEARBY = WARM._replace(barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
+NEARBY = WARM._replace(**RIGID, barrier=1e-3, floor=3e-2, max_iterations=60, patience=15)
 FROM_APART = NEARBY._replace(barrier=1e-2, floor=0.1)
+FIRST = QUICK._replace(barrier=COLD.barrier, floor=COLD.floor)
 FEW = 32  #: units with ramps, up to which all get rows from the start, as a second round would cost more
 REWARD = 0.01  #: of the dearest cost, for taking power that has nowhere to go
 FREE = 1e-3  #: of the highest price; at less than this a store may waste energy
@@ -190,13 +192,20 @@ class Window:
         held = self.held.copy()
         held[:, 0] += self.energy_before
         lower, upper = np.r_[held[0].ravel(), middle - moves], np.r_[held[1].ravel(), middle + moves]
-        batch = joined.batch(self.batch._replace(cost=self._rewarded), lower, upper)
+        batch = joined.batch(periods := self.batch._replace(cost=self._rewarded), lower, upper)
         answers, is_cubic = Answers.blank(network_of(joined.case), 1), batch.cost[:, :, 3:].any()
         if sheds or not (self.with_ipopt or is_cubic):
             attempts = Attempts(joined.case, batch, answers, 1)
             for warm, settings in self._attempts(start, sheds):
                 point = attempts.cold if warm is None else joined.point(*warm[:3])
-                if not len(attempts.attempt(np.arange(1), point, settings)):
+                attempts.attempt(np.arange(1), point, settings)
+                if answers.status[0] == Status.FAILED and attempts.trace.outcome[0] == CONVERGED and not sheds:
+                    # The factor on the links magnifies rounding too, which is no reason to reject an optimum.
+                    eased = joined.batch(periods, lower - FEASIBLE / 2, upper + FEASIBLE / 2)
+                    Attempts(joined.case, eased, answers, 1).judge(np.arange(1), settings)
+                if answers.status[0] != Status.FAILED:
+                    break
+                if warm is None and not sheds and attempts.trace.outcome[0] == DOUBTFUL:
                     break
         else:
             from opfnet.methods.ipopt import solve_with_ipopt
@@ -210,4 +219,4 @@ class Window:
         if sheds:
             return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
         warm = [] if start is None else [(start, FROM_APART if start.whole is None else NEARBY)]
-        return [*warm, (None, for_size(COLD, self.period.case))]
+        return [*warm, *((None, for_size(settings, self.period.case)) for settings in (FIRST, COLD))]
