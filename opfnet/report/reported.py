@@ -11,7 +11,7 @@ from opfnet.grid.case import Case
 from opfnet.report.document import Card, Document, Section
 from opfnet.report.presenting import in_plain_words, presented
 from opfnet.results.folders import claim
-from opfnet.results.layouts import FORMATS, REPORT
+from opfnet.results.layouts import FORMATS, REPORT, table_files
 from opfnet.results.writing import table_writer
 from opfnet.support.errors import require_choice
 from opfnet.support.files import PathLike, written
@@ -67,18 +67,18 @@ class Reported(ABC):
         return written(self._document().page(), path)
 
     def save(self, directory: PathLike, format: str = "csv") -> list[Path]:
-        """Write the tables, as CSV or Parquet, and report.html into a folder. Return their paths.
+        """Write the tables, as CSV, Parquet or one xlsx workbook, and report.html into a folder. Return their paths.
 
         They replace the results of an earlier study of this kind, and no other file.
         """
         format, tables = require_choice("format", format, FORMATS), self.tables()
         kind = re.sub(r"\B(?=[A-Z])", " ", type(self).__name__).lower()
         with (
-            claim(directory, kind, [*(f"{name}.{format}" for name in tables), REPORT]) as folder,
+            claim(directory, kind, [*table_files(kind, tables, format), REPORT]) as folder,
             table_writer(folder, format) as append,
         ):
             self.to_html(folder.staging / REPORT)
-            return [*(append(name, frame) for name, frame in tables.items()), folder.path / REPORT]
+            return [*dict.fromkeys(append(name, frame) for name, frame in tables.items()), folder.path / REPORT]
 
     def _document(self) -> Document:
         case, cards = self._grid, self.highlights()

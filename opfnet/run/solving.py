@@ -75,7 +75,7 @@ def solve(
     continuous: let the controls stand between their steps.
     verify: have the exact solver check that each scenario can be served, and fail a grossly wrong approximation.
     certify: also solve the SOC relaxation, for each optimum's `bound` and `gap`, and whether a verdict is `proved`.
-    out: a folder to which the tables are written as they are solved, in `format`, "parquet" or "csv".
+    out: a folder to which the tables are written as they are solved, in `format`, "parquet", "csv" or "xlsx".
         The result is then a SavedResults, and `scenarios` may be any iterable of Scenarios, such as a generator.
         The same call takes up an interrupted run.
     workers: threads; by default one for each core.
