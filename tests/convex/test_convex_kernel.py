@@ -74,7 +74,7 @@ def test_one_round_of_the_shipped_model_keeps_its_accuracy():
     errors = 100 * np.abs(found.cost / exact.cost - 1)
     # Clarabel has 0.00208%, 0.0121% and 0.0872% on these draws.
     assert len(exact) == 89 and (np.percentile(errors, [50, 90, 100]) < [0.0021, 0.0122, 0.0875]).all()
-    assert set(found.engine) == {"block"} and np.median(found.iterations) < np.median(exact.iterations) / 2
+    assert set(found.engine) == {"block"} and np.median(found.iterations) <= 5
 
 
 def test_automatic_rounds_end_ac_feasible_or_say_that_they_did_not():

@@ -115,8 +115,8 @@ def test_values_are_those_of_solve():
     case = opfnet.load_case("case14_ieee")
     scenarios = opfnet.sample(case, 70, p=0.1, q=0.05)
     expected, out = opfnet.solve(case, scenarios), nn.OptimalPowerFlow(case, workers=2)(scenarios.pd, scenarios.qd)
-    # The cost is so flat in qg that the barrier moves it by 0.1 MVAr. The layer's is polished, and so the cheaper.
-    assert (out.cost.numpy() < expected.cost * (1 + 1e-9)).all()
+    # The cost is so flat in qg that the barrier moves it by 0.1 MVAr.
+    np.testing.assert_allclose(out.cost, expected.cost, rtol=1e-6)
     np.testing.assert_allclose(out.qg.sum(axis=1), expected.qg.sum(axis=1), rtol=1e-3, atol=0.05)
     for field in set(out._fields[:-1]) - {"qg"}:
         np.testing.assert_allclose(getattr(out, field), getattr(expected, field), rtol=1e-3, atol=0.05)

@@ -64,7 +64,7 @@ def optimum():
     up, down = model.reserve(1, 0.3 * UNITS.pg_max, UP_COST), model.reserve(-1, np.inf, DOWN_COST)
     for limit in (
         ca.sum1(up) >= 380,
-        ca.dot(1.0 * (AREA == 4), up) >= 60,
+        ca.dot(1.0 * (AREA == 4), up) >= 70,
         down[8] + down[9] + down[11] >= 70,
         ca.dot(RATE, model.pg) <= 1390,
         20 * model.pg[22] - 5 * model.pg[11] - 10 * model.p_to[22] + 4 * model.dc_line_p <= 3900,
@@ -109,7 +109,7 @@ def test_the_limits_of_units_are_priced_with_their_reserves(solution):
 
 def test_the_values_are_the_sums_of_the_solution(solution):
     s, running = solution, CASE.generators.in_service
-    np.testing.assert_allclose(s.reserve_held, [380, 60, 70], atol=1e-2)
+    np.testing.assert_allclose(s.reserve_held, [380, 70, 70], atol=1e-2)
     np.testing.assert_allclose([s.emission_total[0], s.emissions.sum(), RATE @ s.pg], 1390, atol=1e-2)
     np.testing.assert_allclose(s.constraint_value, [3900, 435], atol=2e-2)
     headroom = running * np.minimum(UNITS.pg_max - s.pg, 0.3 * UNITS.pg_max)
