@@ -43,7 +43,7 @@ PREDICTED = WARM._replace(barrier=3e-5)
 #: A quick attempt has rigid balances, and leaves out a rating until the flow is above 71% of it.
 RIGID: dict[str, Any] = {"elastic_price": np.inf, "dormant_below": -0.5}
 QUICK = COLD._replace(**RIGID, barrier=0.4, floor=0.6, primal_overshoot=2.0, dual_overshoot=3.5, patience=15)
-FROM_NOMINAL = WARM._replace(**RIGID, barrier=1e-5, floor=3e-3, max_iterations=20)
+FROM_NOMINAL = WARM._replace(**RIGID, barrier=2e-5, max_iterations=20)
 # In a batch, a scenario starts at the case's own optimum if it differs from the case by no more than these three.
 SIMILAR = 0.08  #: of the whole demand
 CONGESTED = 0.025  #: of the demand's worth, for the changes in load times how far their prices are from the median
