@@ -56,7 +56,7 @@ def batches():
     columns = "ours, ms", "two cores", "Ipopt, ms", "ratio", "warm Ipopt, ms", "ratio", "worst cost difference"
     header("case", "demand", *columns)
     jobs = ("case118_ieee", 0.4, 0.15, 10_000, 30), ("case1354_pegase", 0.1, 0.1, 512, 4)
-    jobs += (("case2746wop_k", 0.05, 0.05, 96, 2),)
+    jobs += (("case2000_goc", 0.05, 0.05, 128, 2),)
     for (name, p, q, n, few), level in product(jobs, (1.0, 0.85)):
         case = opfnet.load_case(name)
         draws = opfnet.sample(case, n, p=p, q=q, seed=SEED + 2)

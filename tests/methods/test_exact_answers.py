@@ -10,7 +10,7 @@ import pytest
 import opfnet
 from opfnet.grid.answers import Answers, Status
 from opfnet.grid.network import network_of
-from opfnet.methods.ac import attempts
+from opfnet.methods.ac import attempts, restarts, solver
 from opfnet.methods.ac.solver import solve_exactly
 
 BASELINES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/common.py"))["baselines"]()
@@ -136,10 +136,33 @@ def test_scenarios_of_limits_costs_and_units_are_changed_cases():
         assert ours.cost[k] == pytest.approx(opfnet.solve(changed, method="ipopt").cost, rel=1e-5, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "level", "status"),
+    [
+        ("case1951_rte", 1.3, "infeasible"),  # a bus sheds 600 MVAr with each MW, so the barrier's noise matters
+        ("case1803_snem", 0.45, "optimal"),  # losses pay, and the solve takes hundreds of steps
+    ],
+)
+def test_far_from_its_nominal_load_a_large_grid_needs_no_ipopt(name, level, status, monkeypatch):
+    monkeypatch.setattr(solver, "_last_resorts", lambda *_: None)
+    monkeypatch.setattr(restarts, "MOST_ROUNDS", 0)
+    case = opfnet.load_case(name)
+    draws = opfnet.sample(case, 3, p=0.05, q=0.05, seed=77)
+    solution = opfnet.solve(case, opfnet.Scenarios(pd=level * draws.pd, qd=level * draws.qd))
+    assert (solution.status == status).all() and (solution.unserved.sum(axis=1) > 1).all() == (status == "infeasible")
+
+
+def test_a_surplus_far_beyond_the_losses_gets_few_more_starts(monkeypatch):
+    case, rounds, one_round = opfnet.load_case("case2746wop_k"), [], restarts._one_round
+    monkeypatch.setattr(restarts, "_one_round", lambda *given: rounds.append(given) or one_round(*given))
+    solution = opfnet.solve(case, opfnet.Scenarios(pd=0.85 * case.pd))
+    assert solution.status[0] == "infeasible" and len(rounds) <= 2
+
+
 def test_ipopt_takes_what_the_kernel_cannot_finish(monkeypatch):
     hurried = attempts.COLD._replace(max_iterations=1)
-    for name, value in (("QUICK", hurried), ("COLD", hurried), ("SHEDDING", hurried), ("RECOVERY", ())):
-        monkeypatch.setattr(attempts, name, value)
+    for name in ("QUICK", "COLD", "SHEDDING", "RECOVERY", "PATIENT"):
+        monkeypatch.setattr(attempts, name, () if name in ("RECOVERY", "PATIENT") else hurried)
     solution = opfnet.solve(opfnet.load_case("case5_pjm"))
     assert (solution.status, solution.engine) == ("optimal", "ipopt")
     assert solution.cost == pytest.approx(17551.89, rel=1e-6)

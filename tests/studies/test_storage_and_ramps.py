@@ -191,6 +191,18 @@ def test_a_surplus_goes_into_the_store_where_it_saves_most_hours(small, battery)
     assert_lawful(study)
 
 
+def test_an_hour_whose_surplus_a_store_takes_gets_the_last_resorts(battery, monkeypatch):
+    class Stalling(solver.Attempts):
+        def decide(self, start):
+            left = super().decide(start)
+            return left if self.batch.n == len(loads) else np.arange(self.batch.n)
+
+    case, loads = battery.edit("generators", 1, pg_min=100), np.outer([1, 1, 0.2, 0.48, 0.2, 0.47, 1, 1], battery.pd)
+    usual = run(case, loads).periods["status"].tolist()
+    monkeypatch.setattr(solver, "Attempts", Stalling)
+    assert run(case, loads).periods["status"].tolist() == usual and "failed" not in usual
+
+
 def test_a_period_on_which_the_solvers_stall_is_the_only_one_lost(battery, monkeypatch):
     loads, search = daily(battery, 12), solver._Search.run
     loads[7, 2] = 123.0

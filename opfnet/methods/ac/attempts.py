@@ -74,6 +74,8 @@ RECOVERY = (
     _shedding(0.01, barrier=3e-3, primal_overshoot=0.95, dual_overshoot=0.95),
     _shedding(10.0, barrier=0.3, primal_overshoot=0.9, dual_overshoot=0.9, max_iterations=400),
 )
+#: Where losses pay, the iterate may travel for hundreds of steps in which its error does not fall.
+PATIENT = tuple(settings._replace(max_iterations=1000, patience=300) for settings in (SHEDDING, RECOVERY[-1]))
 
 
 def chunk_size(case: Case) -> int:
@@ -116,7 +118,7 @@ class Attempts:
             rows,
         )
         answers.engine[rows] = ENGINES.index("block")
-        if self.card is None or settings in RECOVERY or all_angles:
+        if self.card is None or settings in (*RECOVERY, *PATIENT) or all_angles:
             runner(*arguments)
         else:
             answers.engine[self.card.run(runner, *arguments)] = ENGINES.index("cuda")
@@ -152,7 +154,8 @@ class Attempts:
             part.status[served] = Status.APPROXIMATE
         part.status[optimal], part.shed[served], part.imbalance[served] = Status.OPTIMAL, 0.0, 0.0
         if may_be_infeasible:
-            infeasible = ~verdict.feasible & (_unexplained(self.network, batch, part) <= FEASIBLE)
+            is_explained = _unexplained(self.network, batch, part) <= FEASIBLE
+            infeasible = (verdict.violation > FEASIBLE + _drop_noise(batch, part)) & is_explained
             part.status[infeasible] = Status.INFEASIBLE
             # In units of the price of shedding, a dual says how much unserved load its limit causes.
             per_shed = 1 / np.where(infeasible, settings.shed_price * self.trace.cost_scale[rows], 1.0)
@@ -182,7 +185,11 @@ class Attempts:
         rows = self._magnify(rows, settings)
         for settings in (SHEDDING, *RECOVERY):
             rows = self.attempt(rows, self.cold, settings)
-        return rows
+        if len(rows):
+            concave = rows[check(self.network, self.batch.take(rows), self.answers.point.take(rows)).concavity > CONCAVE]
+            for settings in PATIENT:
+                concave = self.attempt(concave, self.cold, settings)
+        return rows[self.answers.status[rows] == Status.FAILED]
 
     def _magnify(self, rows: Array, settings: Settings) -> Array:
         """Try again where all prices are tiny beside the dearest unit. Return the rows that are still open.
@@ -263,9 +270,18 @@ def _usable(start: Point, cold: Point, settings: Settings) -> tuple[Point, Setti
 
 def _unexplained(network: Network, batch: Batch, answers: Answers) -> Array:
     """The violation that is left besides what each point sheds, what its balances lack, and the rows that gave way."""
-    for amounts in (answers.shed, answers.imbalance):
-        amounts[np.abs(amounts) < 0.1 * FEASIBLE] = 0.0
     shed = np.hstack([answers.shed, answers.shed * shed_ratio(*np.hsplit(batch.load, 2))])
     unlimited = np.full((1, len(network.rows)), np.inf)
     eased = batch._replace(load=batch.load - answers.imbalance - shed, row_lower=-unlimited, row_upper=unlimited)
     return check(network, eased, answers.point).violation
+
+
+def _drop_noise(batch: Batch, answers: Answers) -> Array:
+    """Set to 0 the amounts that only the barrier leaves. Return the most, (n,), that this takes from a balance.
+
+    That may be well above FEASIBLE, where a bus sheds hundreds of MVAr with each MW.
+    """
+    shed, lacking = (np.where(np.abs(part) < 0.1 * FEASIBLE, part, 0.0) for part in (answers.shed, answers.imbalance))
+    answers.shed[:] -= shed
+    answers.imbalance[:] -= lacking
+    return np.abs(lacking + np.hstack([shed, shed * shed_ratio(*np.hsplit(batch.load, 2))])).max(axis=1)

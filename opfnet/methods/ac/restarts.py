@@ -17,9 +17,9 @@ from opfnet.grid.tables import Array
 from opfnet.kernel.problem import Settings
 from opfnet.methods.ac.attempts import COLD, CONCAVE, LARGE, SHEDDING, WARM, Attempts, for_size
 
-#: A scenario gets no more starts if what it cannot serve is worth this many times its losses: no other pattern of flows
-#: would waste so much more. Where other starts did find a solution, it was below 0.2.
-HOPELESS = 2.0
+#: What a scenario cannot serve, by its worth, as a multiple of its losses. Where other starts did find a solution, it
+#: was below the first. Patience shrinks from there and ends at the second: no pattern of flows wastes so much more.
+HOPEFUL, HOPELESS = 0.25, 2.0
 AT_ONCE = 4  #: starts in a round
 MOST_ROUNDS = 32
 PATIENCE = 12  #: rounds without a gain, after which to stop. One whose starts all confirm the answer counts as four
@@ -51,13 +51,15 @@ def restart(attempts: Attempts, any_optimum: bool) -> None:
     """Replace each suspect answer by the cheapest optimum that other starts reach, or by the first if any will do."""
     if attempts.concavity.max() <= CONCAVE:
         return
-    answers, rows = attempts.answers, _suspects(attempts)
-    if any_optimum:
-        rows = rows[answers.status[rows] == Status.INFEASIBLE]
-    if not len(rows):
-        return
-    patience, quiet = PATIENCE if attempts.case.n_bus <= LARGE else 1, np.zeros(len(rows))
+    answers = attempts.answers
+    is_open = answers.status == Status.INFEASIBLE if any_optimum else answers.status != Status.FAILED
+    rows = np.flatnonzero(is_open & (attempts.concavity > CONCAVE))
+    patience, quiet = _patience(attempts, rows), np.zeros(len(rows))
+    goes_on = patience > 0
     for round_ in range(MOST_ROUNDS):
+        rows, quiet, patience = rows[goes_on], quiet[goes_on], patience[goes_on]
+        if not len(rows):
+            return
         found = _one_round(attempts, rows, round_)
         costs, best = _costs(found).reshape(-1, AT_ONCE), _costs(answers)[rows]
         cheapest = costs.min(axis=1)
@@ -67,22 +69,25 @@ def restart(attempts: Attempts, any_optimum: bool) -> None:
             getattr(answers, name)[rows] += getattr(found, name).reshape(-1, AT_ONCE).sum(axis=1)
             getattr(found, name)[:] = np.repeat(getattr(answers, name)[rows], AT_ONCE)
         answers.put(rows[gains], found.take((AT_ONCE * np.arange(len(rows)) + costs.argmin(axis=1))[gains]))
+        patience[gains] = _most_patience(attempts.case)
         quiet = np.where(gains, 0, quiet + np.where(is_confirmed, 4, 1))
         goes_on = (quiet < patience) & ~(gains & any_optimum)
-        rows, quiet = rows[goes_on], quiet[goes_on]
-        if not len(rows):
-            return
 
 
-def _suspects(attempts: Attempts) -> Array:
+def _most_patience(case: Case) -> int:
+    return PATIENCE if case.n_bus <= LARGE else 1
+
+
+def _patience(attempts: Attempts, rows: Array) -> Array:
+    """The rounds without a gain that each is worth."""
     answers, network = attempts.answers, attempts.network
-    rows = np.flatnonzero((attempts.concavity > CONCAVE) & (answers.status != Status.FAILED))
     voltage = (answers.point.vm[rows] * np.exp(1j * answers.point.va[rows]))[:, network.ends]
     of_p, of_q = np.hsplit(answers.point.price[rows], 2)
     price, lost = (of_p - 1j * of_q)[:, network.ends].mean(axis=1), np.abs(voltage[:, 0] - voltage[:, 1]) ** 2
     losses = (np.abs((price * network.mutual[0]).real) * lost * attempts.batch.take(rows).branch_on).sum(axis=1)
     elastic = np.abs(answers.imbalance[rows]).sum(axis=1) * SHEDDING.elastic_price / SHEDDING.shed_price
-    return rows[answers.shed[rows].sum(axis=1) + elastic <= HOPELESS * losses]
+    lacking = (answers.shed[rows].sum(axis=1) + elastic) / np.maximum(losses, 1e-300)
+    return _most_patience(attempts.case) * (HOPEFUL / np.clip(lacking, HOPEFUL, HOPELESS)) ** 2 * (lacking <= HOPELESS)
 
 
 def _costs(answers: Answers) -> Array:

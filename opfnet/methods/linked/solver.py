@@ -150,7 +150,7 @@ class _Search:
         if (rows := taken.any(axis=1) | crowded & is_moved).any():
             slack = np.maximum(window.ramps - np.abs(np.nan_to_num(window.rises(injection))), 0) / 2
             batch = period.near(period.holding(self.batch, taken), injection, np.minimum(slack[:-1], slack[1:]))
-            self._solve_apart(rows, batch)
+            self._solve_apart(rows, batch, is_final=True)
         course.output[crowded] = -taken[crowded] * period.case.base_mva
         course.q[crowded] = np.nan_to_num(injection[crowded][:, period.entries[REACTIVE]]) * period.case.base_mva
 
@@ -191,8 +191,11 @@ class _Search:
         other = window.settle(found._replace(point=point), sheds=False)
         return other if other and other.cost < found.cost else found
 
-    def _solve_apart(self, rows: Array, batch: Batch, is_thorough: bool = False) -> None:
-        """More starts are slow, so a period that cannot be served gets them only where ramps are the sole link."""
+    def _solve_apart(self, rows: Array, batch: Batch, is_thorough: bool = False, is_final: bool = False) -> None:
+        """More starts are slow, so a period that cannot be served gets them only where ramps are the sole link.
+
+        The last resorts are slower still. With stores they are for a period without a verdict whose answer `is_final`.
+        """
         case, batch, has_stores = self.period.alone, batch.take(rows), len(self.period.stores) > 0
         answers, width, left = Answers.blank(self.period.network, batch.n), lanes_for(batch.n), np.arange(batch.n)
         if has_stores or not np.isfinite(self.window.ramps).any():
@@ -202,7 +205,7 @@ class _Search:
                 attempts.concavity *= (answers.status == Status.OPTIMAL) & _pays_for_losses(batch, answers.point)
                 restart(attempts, any_optimum=False)
             answers.clear(left)
-        if len(left) and not has_stores:
+        if len(left) and (is_final or not has_stores):
             again = Answers.blank(self.period.network, len(left))
             solve_exactly(case, batch._replace(stranded=0 * batch.stranded).take(left), again, None, width)
             answers.put(left, again)
