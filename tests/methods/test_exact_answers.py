@@ -159,6 +159,15 @@ def test_a_surplus_far_beyond_the_losses_gets_few_more_starts(monkeypatch):
     assert solution.status[0] == "infeasible" and len(rounds) <= 2
 
 
+def test_more_starts_reach_optima_on_a_grid_with_stiff_branches(monkeypatch):
+    case, rounds, one_round = opfnet.load_case("case1888_rte"), [], restarts._one_round
+    monkeypatch.setattr(restarts, "_one_round", lambda *given: rounds.append(one_round(*given)) or rounds[-1])
+    monkeypatch.setattr(restarts, "MOST_ROUNDS", 1)
+    solution = opfnet.solve(case, opfnet.Scenarios(pd=0.85 * case.pd))
+    reached = restarts._costs(rounds[0])
+    assert np.isfinite(reached).sum() >= restarts.LEVEL and solution.cost[0] <= 1.0001 * reached.min()
+
+
 def test_ipopt_takes_what_the_kernel_cannot_finish(monkeypatch):
     hurried = attempts.COLD._replace(max_iterations=1)
     for name in ("QUICK", "COLD", "SHEDDING", "RECOVERY", "PATIENT"):

@@ -186,7 +186,9 @@ class Attempts:
         for settings in (SHEDDING, *RECOVERY):
             rows = self.attempt(rows, self.cold, settings)
         if len(rows):
-            concave = rows[check(self.network, self.batch.take(rows), self.answers.point.take(rows)).concavity > CONCAVE]
+            concave = rows[
+                check(self.network, self.batch.take(rows), self.answers.point.take(rows)).concavity > CONCAVE
+            ]
             for settings in PATIENT:
                 concave = self.attempt(concave, self.cold, settings)
         return rows[self.answers.status[rows] == Status.FAILED]

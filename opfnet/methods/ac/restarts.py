@@ -21,8 +21,13 @@ from opfnet.methods.ac.attempts import COLD, CONCAVE, LARGE, SHEDDING, WARM, Att
 #: was below the first. Patience shrinks from there and ends at the second: no pattern of flows wastes so much more.
 HOPEFUL, HOPELESS = 0.25, 2.0
 AT_ONCE = 4  #: starts in a round
-MOST_ROUNDS = 32
-PATIENCE = 12  #: rounds without a gain, after which to stop. One whose starts all confirm the answer counts as four
+#: Of those, so many have all voltages at one level of their ranges. The others have each at its own, which finds more
+#: optima of a small grid, but puts huge flows on the stiff branches of a large one.
+LEVEL = 2
+MOST_ROUNDS = 48
+#: By the most buses, the rounds without a gain after which an optimum stands, and those after which a verdict does.
+#: A round whose starts all confirm the optimum counts as four.
+PATIENCE = {500: (12, 36), LARGE: (5, 8), np.inf: (1, 2)}
 SAME = 1e-4  #: of the cost
 
 
@@ -34,16 +39,18 @@ class Style(NamedTuple):
     reactive_spread: float = 0.0  #: of a cost on reactive power, in units of the dearest one
 
 
-EASED = COLD._replace(elastic_price=10.0, doubtful_price=np.inf, max_iterations=40)
+#: On the way from such a start prices run wild, and say nothing of feasibility.
+UNDOUBTING = COLD._replace(doubtful_price=np.inf)
+EASED = UNDOUBTING._replace(elastic_price=10.0, max_iterations=40)
 STYLES = (
-    Style(COLD._replace(barrier=0.01)),
+    Style(UNDOUBTING._replace(barrier=0.01)),
     Style(EASED, 0.7, 1.5),
-    Style(COLD._replace(barrier=3.0)),
+    Style(UNDOUBTING._replace(barrier=3.0)),
     Style(EASED._replace(elastic_price=30.0), 0.3, 3.0),
     Style(EASED._replace(elastic_price=2.0), 0.7, 0.3),
 )
 TIGHTENED = WARM._replace(
-    barrier=1e-3, elastic_start=1e-3, elastic_price=1e4, doubtful_price=9e3, max_iterations=100, patience=40
+    barrier=1e-3, elastic_start=1e-3, elastic_price=1e4, doubtful_price=np.inf, max_iterations=100, patience=40
 )
 
 
@@ -69,13 +76,13 @@ def restart(attempts: Attempts, any_optimum: bool) -> None:
             getattr(answers, name)[rows] += getattr(found, name).reshape(-1, AT_ONCE).sum(axis=1)
             getattr(found, name)[:] = np.repeat(getattr(answers, name)[rows], AT_ONCE)
         answers.put(rows[gains], found.take((AT_ONCE * np.arange(len(rows)) + costs.argmin(axis=1))[gains]))
-        patience[gains] = _most_patience(attempts.case)
+        patience[gains] = _most_patience(attempts.case)[0]
         quiet = np.where(gains, 0, quiet + np.where(is_confirmed, 4, 1))
         goes_on = (quiet < patience) & ~(gains & any_optimum)
 
 
-def _most_patience(case: Case) -> int:
-    return PATIENCE if case.n_bus <= LARGE else 1
+def _most_patience(case: Case) -> tuple[int, int]:
+    return next(rounds for most, rounds in PATIENCE.items() if case.n_bus <= most)
 
 
 def _patience(attempts: Attempts, rows: Array) -> Array:
@@ -87,7 +94,8 @@ def _patience(attempts: Attempts, rows: Array) -> Array:
     losses = (np.abs((price * network.mutual[0]).real) * lost * attempts.batch.take(rows).branch_on).sum(axis=1)
     elastic = np.abs(answers.imbalance[rows]).sum(axis=1) * SHEDDING.elastic_price / SHEDDING.shed_price
     lacking = (answers.shed[rows].sum(axis=1) + elastic) / np.maximum(losses, 1e-300)
-    return _most_patience(attempts.case) * (HOPEFUL / np.clip(lacking, HOPEFUL, HOPELESS)) ** 2 * (lacking <= HOPELESS)
+    most = np.take(_most_patience(attempts.case), 1 * answers.is_infeasible()[rows])
+    return most * (HOPEFUL / np.clip(lacking, HOPEFUL, HOPELESS)) ** 2 * (lacking <= HOPELESS)
 
 
 def _costs(answers: Answers) -> Array:
@@ -121,6 +129,7 @@ def _draws(case: Case, round_: int) -> tuple[Array, ...]:
     """Where in their ranges voltages and injections start, and a normal number for each injection's cost."""
     random, injections = np.random.default_rng(round_), network_of(case).injections
     by_id, shape = np.argsort(np.argsort(case.buses.id)), (AT_ONCE, injections.dispatch.shape[0])
-    of_buses = random.random((AT_ONCE, case.n_bus))[:, by_id]
-    drawn = of_buses, random.random(shape)[:, injections.quantity], random.normal(size=shape)[:, injections.quantity]
+    of_buses, quantity = random.random((AT_ONCE, case.n_bus)), injections.quantity
+    of_buses[:LEVEL] = of_buses[:LEVEL, :1]
+    drawn = of_buses[:, by_id], random.random(shape)[:, quantity], random.normal(size=shape)[:, quantity]
     return tuple(map(np.ascontiguousarray, drawn))  # starts in another layout would compile the kernel again
