@@ -148,6 +148,15 @@ def test_one_hour_that_cannot_be_served_leaves_the_others_their_answer(battery, 
     assert_lawful(study)
 
 
+def test_a_high_price_on_the_way_costs_no_served_hour_its_optimum(battery, monkeypatch):
+    for name in ("FIRST", "COLD"):
+        monkeypatch.setattr(window, name, getattr(window, name)._replace(doubtful_price=0.1))
+    loads = daily(battery, 12)
+    loads[7] *= 6
+    statuses = run(battery, loads).periods["status"].tolist()
+    assert statuses == ["optimal"] * 7 + ["infeasible"] + ["optimal"] * 4
+
+
 def test_a_store_serves_a_peak_until_it_is_empty(small, battery):
     loads = np.outer([0.5, 0.5, 1, 0.5, 0.5, 0.5], small.pd)
     loads[2, 2] = 225

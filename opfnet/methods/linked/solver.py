@@ -172,6 +172,7 @@ class _Search:
             ours[served] = np.where((apart.status == Status.OPTIMAL)[:, None], alone, np.nan)[served]
         if others.any():
             window.freeze(~others, least.point.injection)
+            window.is_servable = True
             if found := window.settle(None, sheds=False):
                 self._record(found, others)
 

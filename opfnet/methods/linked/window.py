@@ -65,6 +65,7 @@ class Window:
         self.is_lazy = not with_ipopt and np.count_nonzero(limited.any(axis=0)) > FEW
         self.watched = np.outer(limited.any(axis=1), limited.any(axis=0) & (not self.is_lazy))
         self.given = self.batch  #: before any round narrows it
+        self.is_servable = False  #: once that is known, a high price on the way ends no attempt
         self.iterations, self._rewarded = 0, self.batch.cost
         self._joined: Joined | None = None
 
@@ -205,7 +206,7 @@ class Window:
                     Attempts(joined.case, eased, answers, 1).judge(np.arange(1), settings)
                 if answers.status[0] != Status.FAILED:
                     break
-                if warm is None and not sheds and attempts.trace.outcome[0] == DOUBTFUL:
+                if warm is None and not (sheds or self.is_servable) and attempts.trace.outcome[0] == DOUBTFUL:
                     break
         else:
             from opfnet.methods.ipopt import solve_with_ipopt
@@ -219,4 +220,5 @@ class Window:
         if sheds:
             return [(None, settings) for settings in (SHEDDING, *RECOVERY)]
         warm = [] if start is None else [(start, FROM_APART if start.whole is None else NEARBY)]
-        return [*warm, *((None, for_size(settings, self.period.case)) for settings in (FIRST, COLD))]
+        last = COLD._replace(doubtful_price=np.inf) if self.is_servable else COLD
+        return [*warm, *((None, for_size(settings, self.period.case)) for settings in (FIRST, last))]
