@@ -46,6 +46,16 @@ def test_answers_depend_on_neither_workers_nor_order_nor_lanes():
     np.testing.assert_allclose(eight.cost, one.served_cost[:40], rtol=1e-5)
 
 
+def test_a_batch_of_a_large_grid_runs_in_one_lane_and_still_starts_at_the_nominal_optimum():
+    case = opfnet.load_case("case4917_goc")
+    draws = opfnet.sample(case, 10, p=0.02, q=0.02, seed=5)
+    batch, single = opfnet.solve(case, draws, workers=1), opfnet.solve(case, draws[0])
+    assert case.built(attempts._runner, False, False, 8).width == 1
+    assert batch.solved.all() and batch.iterations[0] < single.iterations[0]
+    np.testing.assert_allclose(batch.cost[0], single.cost[0], rtol=1e-5)
+    np.testing.assert_array_equal(opfnet.solve(case, draws[::-1], workers=2).pg[::-1], batch.pg)
+
+
 def test_unserved_load_is_within_demand_and_just_enough():
     case = opfnet.load_case("case118_ieee__api")
     draws = opfnet.sample(case, 12, seed=6)

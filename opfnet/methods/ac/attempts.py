@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 DEVICES = ("cpu", "cuda")
 LARGE = 3000  #: buses
+#: Buses. Lanes then wait for memory and gain nothing, while one slow scenario would still pay for all of them.
+ONE_LANE = 4500
 CONCAVE = 0.75  #: a scenario whose concavity is higher is likely to have several local optima
 COLD = Settings()
 WARM = COLD._replace(
@@ -80,7 +82,7 @@ PATIENT = tuple(settings._replace(max_iterations=1000, patience=300) for setting
 
 def chunk_size(case: Case) -> int:
     """Enough scenarios to keep lanes full and to hide the Python around them."""
-    return int(np.clip(32_768 // case.n_bus // 8 * 8, 32 if case.n_bus < 5000 else 8, 1024))
+    return int(np.clip(32_768 // case.n_bus // 8 * 8, 32 if case.n_bus < ONE_LANE else 8, 1024))
 
 
 def card_for(device: str, case: Case, n: int, workers: int | None, scheduler: Any) -> Card | None:
@@ -216,7 +218,7 @@ def _is_near(verdict: Check, tolerance: float) -> Array:
 
 
 def _runner(case: Case, sheds: bool, all_angles: bool, width: int) -> Runner:
-    return Runner(case.built(build_problem, sheds, all_angles), width)
+    return Runner(case.built(build_problem, sheds, all_angles), width if case.n_bus < ONE_LANE else 1)
 
 
 def _prepare(case: Case, width: int) -> Point:
