@@ -51,15 +51,10 @@ def once(work, inputs):
     return result if isinstance(result, Seconds) else clock() - began
 
 
-_loaded = set()
-
-
 @cache
 def seconds(work, inputs):
-    """The first run of all loads libraries and compiled code, so it does not count."""
-    if work not in _loaded:
-        _loaded.add(work)
-        work(inputs)
+    """The first run does not count: it loads libraries, and a larger input may compile code of its own."""
+    work(inputs)
     runs = [once(work, inputs)]
     while sum(runs) < ENOUGH and len(runs) < 20:
         runs.append(once(work, inputs))

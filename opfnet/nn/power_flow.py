@@ -74,7 +74,7 @@ class PowerFlow(Solver):
         fields["pg"], fields["qg"] = np.hsplit(found.quantities @ dispatch.T, 2)
         fields["vm"], fields["va"] = np.where(is_live, [found.vm[:, node], np.degrees(found.va[:, node])], np.nan)
 
-        is_fused = (case.buses.fused_to >= 0).any()
+        is_fused, per_mw = (case.buses.fused_to >= 0).any(), is_live / base
 
         def gradients(given: Arrays, to: Sequence[str]) -> Arrays:
             weight = {name: given[name] if name in given else np.zeros(values.shape) for name, values in fields.items()}
@@ -87,7 +87,7 @@ class PowerFlow(Solver):
                 np.hstack([weight[name] for name in FLOWS]) * base if given.keys() & FLOWS else None,
             )
             load, value, vm = Linearised(case, batch, task, set_points.value, found).gradients(weights)
-            pd, qd = (part[:, node] * (is_live / base) for part in np.hsplit(load, 2))
+            pd, qd = ((part[:, node] if is_fused else part) * per_mw for part in np.hsplit(load, 2))
             qg = value[:, n_gen : 2 * n_gen] * (np.isnan(case.generators.q_per_p) / base)
             return {"pd": pd, "qd": qd, "pg": value[:, :n_gen] / base, "qg": qg, "vm": vm}
 

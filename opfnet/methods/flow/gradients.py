@@ -43,15 +43,16 @@ class Linearised:
         self.is_solved = (found.outcome == CONVERGED)[:, None]
         self.keeps, part = _responses(task, given, found)
         # The members of all groups: their scenario, their quantity, and their place in (n, 2, n_node).
-        self.row, self.member = row, member = np.nonzero(part * self.is_solved)
-        bus, self.is_active = (
-            np.broadcast_to(roles.group, part.shape)[row, member],
-            grid.quantities["is_active"][member] > 0,
+        self.is_member = is_member = (part != 0) & self.is_solved
+        row, member, bus, part = (
+            np.broadcast_to(values, part.shape)[is_member]
+            for values in (np.arange(n)[:, None], np.arange(part.shape[1]), roles.group, part)
         )
+        self.row, self.member, self.is_active = row, member, (grid.quantities["is_active"] > 0)[member]
         self.controller = _controllers(grid)
         is_remote, n_node = ~self.is_active & (self.controller[bus] >= 0), len(grid.nodes)
         self.at = 2 * n_node * row + np.where(is_remote, self.controller[bus], bus + n_node * ~self.is_active)
-        self.part = part[row, member] / np.bincount(self.at, np.abs(part[row, member]))[self.at]
+        self.part = part / np.bincount(self.at, np.abs(part))[self.at]
 
         self.fixed = np.ones((n, 2, n_node), bool)
         self.fixed[:, :, :n_bus] = ((batch.reference < 0) | ~self.is_solved)[:, None]
@@ -76,7 +77,7 @@ class Linearised:
             of_flows = (of_flows[:, 0] - 1j * of_flows[:, 1]) * batch.branch_on[:, None]
             across, more = adjoint.gradient(of_flows, slopes_at(adjoint.network, *state)[0])
             by_va, by_vm = by_va + adjoint.at_buses(across, -across), by_vm + more
-        of_members = self.sign * self.part * weights.quantities[self.row, self.member]
+        of_members = self.sign * self.part * weights.quantities[self.is_member]
         sides = np.bincount(self.at, of_members, self.fixed.size).reshape(self.fixed.shape).astype(float, copy=False)
         sides[:, 0, :n_bus] += by_va * ~self.fixed[:, 0, :n_bus]
         sides[:, 1, :n_bus] += by_vm * ~self.fixed[:, 1, :n_bus]
