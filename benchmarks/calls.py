@@ -56,7 +56,7 @@ def seconds(work, inputs):
     """The first run does not count: it loads libraries, and a larger input may compile code of its own."""
     work(inputs)
     runs = [once(work, inputs)]
-    while sum(runs) < ENOUGH and len(runs) < 20:
+    while len(runs) < 2 or (sum(runs) < ENOUGH and len(runs) < 20):
         runs.append(once(work, inputs))
     return min(runs)
 
