@@ -51,6 +51,7 @@ def test_a_batch_of_a_large_grid_runs_in_one_lane_and_still_starts_at_the_nomina
     draws = opfnet.sample(case, 10, p=0.02, q=0.02, seed=5)
     batch, single = opfnet.solve(case, draws, workers=1), opfnet.solve(case, draws[0])
     assert case.built(attempts._runner, False, False, 8).width == 1
+    assert case.built(attempts._runner, False, False, 8) is case.built(attempts._runner, False, False, 1)
     assert batch.solved.all() and batch.iterations[0] < single.iterations[0]
     np.testing.assert_allclose(batch.cost[0], single.cost[0], rtol=1e-5)
     np.testing.assert_array_equal(opfnet.solve(case, draws[::-1], workers=2).pg[::-1], batch.pg)

@@ -218,7 +218,9 @@ def _is_near(verdict: Check, tolerance: float) -> Array:
 
 
 def _runner(case: Case, sheds: bool, all_angles: bool, width: int) -> Runner:
-    return Runner(case.built(build_problem, sheds, all_angles), width if case.n_bus < ONE_LANE else 1)
+    if width > 1 and case.n_bus >= ONE_LANE:  # batches then share the workspaces of single solves
+        return case.built(_runner, sheds, all_angles, 1)
+    return Runner(case.built(build_problem, sheds, all_angles), width)
 
 
 def _prepare(case: Case, width: int) -> Point:
